@@ -1,0 +1,1 @@
+"""Clocks and the stamp that carries them between processes. Standard library only."""
