@@ -1,0 +1,107 @@
+"""Where stamping attaches to the SDK."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from opentelemetry.context import Context
+from opentelemetry.propagate import get_global_textmap, set_global_textmap
+from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.trace import TracerProvider
+
+from otel_causal.sdk.propagator import CausalPropagator, stamping
+from otel_causal.sdk.spans import stamp_end, stamp_start
+
+_Method = Callable[..., None]
+
+
+def wrap_propagator() -> None:
+    """Also run as each span starts, since the application may set its propagator later."""
+    propagator = get_global_textmap()
+    if type(propagator) is not CausalPropagator:
+        set_global_textmap(stamping(propagator))
+
+
+class _Patch:
+    """Wraps a method of the SDK's `Span`, in a way that can be undone."""
+
+    def __init__(self, name: str, wrap: Callable[[_Method], _Method]) -> None:
+        self._name, self._wrap = name, wrap
+        self.enabled = False
+        self._wrapper: Any = None
+
+    def enable(self) -> None:
+        self.enabled = True
+        if self._wrapper is None:
+            original = getattr(Span, self._name)
+            self._wrapper = functools.wraps(original)(self._wrap(original))
+            setattr(Span, self._name, self._wrapper)
+
+    def disable(self) -> None:
+        self.enabled = False
+        # If another library has wrapped ours since, ours has to stay in place.
+        if vars(Span)[self._name] is self._wrapper:
+            setattr(Span, self._name, self._wrapper.__wrapped__)
+            self._wrapper = None
+
+
+def _stamping_start(original: _Method) -> _Method:
+    """No processor can be added to a provider that the application never shows us."""
+
+    def start(
+        span: Span, start_time: int | None = None, parent_context: Context | None = None
+    ) -> None:
+        original(span, start_time, parent_context)
+        if EVERY_START.enabled:
+            stamp_start(span)
+            wrap_propagator()
+
+    return start
+
+
+def _stamping_end(original: _Method) -> _Method:
+    """Before SDK 1.46 no processor hook can add an attribute as a span ends."""
+
+    def end(span: Span, end_time: int | None = None) -> None:
+        stamp_end(span)
+        original(span, end_time)
+
+    return end
+
+
+class _ChosenProviders:
+    """Gives each provider one processor for life, since the SDK cannot remove one."""
+
+    def __init__(self) -> None:
+        self._processors: WeakKeyDictionary[TracerProvider, _Processor] = WeakKeyDictionary()
+
+    def enable(self, provider: Any) -> None:
+        if provider not in self._processors:
+            provider.add_span_processor(processor := _Processor())
+            self._processors[provider] = processor
+        self._processors[provider].enabled = True
+
+    def disable(self) -> None:
+        for processor in list(self._processors.values()):
+            processor.enabled = False
+
+
+class _Processor(SpanProcessor):
+    enabled = False
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if self.enabled:
+            stamp_start(span)
+            wrap_propagator()
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        # Older SDKs return None here, which stops the flush of the processors after this one.
+        return True
+
+
+EVERY_START = _Patch("start", _stamping_start)
+EVERY_END = _Patch("end", _stamping_end)
+CHOSEN_PROVIDERS = _ChosenProviders()

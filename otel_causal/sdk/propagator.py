@@ -1,0 +1,129 @@
+"""Carries the stamp in tracestate, by wrapping the application's own propagator.
+
+A propagator listed beside tracecontext would depend on their order, and would write a
+second tracestate header on carriers that append, such as Kafka's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.propagators.textmap import (
+    Getter,
+    Setter,
+    TextMapPropagator,
+    default_getter,
+    default_setter,
+)
+from opentelemetry.sdk.resources import Resource
+
+from otel_causal.attributes import TRACESTATE_KEY
+from otel_causal.sdk import faults
+from otel_causal.sdk.process import PROCESS
+
+_TRACESTATE = "tracestate"
+_OURS = f"{TRACESTATE_KEY}="
+# Past either limit, a receiver may discard the whole header.
+_MOST_MEMBERS = 32
+_LONGEST_HEADER = 8192
+
+
+class CausalPropagator(TextMapPropagator):
+    def __init__(self, inner: TextMapPropagator) -> None:
+        self.inner = inner
+
+    @property
+    def fields(self) -> set[str]:
+        return self.inner.fields
+
+    def extract(
+        self, carrier: Any, context: Context | None = None, getter: Getter[Any] = default_getter
+    ) -> Context:
+        if not PROCESS.settings.trust_incoming:
+            # Removed, not just unread: an exported span's trace state is evidence too.
+            return self.inner.extract(carrier, context, getter=_WithoutStamp(getter))
+        extracted = self.inner.extract(carrier, context, getter=getter)
+        try:
+            PROCESS.receive(trace.get_current_span(extracted).get_span_context())
+        except Exception:
+            faults.report("read a stamp")
+        return extracted
+
+    def inject(
+        self, carrier: Any, context: Context | None = None, setter: Setter[Any] = default_setter
+    ) -> None:
+        held = _HoldingTracestate(setter)
+        self.inner.inject(carrier, context, setter=held)
+        try:
+            header = held.tracestate
+            if held.wrote_traceparent:
+                header = _outgoing(header, trace.get_current_span(context))
+            if header:
+                setter.set(carrier, _TRACESTATE, header)
+        except Exception:
+            faults.report("send a stamp")
+
+
+def _outgoing(header: str, span: trace.Span) -> str:
+    if not PROCESS.settings.send_stamps:
+        return ",".join(_other_members([header]))
+    sender = span.get_span_context()
+    if sender.is_remote:
+        # Only passing through. Our clock's name beside that span's id would make the two one.
+        return header
+    stamp = PROCESS.send(sender.span_id, _resource_of(span))
+    if not header:
+        return f"{_OURS}{stamp}"
+    # W3C: the newest member goes first, and the last ones make room.
+    members = [f"{_OURS}{stamp}", *_other_members([header])][:_MOST_MEMBERS]
+    while len(header := ",".join(members)) > _LONGEST_HEADER:
+        members.pop()
+    return header
+
+
+def _resource_of(span: trace.Span) -> Resource:
+    """An unsampled span has no resource, but a sampled one may still link to it."""
+    resource = getattr(span, "resource", None)
+    return resource or getattr(trace.get_tracer_provider(), "resource", Resource.get_empty())
+
+
+def _other_members(headers: Iterable[str]) -> list[str]:
+    members = (member.strip() for header in headers for member in header.split(","))
+    return [member for member in members if member and not member.startswith(_OURS)]
+
+
+class _HoldingTracestate(Setter[Any]):
+    """Writes every header but tracestate, which it keeps for the stamp to be added."""
+
+    def __init__(self, inner: Setter[Any]) -> None:
+        self._inner = inner
+        self.tracestate = ""
+        self.wrote_traceparent = False
+
+    def set(self, carrier: Any, key: str, value: str) -> None:
+        if key == _TRACESTATE:
+            self.tracestate = value
+            return
+        self._inner.set(carrier, key, value)
+        self.wrote_traceparent |= key == "traceparent"
+
+
+class _WithoutStamp(Getter[Any]):
+    def __init__(self, inner: Getter[Any]) -> None:
+        self._inner = inner
+
+    def get(self, carrier: Any, key: str) -> list[str] | None:
+        values = self._inner.get(carrier, key)
+        if key != _TRACESTATE or not values:
+            return values
+        return [",".join(_other_members(value for value in values if isinstance(value, str)))]
+
+    def keys(self, carrier: Any) -> list[str]:
+        return self._inner.keys(carrier)
+
+
+def stamping(propagator: TextMapPropagator) -> CausalPropagator:
+    return propagator if isinstance(propagator, CausalPropagator) else CausalPropagator(propagator)

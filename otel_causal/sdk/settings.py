@@ -1,0 +1,53 @@
+"""The add-on's settings, and the name that they and a resource give to the local clock."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from otel_causal.attributes import CLOCK, HOST, MACHINE_KEYS
+from otel_causal.clocks.stamp import names_a_machine, stamp_name
+from otel_causal.sdk.faults import log
+
+
+class Settings(NamedTuple):
+    clock: str
+    trust_incoming: bool
+    send_stamps: bool
+
+
+class ClockName(NamedTuple):
+    in_stamps: str
+    # What a span must carry for the processor to arrive at the same name.
+    span_attributes: dict[str, str]
+
+
+def settings_from_environment() -> Settings:
+    return Settings(
+        clock=os.environ.get("OTEL_CAUSAL_CLOCK", "").strip(),
+        trust_incoming=_switch("OTEL_CAUSAL_TRUST_INCOMING"),
+        send_stamps=_switch("OTEL_CAUSAL_SEND_STAMPS"),
+    )
+
+
+def _switch(variable: str) -> bool:
+    """On by default. A typo turns it off, since off is the only reason to set it."""
+    value = os.environ.get(variable, "").strip().lower()
+    if value in ("", "true", "1"):
+        return True
+    if value not in ("false", "0"):
+        log.warning("%s=%r is neither true nor false; using false", variable, value)
+    return False
+
+
+def name_clock(chosen: str, resource: Mapping[str, object]) -> ClockName:
+    if names_a_machine(chosen):
+        return ClockName(stamp_name(chosen), {CLOCK: chosen})
+    for key in MACHINE_KEYS:
+        name = resource.get(key)
+        if isinstance(name, str) and names_a_machine(name):
+            return ClockName(stamp_name(name), {})
+    host = socket.gethostname() or "localhost"
+    return ClockName(stamp_name(host), {HOST: host})
