@@ -19,10 +19,10 @@ def stamp_start(span: Span) -> None:
     try:
         if hasattr(span, "_causal"):
             return
-        attributes: dict[str, Any] = PROCESS.clock_name(span.resource).span_attributes.copy()
-        parent = span.parent
-        # Reading `span.links` takes a lock and makes two copies, even of no links.
-        if (parent is not None and parent.is_remote) or getattr(span, "_links", True):
+        attributes: dict[str, Any] = {**PROCESS.clock_name(span._resource).span_attributes}
+        # Not the public properties: they cost a call each, and `links` locks and copies.
+        parent = span._parent
+        if (parent is not None and parent.is_remote) or span._links:
             _add_received(span, attributes)
         attributes[HLC_START] = _tick().to_bytes(8).hex()
         span._causal = attributes  # type: ignore[attr-defined]
