@@ -1,0 +1,88 @@
+"""What analysis knows of a span, and what it finds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from otel_causal.clocks.stamp import Stamp
+
+US, MS, SECOND = 10**3, 10**6, 10**9
+YEAR_2000 = 946_684_800 * SECOND
+INTERNAL, SERVER, CLIENT, PRODUCER, CONSUMER = 1, 2, 3, 4, 5
+
+# A trace id and a span id.
+SpanKey = tuple[bytes, bytes]
+
+
+class InputError(Exception):
+    """Input or configuration that cannot be used. The message is for the user."""
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """What the operator knows about instrumentation that the spans do not say."""
+
+    resolution: Mapping[str, int] = field(default_factory=dict)  # by service, in ns
+    backdated: frozenset[str] = frozenset()  # span names
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The process that recorded a span, and the clock that it read."""
+
+    service: str
+    clock: str
+    named: bool = True  # False if many machines may share the clock's name
+    device: bool = False
+    process: int = 0
+    resolution: int | None = None  # None leaves it to be inferred from the times
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    trace_id: bytes
+    span_id: bytes
+    parent_id: bytes
+    name: str
+    kind: int
+    start: int
+    end: int
+    origin: Origin
+    # Its wire bytes, and its resource's and scope's. Both are dropped once it has left.
+    raw: bytes = b""
+    envelope: tuple[bytes, bytes] = (b"", b"")
+    # True while a parent is its only cause and its times are in order: the common, fast case.
+    plain: bool = True
+    unanswered: bool = False  # a call that failed, was cancelled or was accepted for later
+    backdated: bool = False
+    links: tuple[SpanKey, ...] = ()
+    stamps: tuple[Stamp, ...] = ()
+    stamp_may_be_local: bool = False  # read from trace state, with no flag to say "remote"
+    received_at: int = 0
+    hlc: int = 0
+    shift: int | None = None
+    resolution: int | None = None  # worked out when first needed
+
+    @property
+    def implausible(self) -> bool:
+        return 0 < self.start < YEAR_2000 or 0 < self.end < YEAR_2000
+
+    def shares_process(self, other: Span) -> bool:
+        ours, theirs = self.origin, other.origin
+        return ours.process == theirs.process and ours.clock == theirs.clock
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Violation:
+    """A contradiction and its witness. For a span at odds with itself, cause is effect."""
+
+    rule: str
+    category: str  # the class: skew, likely, local or device
+    cause: Span
+    effect: Span
+    by_ns: int
+
+    @property
+    def hop(self) -> tuple[str, str]:
+        return self.cause.origin.clock, self.effect.origin.clock

@@ -1,0 +1,1 @@
+"""OTLP wire bytes to the model and back."""

@@ -1,0 +1,41 @@
+"""Attribute values as Python values, and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# Names end up in labels and long-lived caches, so their length is bounded.
+LONGEST_NAME = 256
+
+
+def text(attributes: Any, key: str) -> str:
+    """A scalar attribute of a thin message as text; empty if it is absent."""
+    if key not in attributes:
+        return ""
+    value = attributes[key]
+    match value.WhichOneof("value"):
+        case "string_value":
+            return str(value.string_value[:LONGEST_NAME], "utf-8", "replace")
+        case "int_value":
+            return str(value.int_value)
+        case "bool_value":
+            return "true" if value.bool_value else "false"
+        case "double_value":
+            return str(value.double_value).removesuffix(".0")
+        case "array_value" if value.array_value.values:
+            first = value.array_value.values[0].string_value
+            return str(first[:LONGEST_NAME], "utf-8", "replace")
+    return ""
+
+
+def integer(attributes: Any, key: str) -> int | None:
+    """An integer attribute, which a trip through Zipkin turns into a string."""
+    digits = text(attributes, key)
+    return int(digits) if digits.removeprefix("-").isdecimal() else None
+
+
+def key_value(key: str, value: str | int) -> dict[str, Any]:
+    """Arguments for a whole KeyValue."""
+    if isinstance(value, int):
+        return {"key": key.encode(), "value": {"int_value": min(value, 2**63 - 1)}}
+    return {"key": key.encode(), "value": {"string_value": value.encode()}}
