@@ -1,0 +1,3 @@
+from otel_causal.cli import main
+
+main()

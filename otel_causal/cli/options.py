@@ -1,0 +1,55 @@
+"""The options that commands share, made from the table of settings."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_causal.server import config, units
+
+Command = Callable[..., Any]
+
+paths_argument = click.argument(
+    "paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+format_option = click.option(
+    "--format", "output_format", type=click.Choice(["text", "json"]), default="text"
+)
+
+
+def with_settings(serving: bool = False) -> Callable[[Command], Command]:
+    """Give a command a flag for each of its settings, and pass it the merged `settings`."""
+    specs = {name: spec for name, spec in config.SPECS.items() if serving or not spec.serve_only}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(config_file: Path | None, **options: Any) -> Any:
+            flags = {name: options.pop(name) for name in specs}
+            return command(settings=config.load(flags, os.environ, config_file), **options)
+
+        decorated: Command = run
+        for name, spec in reversed(specs.items()):
+            decorated = _option(name, spec)(decorated)
+        return click.option(
+            "--config",
+            "config_file",
+            metavar="FILE",
+            type=click.Path(path_type=Path),
+            envvar=config.CONFIG_VARIABLE,
+            help="A YAML file of settings.",
+        )(decorated)
+
+    return decorate
+
+
+def _option(name: str, spec: config.Spec) -> Callable[[Command], Command]:
+    flag = config.flag(name)
+    if spec.parse is units.switch:
+        return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=spec.help)
+    text = f"{spec.help}  [default: {spec.default}]" if spec.default else spec.help
+    return click.option(flag, metavar=spec.metavar, multiple=spec.many, help=text)

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+import asyncio
+import logging
+
+import click
+
+from otel_causal.cli.options import with_settings
+from otel_causal.report.words import printable
+from otel_causal.server.config import Settings
+
+
+class _Printable(logging.Formatter):
+    """Names from spans and backends' errors reach the log; they must stay on their line."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+@click.command()
+@with_settings(serving=True)
+def serve(settings: Settings) -> int:
+    """Receive OTLP, flag what contradicts causality, and forward it."""
+    from otel_causal.server import app  # gRPC and aiohttp would slow every other command's start
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("otel_causal").setLevel(logging.INFO)
+    # aiohttp logs a traceback, with the offending header, for each malformed request.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+    return 0 if asyncio.run(app.serve(settings)) else 1

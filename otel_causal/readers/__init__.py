@@ -1,0 +1,1 @@
+"""Trace files to OTLP requests, whatever their format."""

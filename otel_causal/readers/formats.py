@@ -1,0 +1,76 @@
+"""Tell a trace file's format from its content, and read it as OTLP requests."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import zstandard
+
+from otel_causal.model import InputError
+from otel_causal.otlp.json_format import from_json
+from otel_causal.readers.documents import documents, is_json
+from otel_causal.readers.sources import ZSTD_MAGIC
+
+UNKNOWN_FORMAT = (
+    "not in a known format. Known: OTLP as JSON, JSON lines or protobuf (raw or length-prefixed)"
+    " and Tempo's API replies; each plain, gzip or zstd"
+)
+_OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
+_OTHER_SIGNALS = {"resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs"}
+_LARGEST_FRAME = 2**27  # keeps a length's first byte below any that opens text or a request
+
+
+def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
+    """Each request's protobuf bytes, after a phrase that says where it stands."""
+    head = stream.peek(256)
+    if is_json(head):
+        for line, document in documents(stream):
+            yield from _converted(f"line {line}", document)
+    elif int.from_bytes(head[:4]) < _LARGEST_FRAME and head[4:5] in (b"\n", b"{", b"(", b"\0"):
+        yield from _frames(stream)
+    elif head.startswith(b"\n") and head.strip():
+        yield "read as one protobuf message", stream.read()
+    elif head.strip():
+        raise InputError(UNKNOWN_FORMAT)
+
+
+def _frames(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
+    """The Collector's file exporter: each message follows its length, and may be zstd."""
+    for number in count(1):
+        if not (prefix := stream.read(4)):
+            return
+        place, length = f"message {number}", int.from_bytes(prefix)
+        data = stream.read(min(length, _LARGEST_FRAME))
+        if len(prefix) < 4 or len(data) < length:
+            raise InputError(f"{place}: cut short, at {len(data):,} of {length:,} bytes")
+        if data.startswith(ZSTD_MAGIC):
+            data = zstandard.ZstdDecompressor().stream_reader(data).read(_LARGEST_FRAME)
+        if data.startswith(b"{"):
+            for _, document in documents(io.BufferedReader(io.BytesIO(data))):
+                yield from _converted(place, document)
+        else:
+            yield place, data
+
+
+def _converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:
+    try:
+        for request in _as_otlp(document):
+            yield place, from_json("traces", request)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _as_otlp(document: Any) -> Iterator[Any]:
+    if isinstance(document, dict):
+        # Tempo's second API and Jaeger's third wrap the request.
+        inner = document.get("trace") or document.get("result")
+        document = inner if isinstance(inner, dict) else document
+        if _OTLP_KEYS & document.keys():
+            yield document
+            return
+        if not document or _OTHER_SIGNALS & document.keys():
+            return
+    raise InputError(UNKNOWN_FORMAT)

@@ -1,0 +1,33 @@
+"""The spans in a set of files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from otel_causal.model import InputError, Span
+from otel_causal.otlp.decode import Decoder
+from otel_causal.readers.formats import requests_in
+from otel_causal.readers.sources import Progress, opened
+
+
+@dataclass
+class Skipped:
+    bad_ids: int = 0
+    bad_stamps: int = 0
+
+
+def read_spans(
+    files: list[Path], decoder: Decoder, skipped: Skipped, progress: Progress | None = None
+) -> Iterator[Span]:
+    for path in files:
+        with opened(path, progress) as stream:
+            for place, request in requests_in(stream):
+                try:
+                    decoded = decoder.decode(request)
+                except InputError as error:
+                    raise InputError(f"{place}: {error}") from None
+                skipped.bad_ids += decoded.bad_ids
+                skipped.bad_stamps += decoded.bad_stamps
+                yield from decoded.spans

@@ -1,0 +1,1 @@
+"""Findings as sentences, terminal text, JSON and HTML."""

@@ -1,0 +1,1 @@
+"""`otel-causal serve`: receivers, the window, exporters and metrics."""

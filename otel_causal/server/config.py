@@ -1,0 +1,169 @@
+"""Every setting, once. Flags override OTEL_CAUSAL_* variables, which override the YAML file."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from otel_causal.attributes import SDK_VARIABLES
+from otel_causal.model import InputError, Quirks
+from otel_causal.server import units
+from otel_causal.server.units import Address
+
+PREFIX = "OTEL_CAUSAL_"
+CONFIG_VARIABLE = f"{PREFIX}CONFIG"
+# Kubernetes gives every pod these for a Service named otel-causal or otel-causal-something.
+_SERVICE_LINK = re.compile(r"OTEL_CAUSAL_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)")
+
+
+class Spec(NamedTuple):
+    parse: Callable[[str], Any]
+    metavar: str
+    help: str
+    default: str | None = None
+    many: bool = False
+    serve_only: bool = True
+
+
+def _setting(*args: Any, **kwargs: Any) -> Any:
+    spec = Spec(*args, **kwargs)
+    unset = () if spec.many else None
+    default = unset if spec.default is None else spec.parse(spec.default)
+    return field(default=default, metadata={"spec": spec})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Durations are in nanoseconds and sizes in bytes."""
+
+    grpc: Address = _setting(units.address, "HOST:PORT", "OTLP/gRPC listener.", "127.0.0.1:4317")
+    http: Address = _setting(units.address, "HOST:PORT", "OTLP/HTTP listener.", "127.0.0.1:4318")
+    metrics: Address = _setting(
+        units.address, "HOST:PORT", "Listener for /metrics and the probes.", "127.0.0.1:9464"
+    )
+    export: tuple[str, ...] = _setting(
+        str,
+        "URL",
+        "Where spans go: grpc://, grpcs://, http://, https://, file:PATH or console."
+        " Repeat it for several.  [default: console]",
+        many=True,
+    )
+    hold: int = _setting(
+        units.duration, "DURATION", "How long a trace waits for more of its spans.", "10s"
+    )
+    remember: int = _setting(
+        units.duration, "DURATION", "How long a span that has left can judge a late one.", "5m"
+    )
+    drain: int = _setting(
+        units.duration, "DURATION", "How long a shutdown waits for the backends.", "25s"
+    )
+    max_request: int = _setting(
+        units.size, "SIZE", "Largest request, after decompression.", "64MiB"
+    )
+    max_memory: int = _setting(units.size, "SIZE", "Budget for held and queued spans.", "256MiB")
+    max_file: int = _setting(
+        units.size, "SIZE", "Cap on a file exporter's two files together.", "1GiB"
+    )
+    max_series: int = _setting(units.count, "N", "Most label sets for each metric.", "1000")
+    max_clocks: int = _setting(units.count, "N", "Most clocks tracked.", "10000", serve_only=False)
+    resolution: tuple[tuple[str, int], ...] = _setting(
+        units.service_duration,
+        "SERVICE=DURATION",
+        "How coarse a service's times are, in place of the guess. Repeatable.",
+        many=True,
+        serve_only=False,
+    )
+    backdated: tuple[str, ...] = _setting(
+        str,
+        "SPAN_NAME",
+        "Spans that may rightly start before their cause. Repeatable.",
+        many=True,
+        serve_only=False,
+    )
+
+    @property
+    def quirks(self) -> Quirks:
+        return Quirks(dict(self.resolution), frozenset(self.backdated))
+
+
+SPECS: dict[str, Spec] = {setting.name: setting.metadata["spec"] for setting in fields(Settings)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load(flags: Mapping[str, Any], environ: Mapping[str, str], file: Path | None) -> Settings:
+    values = _from_file(file) if file else {}
+    values |= _from_environment(environ)
+    for name, value in flags.items():
+        if value is not None and value != ():
+            values[name] = _parse(name, value, flag(name))
+    return Settings(**values)
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        # BaseLoader keeps every scalar as text, so that it is parsed as a flag would be.
+        document = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}: line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path}: not UTF-8 or UTF-16 text") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected lines of the form `setting: value`")
+    values = {}
+    for key, value in document.items():
+        name = key.replace("-", "_")
+        if name not in SPECS:
+            raise InputError(f"{path}: {_unknown(key, SPECS)}")
+        if isinstance(value, dict) and SPECS[name].many:
+            value = [f"{left}={right}" for left, right in value.items()]
+        if value != "":
+            values[name] = _parse(name, value, f"{path}: {key}")
+    return values
+
+
+def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
+    known = {PREFIX + name.upper(): name for name in SPECS}
+    values = {}
+    for variable, value in environ.items():
+        if name := known.get(variable):
+            if value:
+                items = [item.strip() for item in value.split(",")]
+                values[name] = _parse(name, items if SPECS[name].many else value, variable)
+        elif variable.startswith(PREFIX) and not _belongs_to_another(variable):
+            raise InputError(_unknown(variable, known))
+    return values
+
+
+def _belongs_to_another(variable: str) -> bool:
+    return variable in (*SDK_VARIABLES, CONFIG_VARIABLE) or bool(_SERVICE_LINK.fullmatch(variable))
+
+
+def _unknown(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), 1, 0.8)
+    return f"unknown setting {name}" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def _parse(name: str, value: Any, source: str) -> Any:
+    spec = SPECS[name]
+    items = value if spec.many and isinstance(value, list | tuple) else [value]
+    parsed = []
+    for item in items:
+        if isinstance(item, list | dict):
+            raise InputError(f"{source}: expected a single value")
+        try:
+            parsed.append(spec.parse(str(item)))
+        except ValueError as error:
+            raise InputError(f"{source}: {error}, not {item!r}") from None
+    return tuple(parsed) if spec.many else parsed[0]

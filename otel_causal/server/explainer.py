@@ -1,0 +1,70 @@
+"""Log lines for people: each new kind of trouble once, and never a flood."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Hashable, Iterable
+
+from cachetools import TTLCache
+
+from otel_causal.analysis.tally import Tally, label
+from otel_causal.model import Violation
+from otel_causal.otlp.decode import Decoded
+from otel_causal.report import words
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_AT_FIRST, _PATIENCE_ONCE_SEEING = 5, 300
+
+
+class Limiter:
+    """Allows each kind once a period, and at most so many kinds in it."""
+
+    def __init__(self, most: int, period: float, now: Callable[[], float]) -> None:
+        self._seen: TTLCache[Hashable, bool] = TTLCache(most, period, now)
+
+    def allows(self, kind: Hashable) -> bool:
+        if kind in self._seen or len(self._seen) >= self._seen.maxsize:
+            return False
+        self._seen[kind] = True
+        return True
+
+
+class Explainer:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._violations = Limiter(50, 600, now)
+        self._refusals = Limiter(5, 60, now)
+        self._advice = Limiter(20, 3600, now)
+        self._blindness = Limiter(1, 3600, now)
+        self._now = now
+        self._patience = _PATIENCE_AT_FIRST
+        self._blind_since: float | None = None
+
+    def explain(self, violations: Iterable[Violation]) -> None:
+        kinds = {(v.rule, label(v.cause.origin), label(v.effect.origin)): v for v in violations}
+        for kind, violation in kinds.items():
+            if self._violations.allows(kind):
+                meaning = words.MEANINGS[violation.category]
+                told = words.sentence(violation)
+                log.warning("New kind of violation, %s: %s %s", violation.rule, told, meaning)
+
+    def refusing(self, cause: str) -> None:
+        if self._refusals.allows(cause):
+            log.warning("Refusing new requests, for their senders to retry: %s.", cause)
+
+    def note_request(self, decoded: Decoded) -> None:
+        if new := [service for service in decoded.unnamed if self._advice.allows((service,))]:
+            log.warning("%s", words.unnamed_clocks(new))
+
+    def note_traffic(self) -> None:
+        if self._blind_since is None:
+            self._blind_since = self._now()
+
+    def note_tally(self, tally: Tally) -> None:
+        """Say so when spans have been leaving for a while with nothing to judge clocks by."""
+        if tally.hops:
+            self._blind_since, self._patience = None, _PATIENCE_ONCE_SEEING
+        elif self._blind_since is not None and self._now() - self._blind_since >= self._patience:
+            self._blind_since = None
+            if self._blindness.allows("blind"):
+                log.warning("%s", words.NO_CROSS_CLOCK_EDGE)

@@ -1,0 +1,1 @@
+"""OTLP out. A queue with retries wraps each plain sender."""

@@ -1,0 +1,54 @@
+"""What joins a queue to a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from google.protobuf.message import DecodeError
+
+from otel_causal.otlp.schema import Response, Signal
+
+TIMEOUT_SECONDS = 30
+
+
+class Batch(NamedTuple):
+    signal: Signal
+    data: bytes  # an OTLP request
+    records: int
+    findings: Sequence[str] = ()
+
+
+class Retry(Exception):
+    """The backend may take the batch later, after `delay` seconds if it named a delay."""
+
+    def __init__(self, reason: str, delay: float = 0) -> None:
+        super().__init__(reason)
+        self.delay = delay
+
+
+class Rejected(Exception):
+    """The backend will never take these records: all of them, unless it gave a count."""
+
+    def __init__(self, reason: str, records: int | None = None) -> None:
+        super().__init__(reason)
+        self.records = records
+
+
+class TooLarge(Rejected):
+    """The backend may take the batch in smaller pieces."""
+
+
+class Sender(Protocol):
+    async def send(self, batch: Batch) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+def raise_for_partial_success(reply: bytes) -> None:
+    try:
+        partial = Response.FromString(reply).partial
+    except DecodeError:  # the status said that it was taken
+        return
+    if partial.rejected > 0:
+        raise Rejected(partial.reason.decode(errors="replace"), partial.rejected)

@@ -1,0 +1,138 @@
+"""What /metrics shows. Everything here runs on the event loop, so nothing needs a lock."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.samples import Exemplar
+
+from otel_causal.analysis import rules
+from otel_causal.analysis.tally import Tally
+from otel_causal.model import SECOND, Violation
+from otel_causal.otlp.decode import Decoded
+from otel_causal.server.series import Counter, Labels
+
+RECENT_SECONDS = 60
+_BUCKETS = (0.0001, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.1, 1, 10, 60, 3600)
+_BETWEEN_CLOCKS = (
+    (rules.RECEIVED_BEFORE_SENT, "skew"),
+    (rules.STARTS_BEFORE_PARENT, "skew"),
+    (rules.ENDS_BEFORE_CAUSE, "skew"),
+    (rules.STARTS_AFTER_REPLY, "likely"),
+)
+_WITHIN_A_CLOCK = (
+    (rules.STARTS_BEFORE_PARENT, "local"),
+    (rules.ENDS_BEFORE_START, "local"),
+)
+
+
+class Metrics(Collector):
+    def __init__(self, most_series: int, now: Callable[[], float] = time.monotonic) -> None:
+        self._most, self._now = most_series, now
+        self._counters: list[Counter] = []
+        self._last_skew = self._last_named_edge = -math.inf
+        counter = self._counter
+        self.edges = counter("edges", "Causal edges judged.", ("service", "scope"), 1)
+        self.violations = counter("violations", "Contradictions.", ("service", "rule", "class"), 1)
+        self.hop_violations = counter(
+            "hop_violations", "Violations of class skew, by hop.", ("cause_clock", "clock"), 2
+        )
+        self.hop_edges = counter(
+            "hop_edges", "Edges between two servers' clocks.", ("cause_clock", "clock"), 2
+        )
+        self.unnamed = counter("unnamed_spans", "Spans that name no machine.", ("service",), 1)
+        self.unresolved = counter("unresolved_edges", "Edges whose cause never came.")
+        self.bad_stamps = counter("bad_stamps", "Stamps ignored as malformed or too new.")
+        self.received = counter("spans_received", "Spans accepted.")
+        self.late = counter("spans_late", "Spans that came after part of their trace had left.")
+        self.refused = counter("spans_refused", "Spans not accepted.", ("reason",))
+        self.unanalysed = counter("spans_unanalysed", "Spans forwarded unjudged.", ("reason",))
+        self.exported = counter("spans_exported", "Spans delivered.", ("exporter",))
+        self.rejected = counter("spans_rejected", "Spans a backend refused.", ("exporter",))
+        self.bad_requests = counter("bad_requests", "Requests that were unusable.", ("reason",))
+        self.other_rejected = counter(
+            "passthrough_rejected", "Metrics and logs a backend refused.", ("exporter", "signal")
+        )
+        for reason in ("bad_id", "memory", "shutdown"):
+            self.refused.expect((reason,))
+        for reason in ("undecodable", "too_large"):
+            self.bad_requests.expect((reason,))
+        self.registry = CollectorRegistry()
+        self.queue_bytes = Gauge(
+            "causal_queue_bytes", "Bytes awaiting delivery.", ["exporter"], registry=self.registry
+        )
+        self._sizes = Histogram(
+            "causal_violation_seconds",
+            "By how much each violation is wrong.",
+            buckets=_BUCKETS,
+            registry=self.registry,
+        )
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def _counter(self, name: str, help: str, labels: Labels = (), unbounded: int = 0) -> Counter:
+        most = self._most if unbounded else 2**16
+        self._counters.append(Counter(f"causal_{name}", help, labels, unbounded, most, self._now))
+        return self._counters[-1]
+
+    def record_request(self, decoded: Decoded) -> None:
+        self.received.add((), len(decoded.spans))
+        self.refused.add(("bad_id",), decoded.bad_ids)
+        self.bad_stamps.add((), decoded.bad_stamps)
+        for service, count in decoded.unnamed.items():
+            self.unnamed.add((service,), count)
+
+    def record_tally(self, tally: Tally) -> None:
+        for scope, counts, kinds in (
+            ("same_clock", tally.same_clock, _WITHIN_A_CLOCK),
+            ("cross_clock", tally.cross_clock, _BETWEEN_CLOCKS),
+        ):
+            for service, count in counts.items():
+                self.edges.add((service, scope), count)
+                for kind in kinds:
+                    self.violations.expect((service, *kind))
+        for key, hop in tally.hops.items():
+            if not hop.cause.device and not hop.effect.device:
+                self.hop_edges.add(key, hop.edges)
+                self.hop_violations.expect(key)
+        self.unresolved.add((), tally.unresolved)
+        self.late.add((), tally.late_spans)
+        if tally.sees_named_clocks:
+            self._last_named_edge = self._now()
+
+    def record_violations(self, violations: Iterable[Violation]) -> None:
+        for violation in violations:
+            effect = violation.effect
+            exemplar = Exemplar({"trace_id": effect.trace_id.hex()}, 1)
+            labels = effect.origin.service, violation.rule, violation.category
+            self.violations.add(labels, 1, exemplar)
+            self._sizes.observe(violation.by_ns / SECOND)
+            if violation.category == "skew":
+                self.hop_violations.add(violation.hop)
+                self._last_skew = self._now()
+
+    @property
+    def health(self) -> int | None:
+        """None while nothing is seen by which to judge."""
+        recently = self._now() - RECENT_SECONDS
+        if self._last_skew > recently:
+            return 0
+        return 1 if self._last_named_edge > recently else None
+
+    def expire(self) -> None:
+        for counter in self._counters:
+            counter.expire()
+
+    def collect(self) -> Iterator[Metric]:
+        for counter in self._counters:
+            yield counter.family()
+        yield GaugeMetricFamily(
+            "causal_health",
+            "0 for a minute after a skew violation, else 1; absent if no edge joins named clocks.",
+            self.health,
+        )

@@ -1,0 +1,155 @@
+"""From an accepted request to the exporters' queues."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+from otel_causal.analysis.order import causal_order
+from otel_causal.model import Span, Violation
+from otel_causal.otlp.annotate import annotate
+from otel_causal.otlp.decode import Decoder
+from otel_causal.otlp.encode import LARGEST_REQUEST, Payload, Run, grouped, in_order, pack, runs_of
+from otel_causal.otlp.schema import WHOLE, Response, Signal, parse
+from otel_causal.server.config import Settings
+from otel_causal.server.explainer import Explainer
+from otel_causal.server.exporters.queue import Exporters
+from otel_causal.server.metrics import Metrics
+from otel_causal.server.window import SPAN_COST, Receipt, Release, Window
+
+_BAD_IDS = "a trace id must be 16 bytes and a span id 8, and neither may be zero"
+_TICK = 0.1
+
+
+class Busy(Exception):
+    """No room now. The sender keeps the request and tries again."""
+
+    retry_after = 2
+
+
+class Accepted(NamedTuple):
+    rejected: int = 0  # spans with bad ids
+
+    def as_protobuf(self) -> bytes:
+        partial = {"rejected": self.rejected, "reason": _BAD_IDS.encode()}
+        return Response(partial=partial).SerializeToString() if self.rejected else b""
+
+    def as_json(self) -> dict[str, object]:
+        partial = {"rejectedSpans": str(self.rejected), "errorMessage": _BAD_IDS}
+        return {"partialSuccess": partial} if self.rejected else {}
+
+
+class Pipeline:
+    def __init__(
+        self,
+        settings: Settings,
+        exporters: Exporters,
+        metrics: Metrics,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.accepting = True
+        self.window = Window(settings, now)
+        self._budget = settings.max_memory
+        self._decoder = Decoder(settings.quirks)
+        self._exporters = exporters
+        self._metrics = metrics
+        self._explainer = Explainer(now)
+
+    async def accept(self, signal: Signal, data: bytes) -> Accepted:
+        """Take a request whole, or raise Busy or InputError and take none of it."""
+        if not self.accepting:
+            raise self.refusal(signal, data, "shutdown", "the sidecar is shutting down")
+        if not self.has_room(len(data)):
+            raise self.refusal(signal, data, "memory", "the memory budget is full")
+        return self.take(signal, data)
+
+    def refusal(self, signal: Signal, data: bytes, reason: str, message: str) -> Busy:
+        if signal == "traces":
+            self._metrics.refused.add((reason,), _count(runs_of(data)))
+        self._explainer.refusing(message)
+        return Busy(message)
+
+    def has_room(self, size: int) -> bool:
+        used = self.window.cost + self._exporters.cost
+        return not used or used + size <= self._budget
+
+    def take(self, signal: Signal, data: bytes, receipt: Receipt | None = None) -> Accepted:
+        if signal != "traces":
+            self._exporters.put(signal, _untouched(signal, data), [receipt] if receipt else [])
+            return Accepted()
+        if self._is_too_much_to_hold(data):
+            return self._take_unanalysed(data, receipt)
+        decoded = self._decoder.decode(data)
+        self.window.add(decoded.spans, len(data), receipt)
+        self._metrics.record_request(decoded)
+        self._explainer.note_request(decoded)
+        while self.window.is_full and (release := self.window.release()):
+            self._forward(release)
+        return Accepted(decoded.bad_ids)
+
+    def _is_too_much_to_hold(self, data: bytes) -> bool:
+        room = self._budget // 2 - len(data)
+        smallest_span = 30
+        if len(data) // smallest_span * SPAN_COST <= room:
+            return False
+        return _count(runs_of(data)) * SPAN_COST > room
+
+    def _take_unanalysed(self, data: bytes, receipt: Receipt | None) -> Accepted:
+        payloads = _untouched("traces", data)
+        self._exporters.put("traces", payloads, [])
+        self.window.add([], 0, receipt)  # receipts must keep their order
+        spans = sum(records for _, records in payloads)
+        self._metrics.received.add((), spans)
+        self._metrics.unanalysed.add(("too_large",), spans)
+        return Accepted()
+
+    async def run(self) -> None:
+        for tick in count():
+            await asyncio.sleep(_TICK)
+            await self.flush()
+            if tick % 600 == 0:
+                self._metrics.expire()
+
+    async def flush(self, everything: bool = False) -> None:
+        while release := self.window.release(everything):
+            self._forward(release)
+            await asyncio.sleep(0)  # let the receivers answer between releases
+        tally = self.window.judge.take_tally()
+        self._metrics.record_tally(tally)
+        self._explainer.note_tally(tally)
+
+    def _forward(self, release: Release) -> None:
+        healthy: list[Span] = []
+        reordered: list[Run] = []
+        found: list[Violation] = []
+        for trace, spans, violations in release.judged:
+            if violations:
+                ordered = causal_order(trace, spans)
+                annotate(ordered, violations)
+                reordered += in_order(ordered)
+                found += violations
+            else:
+                healthy += spans
+        runs = grouped(healthy) + reordered
+        self._exporters.put("traces", list(pack(runs)), release.receipts, found)
+        self.window.remember(release.judged)
+        self._metrics.unanalysed.add(("error",), release.unanalysed)
+        self._metrics.record_violations(found)
+        self._explainer.explain(found)
+        if runs:
+            self._explainer.note_traffic()
+
+
+def _count(runs: list[Run]) -> int:
+    return sum(len(records) for _, records in runs)
+
+
+def _untouched(signal: Signal, data: bytes) -> list[Payload]:
+    parse(WHOLE[signal], data)  # garbage would spoil the batch that it joined
+    runs = runs_of(data)
+    if len(data) > LARGEST_REQUEST:
+        return list(pack(runs))
+    return [(data, _count(runs))] if data else []

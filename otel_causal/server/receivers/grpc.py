@@ -1,0 +1,50 @@
+"""The OTLP/gRPC receiver. Requests stay bytes: the pipeline chooses how to parse them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import grpc
+
+from otel_causal.model import InputError
+from otel_causal.otlp.schema import GRPC_SERVICES, Signal
+from otel_causal.server.config import Settings
+from otel_causal.server.metrics import Metrics
+from otel_causal.server.pipeline import Busy, Pipeline
+from otel_causal.server.status import retry_trailers
+
+
+class GrpcReceiver:
+    def __init__(self, settings: Settings, pipeline: Pipeline, metrics: Metrics) -> None:
+        self._address, self._pipeline, self._metrics = settings.grpc, pipeline, metrics
+        options = [
+            ("grpc.max_receive_message_length", min(settings.max_request, 2**31 - 1)),
+            ("grpc.so_reuseport", 0),  # or a second instance would silently share the port
+        ]
+        handlers = [self._handler(signal, service) for signal, service in GRPC_SERVICES.items()]
+        self._server = grpc.aio.server(handlers=handlers, options=options)
+
+    def _handler(self, signal: Signal, service: str) -> grpc.GenericRpcHandler:
+        export: Any = grpc.unary_unary_rpc_method_handler(partial(self._export, signal))
+        return grpc.method_handlers_generic_handler(service, {"Export": export})
+
+    async def start(self) -> None:
+        self._server.add_insecure_port(str(self._address))
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self._server.stop(grace=2)
+
+    async def _export(
+        self, signal: Signal, data: bytes, context: grpc.aio.ServicerContext[bytes, bytes]
+    ) -> bytes:
+        try:
+            return (await self._pipeline.accept(signal, data)).as_protobuf()
+        except InputError as error:
+            self._metrics.bad_requests.add(("undecodable",))
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except Busy as busy:
+            code = grpc.StatusCode.UNAVAILABLE
+            trailers = retry_trailers(code.value[0], str(busy), busy.retry_after)
+            await context.abort(code, str(busy), trailers)
