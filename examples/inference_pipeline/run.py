@@ -1,0 +1,67 @@
+"""Runs a five-process inference pipeline twice: on true clocks, and with one 5 ms ahead."""
+
+import argparse
+import json
+import operator
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from processes import ENVIRONMENT, OTEL_CAUSAL, Failure, run_stages, serving
+from show import show_hops, show_trace
+from workload import REQUESTS, STAGES, right_answers
+
+AHEAD_MS = 5
+TRUE, SKEWED = "true clocks", f"inference {AHEAD_MS} ms ahead"
+
+
+def check(capture: Path) -> dict[str, Any]:
+    command = [OTEL_CAUSAL, "check", capture, "--format", "json"]
+    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
+    if done.returncode not in (0, 1) or not done.stdout:
+        raise Failure(f"otel-causal check failed: {done.stderr.strip()}")
+    return json.loads(done.stdout)
+
+
+def run(title: str, capture: Path, ahead_ms: dict[str, float]) -> dict[str, Any]:
+    print(f"  {title + ':':<24}", end="", flush=True)
+    with serving(capture) as otlp_address:
+        outputs = run_stages(otlp_address, ahead_ms)
+    report = check(capture)
+    right = sum(map(operator.eq, outputs, right_answers()))
+    print(f"{right} of {REQUESTS} outputs right, {len(report['violations'])} violations")
+    if right != REQUESTS or report["spans"] != REQUESTS * len(STAGES):
+        raise Failure(f"outputs or spans were lost: {capture} holds {report['spans']} spans")
+    return report
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    skewed = folder / "skewed.jsonl"
+    print(f"{REQUESTS} requests through {' -> '.join(STAGES)}")
+    reports = {
+        TRUE: run(TRUE, folder / "true.jsonl", {}),
+        SKEWED: run(SKEWED, skewed, {"inference": AHEAD_MS}),
+    }
+    show_hops(reports)
+    show_trace(skewed)
+    if reports[TRUE]["violations"]:
+        raise Failure("true clocks gave a violation")
+    if not reports[SKEWED]["violations"]:
+        raise Failure("the skewed run gave no violation")
+    print(f"\nFor the full report: {os.path.relpath(OTEL_CAUSAL)} check {skewed}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default="build/demo", help="folder for the captures")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, and so stops the children
+    try:
+        main(parser.parse_args().out)
+    except (Failure, subprocess.TimeoutExpired) as failure:
+        sys.exit(f"\nThe example failed: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
