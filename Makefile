@@ -25,6 +25,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(READY)
+	$(BIN)/pip install --quiet rotel==0.0.1a15
+	$(BIN)/python -m tests.bench.sdk_cost
+	$(BIN)/python -m tests.bench.throughput
+
 # Needs uv. The lock pins development; the package itself keeps wide ranges.
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

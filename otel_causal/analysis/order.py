@@ -11,7 +11,7 @@ from otel_causal.model import Span
 
 def causal_order(trace: Trace, spans: list[Span]) -> list[Span]:
     """The same spans, each after its causes. In a loop, a link gives way before a parent."""
-    nodes = sorted(_with_ancestors(trace, spans), key=lambda s: (s.hlc or s.start, s.start))
+    nodes = sorted(_with_ancestors(trace, spans), key=_tie_break)
     rank = {span: index for index, span in enumerate(nodes)}
     effects: dict[int, list[tuple[int, bool]]] = defaultdict(list)
     parents_left, causes_left = [0] * len(nodes), [0] * len(nodes)
@@ -41,6 +41,11 @@ def causal_order(trace: Trace, spans: list[Span]) -> list[Span]:
                 heappush(only_linked, effect)
     leaving = set(spans)
     return [nodes[index] for index in done if nodes[index] in leaving]
+
+
+def _tie_break(span: Span) -> tuple[bool, int, int]:
+    """The root comes before an orphan, whose missing ancestors descend from it."""
+    return bool(span.parent_id), span.hlc or span.start, span.start
 
 
 def _with_ancestors(trace: Trace, spans: list[Span]) -> list[Span]:

@@ -1,0 +1,78 @@
+"""Push recorded requests through a process, and read its CPU time and memory from /proc."""
+
+import os
+import re
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import grpc
+
+from otel_causal.otlp.encode import runs_of
+from otel_causal.otlp.schema import GRPC_SERVICES
+from tests.support.running import GrpcBackend, eventually
+
+
+class Figures(NamedTuple):
+    spans_per_cpu_second: float
+    peak_mib: float
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_mib(pid, field="VmHWM"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def count_spans(data):
+    return sum(len(records) for _, records in runs_of(data))
+
+
+class Sink(GrpcBackend):
+    """Counts spans and keeps none."""
+
+    def __init__(self):
+        super().__init__(self._count, options=[("grpc.max_receive_message_length", -1)])
+        self._counts = []
+
+    def _count(self, data, context):
+        self._counts.append(count_spans(data))
+        self.received["traces"].clear()
+
+    @property
+    def count(self):
+        return sum(self._counts)
+
+
+def push(address, requests, spans_a_second):
+    """Send at a steady rate, again after each refusal, as an SDK would."""
+    with grpc.insecure_channel(address, [("grpc.max_reconnect_backoff_ms", 200)]) as channel:
+        export = channel.unary_unary(f"/{GRPC_SERVICES['traces']}/Export")
+        due = time.monotonic()
+        for data in requests:
+            eventually(lambda: _accepted(export, data), 120)  # noqa: B023 - called at once
+            due += 512 / spans_a_second
+            time.sleep(max(0, due - time.monotonic()))
+
+
+def _accepted(export, data):
+    try:
+        export(data, timeout=60)
+    except grpc.RpcError as refusal:
+        if refusal.code() != grpc.StatusCode.UNAVAILABLE:
+            raise
+        return False
+    return True
+
+
+def measure(pid, address, sink, requests, spans_a_second=30_000):
+    """From the first request until the sink has every span."""
+    spans = sum(map(count_spans, requests))
+    push(address, [b""], spans_a_second)  # returns once it listens
+    before = cpu_seconds(pid)
+    push(address, requests, spans_a_second)
+    eventually(lambda: sink.count >= spans, 120)
+    return Figures(spans / (cpu_seconds(pid) - before), memory_mib(pid))

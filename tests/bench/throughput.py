@@ -1,0 +1,62 @@
+"""Spans per CPU-second and peak memory, gRPC to gRPC, beside peers on the same load.
+
+python -m tests.bench.throughput [SPANS] [NAME_PART]...
+"""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from importlib.resources import files
+
+from tests.bench.load import record
+from tests.bench.meter import Sink, measure
+from tests.support.running import Sidecar, free_address
+
+HOLD = "1s"
+
+
+@contextmanager
+def ours(sink, *flags):
+    with Sidecar("--export", sink.url, "--hold", HOLD, *flags) as sidecar:
+        yield sidecar.process.pid, sidecar.grpc
+
+
+@contextmanager
+def rotel(sink):
+    address = free_address()
+    command = [
+        *(files("rotel") / "rotel-agent", "start"),
+        *("--otlp-grpc-endpoint", address, "--otlp-http-endpoint", free_address()),
+        *("--otlp-exporter-endpoint", f"http://{sink.address}"),
+        *("--otlp-exporter-protocol", "grpc", "--otlp-exporter-compression", "none"),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield process.pid, address
+        finally:
+            process.kill()
+
+
+# Name: how to start it, and the share of its traces that violate.
+CONTENDERS = {
+    "otel-causal, healthy": (ours, 0),
+    "otel-causal, 10% violating": (ours, 0.1),
+    "Rotel": (rotel, 0),
+}
+
+
+def main(spans="600000", *wanted):
+    loads = {share: record(int(spans), share) for share in (0, 0.1)}
+    results = {}
+    for name, (start, share) in CONTENDERS.items():
+        if not wanted or any(part in name for part in wanted):
+            with Sink() as sink, start(sink) as (pid, address):
+                results[name] = measure(pid, address, sink, loads[share])
+    first = next(iter(results.values())).spans_per_cpu_second
+    print(f"{'':32}{'spans/CPU-s':>12}{'to the first':>14}{'peak MiB':>10}")
+    for name, (rate, peak) in results.items():
+        print(f"{name:32}{rate:12,.0f}{rate / first:14.2f}{peak:10.0f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

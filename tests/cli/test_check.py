@@ -1,0 +1,64 @@
+import json
+from dataclasses import replace
+
+from otel_causal.model import CLIENT, MS, SERVER
+from tests.support.running import run
+from tests.support.spans import Sketch, span_id, trace_id, wire
+
+ASK = Sketch("ask", 0, 40, kind=CLIENT)
+EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
+TIMELY = replace(EARLY, start=1)
+
+
+def check(*sketches, flags=()):
+    return run("check", "-", *flags, stdin=wire(*sketches))
+
+
+def test_text_leads_with_the_answer_and_explains_each_hop():
+    done = check(ASK, EARLY)
+    assert done.returncode == 1
+    assert done.stdout.startswith("Clocks disagree on 1 hop: 1 violation.")
+    assert "a -> b: 1 of 1 edge (100.0%)" in done.stdout
+    assert '"answer" on b starts 7.00 ms before its parent, "ask" on a' in done.stdout
+
+
+def test_json_holds_the_witness():
+    report = json.loads(check(ASK, EARLY, flags=["--format", "json"]).stdout)
+    assert (report["spans"], report["traces"], report["edges"]) == (2, 1, 1)
+    assert report["violations"] == [
+        {
+            "rule": "starts-before-parent",
+            "class": "skew",
+            "trace_id": trace_id("trace").hex(),
+            "span_id": span_id("answer").hex(),
+            "cause_span_id": span_id("ask").hex(),
+            "clock": "b",
+            "cause_clock": "a",
+            "by_ns": 7 * MS,
+        }
+    ]
+
+
+def test_healthy_is_said_only_when_it_can_be_seen():
+    done = check(ASK, TIMELY)
+    assert (done.returncode, done.stdout[:14]) == (0, "No violations:")
+    one_clock = check(ASK, replace(TIMELY, host="a")).stdout
+    assert one_clock.startswith("Cannot tell")
+    assert "Send the spans of both ends" in one_clock
+    unnamed = check(ASK, replace(TIMELY, resource={"host.name": "localhost"})).stdout
+    assert unnamed.startswith("Cannot tell")
+    assert "Spans of on-b name no machine" in unnamed
+
+
+def test_names_cannot_drive_the_terminal():
+    assert "b\\x1b]0;x\\n" in check(ASK, replace(EARLY, host="b\x1b]0;x\n")).stdout
+
+
+def test_unusable_input_exits_2_with_one_line(tmp_path):
+    (tmp_path / "empty.json").touch()
+    for name, cause in [
+        ("gone.json", "No such file or directory"),
+        ("empty.json", "no spans found"),
+    ]:
+        done = run("check", tmp_path / name)
+        assert (done.returncode, done.stderr) == (2, f"otel-causal: {tmp_path / name}: {cause}\n")

@@ -1,0 +1,105 @@
+import json
+import time
+
+import grpc
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_causal.model import CLIENT, SERVER
+from otel_causal.server.status import retry_trailers
+from tests.support.running import GrpcBackend, HttpBackend, Sidecar, eventually, run
+from tests.support.spans import Sketch, wire
+
+SKEWED = wire(Sketch("ask", 0, 40, kind=CLIENT), Sketch("an\x1b[2J", -7, 30, "b", "ask", SERVER))
+Code = grpc.StatusCode
+
+
+def exporting(*urls):
+    return Sidecar("--hold", "0", *(word for url in urls for word in ("--export", url)))
+
+
+def test_several_exporters_get_everything_and_sigterm_drains(tmp_path):
+    capture = tmp_path / "new folder" / "out.jsonl"
+    with GrpcBackend() as over_grpc, HttpBackend() as over_http:
+        urls = over_grpc.url, over_http.url, f"file:{capture}", "console"
+        with Sidecar("--hold", "1h", *(f"--export={url}" for url in urls)) as sidecar:
+            sidecar.send(SKEWED)
+            assert sidecar.stop() == 0
+            assert 'starts-before-parent: "an\\x1b[2J" on b starts 7.00 ms' in sidecar.output
+            assert "\x1b" not in sidecar.output
+        assert len(over_grpc.spans) == 2
+        assert over_http.spans == over_grpc.spans
+    assert len(json.loads(run("check", capture, "--format", "json").stdout)["violations"]) == 1
+
+
+def test_with_no_exporter_findings_are_printed():
+    with exporting() as sidecar:
+        sidecar.send(SKEWED)
+        eventually(lambda: "\nstarts-before-parent: " in sidecar.output)
+        assert "spans go no further" in sidecar.output
+
+
+@pytest.mark.parametrize(
+    ("code", "trailers"),
+    [(Code.UNAVAILABLE, ()), (Code.RESOURCE_EXHAUSTED, retry_trailers(8, "slow down", 1))],
+)
+def test_grpc_retries_what_the_specification_says(code, trailers):
+    def answer(data, context):
+        if backend.calls < 3:
+            context.set_trailing_metadata(trailers)
+            context.abort(code, "not now")
+
+    with GrpcBackend(answer) as backend, exporting(backend.url) as sidecar:
+        sidecar.send(SKEWED)
+        assert len(backend.wait_for(2)) == 2
+
+
+def test_http_retries_no_sooner_than_it_is_told():
+    times = []
+
+    def answer(data, request):
+        times.append(time.monotonic())
+        return {1: (429, {"Retry-After": "1"}), 2: (502, {})}.get(len(times))
+
+    with HttpBackend(answer) as backend, exporting(f"{backend.url}/v1/traces") as sidecar:
+        sidecar.send(SKEWED)
+        assert len(backend.wait_for(2)) == 2
+        assert times[1] - times[0] >= 1
+
+
+PARTIAL = ExportTraceServiceResponse(partial_success={"rejected_spans": 1, "error_message": "old"})
+FINAL = {
+    "invalid": (GrpcBackend, lambda d, c: c.abort(Code.INVALID_ARGUMENT, "no good"), 2, "no good"),
+    "quota": (GrpcBackend, lambda d, c: c.abort(Code.RESOURCE_EXHAUSTED, "quota"), 2, "quota"),
+    "partial": (GrpcBackend, lambda d, c: PARTIAL.SerializeToString(), 1, "old"),
+    "500": (HttpBackend, lambda d, r: (500, {}), 2, "HTTP 500"),
+    "redirect": (HttpBackend, lambda d, r: (302, {"Location": "/login"}), 2, "HTTP 302"),
+}
+
+
+@pytest.mark.parametrize(("kind", "answer", "lost", "reason"), FINAL.values(), ids=FINAL)
+def test_a_final_refusal_is_counted_logged_and_not_retried(kind, answer, lost, reason):
+    with kind(answer) as backend, exporting(backend.url) as sidecar:
+        sidecar.send(SKEWED)
+        eventually(lambda: sidecar.total("causal_spans_rejected_total") == lost)
+        assert sidecar.total("causal_spans_exported_total") == 2 - lost
+        assert reason in sidecar.output
+        assert sidecar.stop() == 0
+        assert backend.calls == 1
+
+
+def test_a_shutdown_that_cannot_deliver_says_so():
+    backend = GrpcBackend(lambda data, context: context.abort(Code.UNAVAILABLE, "down"))
+    with backend, Sidecar("--export", backend.url, "--drain", "300ms") as sidecar:
+        sidecar.send(SKEWED)
+        assert sidecar.stop() == 1
+        assert "2 spans undelivered" in sidecar.output
+
+
+def test_a_line_torn_by_a_kill_is_dropped_at_the_next_start(tmp_path):
+    capture = tmp_path / "out.jsonl"
+    capture.write_text('{}\n{"resourceSpans":[{"reso')
+    with exporting(f"file:{capture}") as sidecar:
+        sidecar.send(SKEWED)
+        sidecar.stop()
+    assert json.loads(run("check", capture, "--format", "json").stdout)["spans"] == 2

@@ -1,0 +1,199 @@
+import random
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otel_causal.analysis.capture import examine
+from otel_causal.model import CLIENT, CONSUMER, MS, SECOND, SERVER
+from otel_causal.otlp.encode import runs_of
+from tests.support.spans import (
+    Sketch,
+    attributes_of,
+    decoded,
+    request,
+    span_id,
+    spans_of,
+    stamp,
+    wire,
+)
+from tests.support.stepped import Stepped
+from tests.support.traffic import Traffic, steady
+
+ASK = Sketch("ask", 0, 40, kind=CLIENT)
+EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
+TIMELY = replace(EARLY, start=1)
+
+
+def test_a_healthy_trace_leaves_byte_for_byte_with_its_unknown_fields():
+    message = request(ASK, TIMELY)
+    group = message.resource_spans[0]
+    for part in (group, group.resource, group.scope_spans[0], group.scope_spans[0].spans[0]):
+        part.MergeFromString(b"\xa0\x06\x07")
+    data = message.SerializeToString().replace(b"answer", b"an\xffwer")  # not even UTF-8
+    with Stepped() as sidecar:
+        sidecar.take(data)
+        sidecar.advance(9)
+        assert sidecar.batches == []
+        sidecar.advance(1)
+        assert runs_of(sidecar.batches[0]) == runs_of(data)
+
+
+def test_a_violating_trace_leaves_in_order_with_its_witness():
+    with Stepped() as sidecar:
+        sidecar.take(wire(Sketch("query", -6, -5, "b", "answer"), EARLY))
+        sidecar.take(wire(ASK))
+        sidecar.advance(10)
+        assert [span.name for span in sidecar.spans] == ["ask", "answer", "query"]
+        assert [attributes_of(span) for span in sidecar.spans] == [
+            {"causal.order": 0},
+            {
+                "causal.violation": "starts-before-parent",
+                "causal.violation.class": "skew",
+                "causal.violation.by_ns": 7 * MS,
+                "causal.violation.cause_span_id": span_id("ask").hex(),
+                "causal.violation.cause_clock": "a",
+                "causal.order": 1,
+            },
+            {"causal.order": 2},
+        ]
+
+
+def test_the_hlc_breaks_ties_before_wall_time():
+    def sibling(name, start, hlc):
+        return Sketch(name, start, 9, parent="ask", attributes={"causal.hlc.start": hlc})
+
+    with Stepped() as sidecar:
+        sidecar.take(wire(ASK, EARLY, sibling("second", 1, f"{7:016x}"), sibling("first", 2, 6)))
+        sidecar.advance(10)
+        assert [span.name for span in sidecar.spans][:3] == ["ask", "first", "second"]
+
+
+def test_a_link_that_closes_a_loop_gives_way_to_the_parent():
+    with Stepped() as sidecar:
+        sidecar.take(wire(EARLY, replace(ASK, links=[("trace", "answer")])))
+        sidecar.advance(10)
+        assert [span.name for span in sidecar.spans] == ["ask", "answer"]
+
+
+def test_chained_sidecars_never_repeat_a_key():
+    with Stepped() as first, Stepped() as second:
+        first.take(wire(ASK, EARLY))
+        first.advance(10)
+        second.take(first.batches[0])
+        second.advance(10)
+        assert second.spans == first.spans
+
+
+@pytest.mark.parametrize("cause_first", [True, False])
+@pytest.mark.parametrize("relation", ["parent", "link"])
+def test_whichever_end_comes_second_is_judged(cause_first, relation):
+    effect = EARLY
+    if relation == "link":
+        effect = Sketch("answer", -9, -7, "b", None, CONSUMER, "other", [("trace", "ask")])
+    with Stepped() as sidecar:
+        for sketch in (ASK, effect) if cause_first else (effect, ASK):
+            sidecar.take(wire(sketch))
+            sidecar.advance(60)
+        first, second = map(attributes_of, sidecar.spans)
+        assert first == {}
+        assert second["causal.violation.by_ns"] == 7 * MS
+        expected = None if cause_first else span_id("answer").hex()
+        assert second.get("causal.violation.effect_span_id") == expected
+        assert sidecar.total("causal_edges_total") == sidecar.total("causal_violations_total") == 1
+
+
+def test_a_stamp_and_its_late_parent_count_once():
+    with Stepped(hold=0) as sidecar:
+        for sketch in (replace(EARLY, attributes={"causal.received": [stamp("ask", 1)]}), ASK):
+            sidecar.take(wire(sketch))
+            sidecar.advance(1)
+        assert sidecar.total("causal_edges_total") == sidecar.total("causal_violations_total") == 1
+
+
+def test_what_is_remembered_expires_and_its_open_edges_are_counted():
+    with Stepped(remember=60 * SECOND) as sidecar:
+        sidecar.take(wire(replace(EARLY, links=[("never", "seen")])))
+        sidecar.advance(10)
+        sidecar.advance(61)
+        assert sidecar.total("causal_unresolved_edges_total") == 2
+        assert sidecar.pipeline.window.judge.graph.traces == {}
+
+
+def test_a_small_budget_bounds_the_window_and_loses_nothing():
+    traffic = Traffic(1).run(Traffic.shop, 300)
+    with Stepped(max_memory=2**18) as sidecar:
+        for data in traffic.requests():
+            sidecar.take(data)
+            sidecar.advance(0)
+            assert sidecar.pipeline.window.cost <= 2**17
+        assert len(sidecar.pipeline.window.judge.graph.traces) < 200
+        sidecar.advance(10)
+        assert len(sidecar.spans) == len(traffic.work)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_output_is_a_causal_order_of_exactly_the_input_however_it_is_batched(seed):
+    draw = random.Random(seed)
+    errors = {"cart-0": steady(-9), "stock-1": steady(60), "mailer-2": steady(-30)}
+    traffic = Traffic(seed, errors, stamped=seed % 2).run(Traffic.shop, 40)
+    works = draw.sample(traffic.work, len(traffic.work))
+    requests = []
+    with Stepped() as sidecar:
+        while works:
+            size = draw.randint(1, 60)
+            requests.append(traffic.request(works[:size]))
+            works = works[size:]
+            sidecar.take(requests[-1])
+            sidecar.advance(draw.choice([0, 0, 4, 11]) if seed >= 5 else 0)
+        sidecar.advance(10)
+    sent = spans_of(*map(ExportTraceServiceRequest.FromString, requests))
+    assert Counter(map(_without_annotations, sidecar.spans)) == Counter(
+        span.SerializeToString() for span in sent
+    )
+    assert sidecar.total("causal_edges_total") == examine(decoded(*requests)).tally.edges
+    assert sidecar.total("causal_violations_total") > 0
+    parents = {work.span_id: work.parent for work in traffic.work}
+    left_at = {span.span_id: index for index, span in enumerate(sidecar.spans)}
+    for leaving in _parts(sidecar.spans):
+        place = {span.span_id: index for index, span in enumerate(leaving)}
+        for span in leaving:
+            ancestor = parents[span.span_id]
+            # A chain of parents can be followed only through spans that have arrived.
+            while ancestor and left_at[ancestor.span_id] <= left_at[leaving[-1].span_id]:
+                assert place.get(ancestor.span_id, -1) < place[span.span_id]
+                ancestor = ancestor.parent
+
+
+def _without_annotations(span):
+    kept = [a for a in span.attributes if not a.key.startswith("causal.")]
+    span.ClearField("attributes")
+    span.attributes.extend(kept)
+    return span.SerializeToString()
+
+
+def _parts(spans):
+    """The ranked spans of each trace that left together."""
+    parts = defaultdict(list)
+    for span in spans:
+        rank = attributes_of(span).get("causal.order")
+        if rank == 0:
+            parts[span.trace_id].append([])
+        if rank is not None:
+            assert rank == len(parts[span.trace_id][-1])
+            parts[span.trace_id][-1].append(span)
+    return [part for of_trace in parts.values() for part in of_trace]
+
+
+def test_a_trace_100_000_deep_is_ordinary():
+    chain = [
+        Sketch(f"s{n}", n / 1000, 200, "ab"[n // 50_000], f"s{n - 1}" if n else None)
+        for n in range(100_000)
+    ]
+    chain[-1].start = -5
+    with Stepped() as sidecar:
+        sidecar.take(wire(*reversed(chain)))
+        sidecar.advance(10)
+        assert [span.name for span in sidecar.spans] == [sketch.name for sketch in chain]
+        assert max(map(len, sidecar.batches)) < 4 * 2**20

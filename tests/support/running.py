@@ -1,0 +1,193 @@
+"""The real command, and stock OTLP peers for either side of it, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import grpc
+import requests
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
+
+from otel_causal.otlp.schema import GRPC_SERVICES
+from tests.support.spans import spans_of
+
+COMMAND = [sys.executable, "-m", "otel_causal"]
+_handed_out = set()
+
+
+def free_address():
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in _handed_out:
+            _handed_out.add(port)
+            return f"127.0.0.1:{port}"
+
+
+def eventually(condition, seconds=30):
+    """Wait for a true value. The limit only ends a test that has failed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def run(*arguments, stdin=b"", env=None):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, env=os.environ | (env or {}))
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+class Sidecar:
+    """`otel-causal serve` on free ports, ready on entry and killed on exit."""
+
+    def __init__(self, *flags, env=None, command=COMMAND, **popen):
+        self.grpc, self.http, self.admin = free_address(), free_address(), free_address()
+        listeners = ["--grpc", self.grpc, "--http", self.http, "--metrics", self.admin]
+        self._output = tempfile.TemporaryFile("a+")  # noqa: SIM115 - closed on exit
+        self.process = subprocess.Popen(
+            [*command, "serve", *listeners, *map(str, flags)],
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            env=os.environ | (env or {}),
+            **popen,
+        )
+        self.channel = grpc.insecure_channel(self.grpc, [("grpc.max_send_message_length", -1)])
+
+    def __enter__(self):
+        try:
+            eventually(lambda: "Receiving OTLP" in self.output or self.process.poll() is not None)
+            assert self.process.poll() is None, self.output
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.channel.close()
+        self.process.kill()
+        self.process.wait()
+        output = self.output
+        self._output.close()
+        assert "Traceback" not in output, output
+
+    @property
+    def output(self):
+        return os.pread(self._output.fileno(), 2**24, 0).decode()
+
+    def send(self, data, signal="traces", **options):
+        export = self.channel.unary_unary(f"/{GRPC_SERVICES[signal]}/Export")
+        return export(data, timeout=60, **options)
+
+    def post(self, data, signal="traces", content_type="application/x-protobuf", **headers):
+        headers = {key.replace("_", "-"): value for key, value in headers.items()}
+        headers["Content-Type"] = content_type
+        return requests.post(f"http://{self.http}/v1/{signal}", data, headers=headers, timeout=60)
+
+    def get(self, path, **options):
+        return requests.get(f"http://{self.admin}{path}", timeout=30, **options)
+
+    def samples(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        found = [sample for family in families for sample in family.samples if sample.name == name]
+        return [sample for sample in found if labels.items() <= sample.labels.items()]
+
+    def total(self, name, **labels):
+        return sum(sample.value for sample in self.samples(name, **labels))
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+
+class _Backend:
+    def __init__(self):
+        self.address = free_address()
+        self.received = {signal: [] for signal in GRPC_SERVICES}
+        self.calls = 0
+
+    @property
+    def spans(self):
+        return spans_of(*map(ExportTraceServiceRequest.FromString, list(self.received["traces"])))
+
+    def wait_for(self, count):
+        eventually(lambda: len(self.spans) >= count)
+        return self.spans
+
+
+class GrpcBackend(_Backend):
+    """Keeps what it gets. `answer(data, context)` may abort, or return a reply's bytes."""
+
+    def __init__(self, answer=None, credentials=None, options=()):
+        super().__init__()
+        self.answer = answer or (lambda data, context: b"")
+        self.url = f"{'grpcs' if credentials else 'grpc'}://{self.address}"
+        handlers = [self._handler(signal, service) for signal, service in GRPC_SERVICES.items()]
+        self._server = grpc.server(ThreadPoolExecutor(2), handlers, options=options)
+        if credentials:
+            self._server.add_secure_port(self.address, credentials)
+        else:
+            self._server.add_insecure_port(self.address)
+
+    def _handler(self, signal, service):
+        def export(data, context):
+            self.calls += 1
+            reply = self.answer(data, context)
+            self.received[signal].append(data)
+            return reply or b""
+
+        methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+        return grpc.method_handlers_generic_handler(service, methods)
+
+    def __enter__(self):
+        self._server.start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.stop(None).wait()
+
+
+class HttpBackend(_Backend):
+    """Keeps what it gets. `answer(data, request)` may return a status and headers to refuse."""
+
+    def __init__(self, answer=None, tls=None):
+        super().__init__()
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
+        backend = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                backend.calls += 1
+                data = self.rfile.read(int(self.headers["Content-Length"]))
+                status, headers = (answer and answer(data, self)) or (200, {})
+                if status == 200:
+                    backend.received[self.path.rpartition("/")[2]].append(data)
+                self.send_response(status)
+                for header in {"Content-Length": "0", **headers}.items():
+                    self.send_header(*header)
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", int(self.address[10:])), Handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()

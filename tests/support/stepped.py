@@ -1,0 +1,55 @@
+"""The sidecar's real pipeline and queues in this process, on a clock that the test moves."""
+
+import asyncio
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otel_causal.server.config import Settings
+from otel_causal.server.exporters.queue import Exporters
+from otel_causal.server.metrics import Metrics
+from otel_causal.server.pipeline import Pipeline
+from tests.support.spans import spans_of
+
+
+class Stepped:
+    def __init__(self, **settings):
+        self.now, self.batches = 0.0, []
+        self.settings = Settings(**settings)
+        self.metrics = Metrics(self.settings.max_series, lambda: self.now)
+        self._exporters = Exporters({"memory": self}, self.metrics)
+        self.pipeline = Pipeline(self.settings, self._exporters, self.metrics, lambda: self.now)
+
+    async def send(self, batch):
+        self.batches.append(batch.data)
+
+    def take(self, data):
+        return self.pipeline.take("traces", data)
+
+    def advance(self, seconds):
+        self.now += seconds
+        self._runner.run(self._settle())
+
+    async def _settle(self):
+        await self.pipeline.flush()
+        while self._exporters.cost:
+            await asyncio.sleep(0)
+
+    @property
+    def spans(self):
+        return spans_of(*map(ExportTraceServiceRequest.FromString, self.batches))
+
+    def samples(self, name, **labels):
+        families = self.metrics.registry.collect()
+        found = [sample for family in families for sample in family.samples if sample.name == name]
+        return [sample for sample in found if labels.items() <= sample.labels.items()]
+
+    def total(self, name, **labels):
+        return sum(sample.value for sample in self.samples(name, **labels))
+
+    def __enter__(self):
+        self._runner = asyncio.Runner().__enter__()
+        self._worker = self._runner.get_loop().create_task(self._exporters.run())
+        return self
+
+    def __exit__(self, *_):
+        self._runner.close()
