@@ -12,11 +12,14 @@ import zstandard
 from otel_causal.model import InputError
 from otel_causal.otlp.json_format import from_json
 from otel_causal.readers.documents import documents, is_json
+from otel_causal.readers.fields import at
+from otel_causal.readers.jaeger import is_jaeger, jaeger_requests
 from otel_causal.readers.sources import ZSTD_MAGIC
+from otel_causal.readers.zipkin import is_zipkin, zipkin_request
 
 UNKNOWN_FORMAT = (
-    "not in a known format. Known: OTLP as JSON, JSON lines or protobuf (raw or length-prefixed)"
-    " and Tempo's API replies; each plain, gzip or zstd"
+    "not in a known format. Known: OTLP as JSON, JSON lines or protobuf (raw or length-prefixed),"
+    " Tempo's API replies, Jaeger JSON and Zipkin v2 JSON; each plain, gzip or zstd"
 )
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
 _OTHER_SIGNALS = {"resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs"}
@@ -56,21 +59,41 @@ def _frames(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
 
 
 def _converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:
-    try:
-        for request in _as_otlp(document):
-            yield place, from_json("traces", request)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+    with at(place):
+        for request in _from_list(document) if isinstance(document, list) else _from_one(document):
+            yield place, request
 
 
-def _as_otlp(document: Any) -> Iterator[Any]:
-    if isinstance(document, dict):
-        # Tempo's second API and Jaeger's third wrap the request.
-        inner = document.get("trace") or document.get("result")
-        document = inner if isinstance(inner, dict) else document
-        if _OTLP_KEYS & document.keys():
-            yield document
-            return
-        if not document or _OTHER_SIGNALS & document.keys():
-            return
-    raise InputError(UNKNOWN_FORMAT)
+def _from_list(items: list[Any]) -> Iterator[bytes]:
+    """Zipkin's spans, or a list of what could stand alone: its traces, or `jq -s` output."""
+    if any(map(is_zipkin, items)):
+        yield zipkin_request(items)
+        return
+    for number, item in enumerate(items, 1):
+        with at(f"item {number}"):
+            yield from _from_one(item)
+
+
+def _from_one(document: Any) -> Iterator[bytes]:
+    if document in ([], {}):
+        return
+    if isinstance(document, list) and any(map(is_zipkin, document)):
+        yield zipkin_request(document)
+    elif not isinstance(document, dict):
+        raise InputError(UNKNOWN_FORMAT)
+    elif is_zipkin(document):
+        yield zipkin_request([document])
+    elif is_jaeger(document):
+        yield from jaeger_requests(document)
+    else:
+        yield from _from_otlp(document)
+
+
+def _from_otlp(document: dict[str, Any]) -> Iterator[bytes]:
+    # Tempo's second API and Jaeger's third wrap the request.
+    inner = document.get("trace") or document.get("result")
+    document = inner if isinstance(inner, dict) else document
+    if _OTLP_KEYS & document.keys():
+        yield from_json("traces", document)
+    elif not _OTHER_SIGNALS & document.keys():
+        raise InputError(UNKNOWN_FORMAT)
