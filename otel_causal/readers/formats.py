@@ -37,7 +37,8 @@ def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
     elif head.startswith(b"\n") and head.strip():
         yield "read as one protobuf message", stream.read()
     elif head.strip():
-        raise InputError(UNKNOWN_FORMAT)
+        opening = head.strip().splitlines()[0][:20].decode(errors="replace")
+        raise InputError(f"begins with {opening!r}, so it is {UNKNOWN_FORMAT}")
 
 
 def _frames(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:

@@ -80,6 +80,7 @@ BAD = {
     "another list": (b"[1, 2]", "not in a known format"),
     "other data": (b'{"data": ["shop"]}', "not in a known format"),
     "text": (b"trace,span\n1,2\n", "not in a known format"),
+    "a fence": (f"```json\n{BOTH}\n```".encode(), "begins with '```json', so it is not in a"),
     "a cut frame": (framed(wire(ONE), wire(TWO))[:-3], "message 2: cut short"),
     "cut protobuf": (wire(ONE)[:-3], "wire format is corrupt"),
     "cut gzip": (gzip.compress(LINES.encode())[:-9], "ended before"),
