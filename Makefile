@@ -28,6 +28,8 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/pip install --quiet rotel==0.0.1a15
 	$(BIN)/python -m tests.bench.sdk_cost
+	$(BIN)/python -m tests.bench.accuracy
+	$(BIN)/python -m tests.bench.scale
 	$(BIN)/python -m tests.bench.throughput
 
 # Needs uv. The lock pins development; the package itself keeps wide ranges.

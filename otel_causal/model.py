@@ -27,7 +27,7 @@ class Quirks:
     backdated: frozenset[str] = frozenset()  # span names
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Origin:
     """The process that recorded a span, and the clock that it read."""
 
@@ -54,7 +54,7 @@ class Span:
     envelope: tuple[bytes, bytes] = (b"", b"")
     # True while a parent is its only cause and its times are in order: the common, fast case.
     plain: bool = True
-    unanswered: bool = False  # a call that failed, was cancelled or was accepted for later
+    unanswered: bool = False  # an end of a call whose caller may not have waited
     backdated: bool = False
     links: tuple[SpanKey, ...] = ()
     stamps: tuple[Stamp, ...] = ()

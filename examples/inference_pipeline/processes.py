@@ -62,7 +62,7 @@ def serving(capture: Path) -> Iterator[str]:
     flags += ["--export", f"file:{capture}", "--hold", "2s"]
     capture.unlink(missing_ok=True)
     with (
-        capture.with_suffix(".log").open("w") as log,
+        (capture.parent.parent / f"{capture.stem}.log").open("w") as log,
         _running(OTEL_CAUSAL, "serve", *flags, stdout=log, stderr=log) as server,
     ):
         if not _becomes_ready(server, metrics):

@@ -3,7 +3,6 @@
 import argparse
 import json
 import operator
-import os
 import signal
 import subprocess
 import sys
@@ -18,8 +17,8 @@ AHEAD_MS = 5
 TRUE, SKEWED = "true clocks", f"inference {AHEAD_MS} ms ahead"
 
 
-def check(capture: Path) -> dict[str, Any]:
-    command = [OTEL_CAUSAL, "check", capture, "--format", "json"]
+def check(capture: Path, *flags: object) -> dict[str, Any]:
+    command = [OTEL_CAUSAL, "check", capture, "--format", "json", *flags]
     done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
     if done.returncode not in (0, 1) or not done.stdout:
         raise Failure(f"otel-causal check failed: {done.stderr.strip()}")
@@ -39,11 +38,12 @@ def run(title: str, capture: Path, ahead_ms: dict[str, float]) -> dict[str, Any]
 
 
 def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    skewed = folder / "skewed.jsonl"
+    captures, page = folder / "captures", folder / "report.html"
+    captures.mkdir(parents=True, exist_ok=True)
+    skewed = captures / "skewed.jsonl"
     print(f"{REQUESTS} requests through {' -> '.join(STAGES)}")
     reports = {
-        TRUE: run(TRUE, folder / "true.jsonl", {}),
+        TRUE: run(TRUE, captures / "true.jsonl", {}),
         SKEWED: run(SKEWED, skewed, {"inference": AHEAD_MS}),
     }
     show_hops(reports)
@@ -52,7 +52,7 @@ def main(folder: Path) -> None:
         raise Failure("true clocks gave a violation")
     if not reports[SKEWED]["violations"]:
         raise Failure("the skewed run gave no violation")
-    print(f"\nFor the full report: {os.path.relpath(OTEL_CAUSAL)} check {skewed}")
+    print(f"\n{check(skewed, '--html', page)['summary']}\nThe report is in {page}.")
 
 
 if __name__ == "__main__":

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from otel_causal.analysis import rules
 from otel_causal.analysis.graph import Edge, Graph
+from otel_causal.analysis.offsets.evidence import Evidence
 from otel_causal.analysis.tally import Tally
 from otel_causal.analysis.trace import Trace
-from otel_causal.model import SERVER, YEAR_2000, Span, SpanKey, Violation
+from otel_causal.model import SERVER, YEAR_2000, Origin, Span, SpanKey, Violation
+
+_Crossings = dict[tuple[Origin, Origin], list[tuple[Span, Span]]]
 
 
 class Judged(NamedTuple):
@@ -18,23 +24,23 @@ class Judged(NamedTuple):
 
 
 class Judge:
-    def __init__(self, most_clocks: int = 10_000) -> None:
+    def __init__(self, most_clocks: int, most_slices: int, for_repair: bool = False) -> None:
         self.graph = Graph(most_clocks)
+        self.evidence = Evidence(most_clocks, most_slices)
         self.tally = Tally()
         # Traces of which only a link is known. Whoever bounds memory must forget these too.
         self.placeholders: list[Trace] = []
+        self._for_repair = for_repair
 
-    def judge(self, trace: Trace) -> Judged:
-        spans, fresh = trace.pending, trace.fresh
-        trace.pending, trace.fresh = [], []
-        violations: list[Violation] = []
-        if len(trace.by_id) > len(fresh):
-            self.tally.late_spans += len(fresh)
-        if trace.waiting:
-            self._judge_late_causes(trace, fresh, violations)
-        for span in fresh if trace.twins else self._pass_the_plain(trace, fresh):
-            self._judge_span(span, violations)
-        return Judged(trace, spans, violations)
+    def judge(self, traces: Iterable[Trace]) -> list[Judged]:
+        crossings: _Crossings = defaultdict(list)
+        judged = [self._judge_trace(trace, crossings) for trace in traces]
+        for (cause, effect), edges in crossings.items():
+            self.tally.count(cause, effect, len(edges))
+            self._observe_plain(cause, effect, edges)
+        self.tally.violations += sum([len(part.violations) for part in judged])
+        self.evidence.fit_within_limit()
+        return judged
 
     def take_tally(self) -> Tally:
         taken, self.tally = self.tally, Tally()
@@ -42,31 +48,60 @@ class Judge:
 
     def forget(self, trace: Trace) -> None:
         del self.graph.traces[trace.trace_id]
-        for effects in (trace.waiting or {}).values():
-            self.tally.unresolved += sum(not counted for _, counted in effects)
+        if trace.waiting:
+            self.tally.unresolved += trace.unresolved
 
-    def _pass_the_plain(self, trace: Trace, spans: list[Span]) -> list[Span]:
-        """Count the edges that plainly hold, without building them; return the other spans."""
+    def _judge_trace(self, trace: Trace, crossings: _Crossings) -> Judged:
+        spans, fresh = trace.pending, trace.fresh
+        trace.pending, trace.fresh = [], []
+        violations: list[Violation] = []
+        if len(trace.by_id) > len(fresh):
+            self.tally.late_spans += len(fresh)
+        if trace.waiting:
+            self._judge_late_causes(trace, fresh, violations)
+        for span in fresh if trace.twins else self._pass_the_plain(trace, fresh, crossings):
+            self._judge_span(span, violations)
+        return Judged(trace, spans, violations)
+
+    def _pass_the_plain(self, trace: Trace, spans: list[Span], crossings: _Crossings) -> list[Span]:
+        """Note the edges that plainly hold, without building them; return the other spans."""
         rest = []
-        by_id, tally = trace.by_id, self.tally
+        by_id, same_clock = trace.by_id, self.tally.same_clock
         for span in spans:
-            if span.plain and not span.parent_id:
-                continue
             parent = by_id.get(span.parent_id) if span.plain else None
-            if (
-                parent is None
-                or parent is span
+            if parent is None:
+                if span.parent_id or not span.plain:
+                    rest.append(span)
+            elif (
+                parent is span
                 or not YEAR_2000 <= parent.start <= span.start
-                or parent.end < YEAR_2000
+                or parent.end < (span.start if span.kind == SERVER else YEAR_2000)
             ):
                 rest.append(span)
             elif parent.origin.clock == span.origin.clock:
-                tally.same_clock[span.origin.service] += 1
-            elif span.kind == SERVER and span.start > parent.end:
-                rest.append(span)
+                same_clock[span.origin.service] += 1
             else:
-                tally.count(parent.origin, span.origin)
+                crossings[parent.origin, span.origin].append((parent, span))
         return rest
+
+    def _observe_plain(self, cause: Origin, effect: Origin, edges: list[tuple[Span, Span]]) -> None:
+        """Most gaps are too large to matter, and cost only a comparison."""
+        evidence, bits, current = self.evidence, self.evidence.bits, None
+        for parent, child in edges:
+            if parent.start >> bits != current:
+                current = parent.start >> bits
+                there, back_limit = evidence.slice(cause, effect, parent.start), math.inf
+            if there is None:
+                return
+            there.edges += 1
+            if child.start - parent.start < there.limit or (
+                child.kind == SERVER and parent.end - child.start < back_limit
+            ):
+                found = rules.against_parent(parent, child, self.graph.allowance(parent, child))
+                for comparison in found:
+                    evidence.observe(comparison)
+                if len(found) > 1 and (back := evidence.slice(effect, cause, parent.start)):
+                    back_limit = back.limit
 
     def _judge_span(self, span: Span, violations: list[Violation]) -> None:
         if own := rules.against_itself(span):
@@ -77,20 +112,36 @@ class Judge:
                 violations.append(violation)
             elif edge.missing:
                 self._wait(span, edge.missing, counted=bool(edge.comparisons))
+            if self._for_repair and span.links and edge.comparisons and not edge.missing:
+                cause_trace = self.graph.traces.get(edge.comparisons[0].cause.trace_id)
+                if cause_trace and cause_trace.shifts is None:
+                    cause_trace.note_effects(edge.comparisons)
 
     def _judge_edge(self, edge: Edge, counted: bool) -> Violation | None:
         if not edge.comparisons:
             return None
         first = edge.comparisons[0]
         cause, effect = first.cause.origin, first.effect.origin
+        broken = next((c for c in edge.comparisons if c.slack < 0), None)
         if not counted:
             self.tally.count(cause, effect)
-        broken = next((c for c in edge.comparisons if c.slack < 0), None)
-        if broken is None:
-            return None
         if cause.clock != effect.clock:
+            self._observe(edge, counted, broken is not None)
+        return broken.violation() if broken else None
+
+    def _observe(self, edge: Edge, counted: bool, is_broken: bool) -> None:
+        first, *others = edge.comparisons
+        cause, effect = first.cause.origin, first.effect.origin
+        if is_broken:
             self.tally.hop(cause, effect).violations += 1
-        return broken.violation()
+        if found := self.evidence.slice(cause, effect, first.first):
+            found.edges += not counted
+            found.violations += is_broken
+        # A stamp and its parent are one edge, and must not pass for two witnesses.
+        replies = [c for c in others if c.rule == rules.STARTS_AFTER_REPLY]
+        forward = [c for c in edge.comparisons if c.rule != rules.STARTS_AFTER_REPLY]
+        for comparison in replies if counted else [min(forward, key=lambda c: c.slack), *replies]:
+            self.evidence.observe(comparison)
 
     def _wait(self, effect: Span, cause: SpanKey, counted: bool) -> None:
         trace_id, span_id = cause
@@ -107,5 +158,8 @@ class Judge:
         assert trace.waiting is not None
         for cause in spans:
             for effect, counted in trace.waiting.pop(cause.span_id, ()):
-                if violation := self._judge_edge(self.graph.late_edge(effect, cause), counted):
+                edge = self.graph.late_edge(effect, cause)
+                if violation := self._judge_edge(edge, counted):
                     violations.append(violation)
+                if self._for_repair:
+                    trace.note_effects(edge.comparisons)

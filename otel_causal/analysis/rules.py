@@ -77,7 +77,7 @@ def is_answered_call(client: Span, server: Span) -> bool:
     return (
         server.kind == SERVER
         and client.kind == CLIENT
-        and not client.unanswered
+        and not (client.unanswered or server.unanswered)
         and 0 <= server.end - server.start <= client.end - client.start
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from otel_causal.analysis.rules import Comparison
 from otel_causal.model import CLIENT, CONSUMER, MS, SERVER, Span
 
 # More spans than this under one id is no retry; comparing them all would be quadratic.
@@ -13,6 +14,7 @@ _MOST_TWINS = 16
 class Trace:
     __slots__ = (
         "by_id",
+        "effects",
         "fresh",
         "generation",
         "pending",
@@ -31,7 +33,9 @@ class Trace:
         # Effects that have left, by the id of the cause they wait for. The flag says
         # that the edge has been counted already, through its stamp.
         self.waiting: dict[bytes, list[tuple[Span, bool]]] | None = None
-        self.shifts: dict[str, int] | None = None  # by clock, once repaired
+        self.shifts: dict[str, int] | None = None  # by clock; None until repair has seen it
+        # For repair: its spans' effects that are not among its own pending spans.
+        self.effects: list[Comparison] | None = None
         self.generation = 0
 
     def index(self, span: Span) -> None:
@@ -43,6 +47,16 @@ class Trace:
         if len(known) < _MOST_TWINS:
             self.twins = self.twins or {}
             self.twins[span.span_id] = [*known, span]
+
+    @property
+    def unresolved(self) -> int:
+        """Edges that wait for one of its spans, with no stamp to judge them by meanwhile."""
+        waiting = (self.waiting or {}).values()
+        return sum(not counted for effects in waiting for _, counted in effects)
+
+    def note_effects(self, comparisons: list[Comparison]) -> None:
+        self.effects = self.effects or []
+        self.effects += comparisons
 
     def find(self, span_id: bytes) -> Sequence[Span]:
         if self.twins and span_id in self.twins:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 
 import click
 
 from otel_causal.cli.check import check
+from otel_causal.cli.repair import repair
 from otel_causal.cli.serve import serve
 from otel_causal.model import InputError
 from otel_causal.report.words import printable
@@ -23,17 +25,26 @@ def commands() -> None:
 
 
 commands.add_command(check)
+commands.add_command(repair)
 commands.add_command(serve)
 
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures ourselves
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if sys.argv[1:2] != ["serve"] and hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe must not read as "findings"
     try:
         sys.exit(commands.main(sys.argv[1:] or ["--help"], "otel-causal", standalone_mode=False))
     except click.Abort:
         sys.exit(130)
-    except (InputError, click.ClickException) as error:
-        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo(f"otel-causal: {printable(message)}", err=True)
-        sys.exit(2)
+    except click.ClickException as error:
+        _fail(error.format_message())
+    except (InputError, OSError) as error:
+        _fail(str(error))
+
+
+def _fail(message: str) -> None:
+    click.echo(f"otel-causal: {printable(message)}", err=True)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or a failed write fails again
+    sys.exit(2)

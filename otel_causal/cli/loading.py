@@ -5,16 +5,18 @@ from __future__ import annotations
 import gc
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from otel_causal.analysis.capture import Findings, examine
+from otel_causal.analysis.period import within
 from otel_causal.model import InputError, Span
 from otel_causal.otlp.decode import Decoder
 from otel_causal.readers.sources import files_in
 from otel_causal.readers.spans import Skipped, read_spans
-from otel_causal.report.words import counted
+from otel_causal.report.words import counted, listed, moment, printable
 from otel_causal.server.config import Settings
 
 
@@ -41,19 +43,47 @@ class Progress:
             click.echo("\r\x1b[K", err=True, nl=False)
 
 
-def load_spans(paths: Iterable[Path], settings: Settings, keep_bytes: bool = False) -> list[Span]:
+def load_spans(
+    paths: Sequence[Path], settings: Settings, skipped: Skipped, keep_bytes: bool = False
+) -> list[Span]:
     gc.disable()  # spans form no cycles, and the collector's passes grow with their number
     files = files_in(paths)
-    skipped, progress = Skipped(), Progress(files)
+    progress = Progress(files)
     try:
         decoder = Decoder(settings.quirks, keep_bytes)
         spans = list(read_spans(files, decoder, skipped, progress.advance))
     finally:
         progress.clear()
-    if skipped.bad_ids:
-        click.echo(f"Skipped {counted(skipped.bad_ids, 'span')} with bad ids.", err=True)
+    if skipped.bad_spans:
+        click.echo(f"Not judged: {counted(len(skipped.bad_spans), 'span')} with bad ids.", err=True)
     if skipped.bad_stamps:
         click.echo(f"Ignored {counted(skipped.bad_stamps, 'malformed stamp')}.", err=True)
+    if absent := settings.quirks.resolution.keys() - {span.origin.service for span in spans}:
+        click.echo(
+            printable(f"--resolution names no service here: {listed(sorted(absent))}."), err=True
+        )
     if not spans:
         raise InputError(f"{', '.join(map(str, paths))}: no spans found")
     return spans
+
+
+def load_period(
+    paths: Sequence[Path], settings: Settings, since: int | None, until: int | None
+) -> list[Span]:
+    if since is not None and until is not None and since > until:
+        raise InputError("--since is later than --until")
+    spans = load_spans(paths, settings, Skipped())
+    if chosen := within(spans, since, until):
+        return chosen
+    starts = [span.start for span in spans if span.start] or [0]
+    first, last = moment(min(starts)), moment(max(starts))
+    raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
+
+
+def examine_with(spans: list[Span], settings: Settings) -> Findings:
+    reference = settings.reference
+    if reference and reference not in (clocks := {span.origin.clock for span in spans}):
+        raise InputError(
+            f"--reference {reference} is not among the clocks: {listed(sorted(clocks))}"
+        )
+    return examine(spans, settings.threshold, reference, settings.max_clocks)

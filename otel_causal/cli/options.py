@@ -18,8 +18,26 @@ paths_argument = click.argument(
     "paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
 format_option = click.option(
-    "--format", "output_format", type=click.Choice(["text", "json"]), default="text"
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="For people or for programs.",
+    show_default=True,
 )
+html_option = click.option(
+    "--html",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Also write the report as one self-contained page.",
+)
+
+
+def period_options(command: Command) -> Command:
+    for flag, side in (("--until", "before"), ("--since", "after")):
+        text = f"Only traces with a span at or {side} this time: ISO 8601 (UTC by default) or Unix."
+        command = click.option(flag, metavar="TIME", type=units.moment, help=text)(command)
+    return command
 
 
 def with_settings(serving: bool = False) -> Callable[[Command], Command]:

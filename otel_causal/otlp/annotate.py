@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from otel_causal import attributes as names
@@ -14,19 +14,25 @@ _GRAVEST_FIRST = ("skew", "likely", "local", "device")
 
 
 def annotate(ordered: list[Span], violations: Iterable[Violation]) -> None:
-    """Rank the spans of a violating trace, and give each flagged one its worst witness."""
-    leaving = set(ordered)
-    witnesses: dict[tuple[bytes, int, int], dict[str, str | int]] = {}
+    """Rank the spans of a violating trace, and give each flagged one its witness."""
+    for rank, (span, witness) in enumerate(witnesses(ordered, violations)):
+        set_attributes(span, {**witness, names.ORDER: rank})
+
+
+def witnesses(
+    spans: list[Span], violations: Iterable[Violation]
+) -> Iterator[tuple[Span, dict[str, str | int]]]:
+    """Each span with the attributes of its worst violation, if it has one."""
+    leaving = set(spans)
+    worst: dict[tuple[bytes, int, int], dict[str, str | int]] = {}
     for violation in sorted(violations, key=lambda v: (_GRAVEST_FIRST.index(v.category), -v.by_ns)):
         witness = _witness(violation)
         bearer = violation.effect
         if bearer not in leaving:
             bearer = violation.cause
             witness[names.VIOLATION_EFFECT_SPAN_ID] = violation.effect.span_id.hex()
-        witnesses.setdefault(_identity(bearer), witness)
-    for rank, span in enumerate(ordered):
-        witness = witnesses.get(_identity(span), {})
-        set_attributes(span, {**witness, names.ORDER: rank})
+        worst.setdefault(_identity(bearer), witness)
+    return ((span, worst.get(_identity(span), {})) for span in spans)
 
 
 def _identity(span: Span) -> tuple[bytes, int, int]:

@@ -31,6 +31,7 @@ _KNOWS_IF_REMOTE, _REMOTE = 0x100, 0x200
 _ERROR = 2
 _STAMP_IN_STATE = re.compile(rb"(?:^|,)\s*%s=([^,\s]*)" % names.TRACESTATE_KEY.encode())
 _HEX_HLC = re.compile(r"[0-9a-fA-F]{16}")
+_PAGE_LOADS = ("documentload", "documentfetch")  # Zipkin stores names in lower case
 _ORIGIN_CACHE_BYTES = 4 * 2**20
 
 # Attributes by which a client span says that it did not wait for the server's work.
@@ -49,9 +50,10 @@ _UNANSWERED: dict[str, Callable[[str], bool]] = {
 @dataclass
 class Decoded:
     spans: list[Span] = field(default_factory=list)
-    bad_ids: int = 0
+    bad_spans: list[Run] = field(default_factory=list)  # one span each, with invalid ids
     bad_stamps: int = 0
     unnamed: Counter[str] = field(default_factory=Counter)  # spans that name no machine
+    leads: dict[str, int] = field(default_factory=dict)  # the most that the HLC ran ahead
 
 
 class _Markers:
@@ -60,6 +62,7 @@ class _Markers:
     def __init__(self, data: bytes) -> None:
         self.causal = b"causal." in data
         self.messaging = b"messaging.operation" in data
+        self.follows_from = b"follows_from" in data
         self.cold_start = b"faas.coldstart" in data
 
 
@@ -100,7 +103,7 @@ class Decoder:
                 or span_id == _NO_SPAN
                 or (parent_id and len(parent_id) != 8)
             ):
-                found.bad_ids += 1
+                found.bad_spans.append((envelope, [raw]))
                 continue
             name = wire.name[:LONGEST_NAME].decode("utf-8", "replace")
             kind, start, end = wire.kind, wire.start, wire.end
@@ -110,6 +113,8 @@ class Decoder:
                 span.parent_id = b"" if parent_id == _NO_SPAN else parent_id
             if kind == CLIENT:
                 span.unanswered = _is_unanswered(wire)
+            elif markers.follows_from:
+                span.unanswered = text(wire.attributes, "opentracing.ref_type") == "follows_from"
             if may_backdate and self._is_backdated(span, wire.attributes, markers):
                 span.backdated, span.plain = True, False
             if wire.links:
@@ -119,6 +124,9 @@ class Decoder:
                 if own not in origins:
                     origins[own] = self._origin(group, envelope[0], *own)
                 span.origin = origins[own]
+                if span.received_at and span.hlc and span.origin.named:
+                    clock, lead = span.origin.clock, span.hlc - span.received_at
+                    found.leads[clock] = max(lead, found.leads.get(clock, 0))
             if wire.trace_state and not span.hlc and not span.stamps:
                 _read_trace_state(span, wire, found)
             found.spans.append(span)
@@ -145,7 +153,7 @@ class Decoder:
             return True
         return (
             (markers.cold_start and text(attributes, "faas.coldstart") == "true")
-            or (span.origin.device and span.name in ("documentLoad", "documentFetch"))
+            or (span.origin.device and span.name.lower() in _PAGE_LOADS)
             or span.name in self._quirks.backdated
         )
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from otel_causal.model import InputError, Span
 from otel_causal.otlp.decode import Decoder
+from otel_causal.otlp.encode import Run
 from otel_causal.readers.formats import requests_in
 from otel_causal.readers.sources import Progress, opened
 
 
 @dataclass
 class Skipped:
-    bad_ids: int = 0
+    bad_spans: list[Run] = field(default_factory=list)
     bad_stamps: int = 0
 
 
@@ -28,6 +29,6 @@ def read_spans(
                     decoded = decoder.decode(request)
                 except InputError as error:
                     raise InputError(f"{place}: {error}") from None
-                skipped.bad_ids += decoded.bad_ids
+                skipped.bad_spans += decoded.bad_spans
                 skipped.bad_stamps += decoded.bad_stamps
                 yield from decoded.spans

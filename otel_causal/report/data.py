@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from otel_causal.analysis.capture import Findings
+from otel_causal.analysis.offsets.survey import Clock, Survey
 from otel_causal.model import Violation
+from otel_causal.report.clock_words import explanation
 from otel_causal.report.terminal import caveats, headline
 
 
@@ -19,12 +21,44 @@ def check_report(findings: Findings) -> dict[str, Any]:
         "cross_clock_edges": sum(findings.tally.cross_clock.values()),
         "unresolved_edges": findings.tally.unresolved,
         "violations": [_violation(violation) for violation in findings.violations],
-        "hops": [
-            {"cause_clock": cause, "clock": clock, "edges": hop.edges, "violations": hop.violations}
-            for (cause, clock), hop in sorted(findings.tally.hops.items())
-        ],
-        "clocks": [],
+        "hops": hops(findings),
+        **clocks_report(findings.survey),
     }
+
+
+def clocks_report(survey: Survey) -> dict[str, Any]:
+    return {
+        "clocks": [clock(found) for found in survey.worst_first()],
+        "contradictions": survey.contradictions,
+    }
+
+
+def clock(found: Clock) -> dict[str, Any]:
+    return {
+        "id": found.id,
+        "verdict": found.verdict,
+        "basis": found.basis,
+        "offset_ns": found.offset,
+        "min_ns": found.low,
+        "max_ns": found.high,
+        "reference": found.reference,
+        "drift_ppm": None if found.drift is None else round(found.drift * 1e6, 2),
+        "steps": [{"at_ns": at, "by_ns": by} for at, by in found.steps],
+        "explanation": explanation(found),
+    }
+
+
+def hops(findings: Findings) -> list[dict[str, Any]]:
+    return [
+        {
+            "cause_clock": key[0],
+            "clock": key[1],
+            "edges": hop.edges,
+            "violations": hop.violations,
+            "margin_ns": findings.survey.margins.get(key),
+        }
+        for key, hop in sorted(findings.tally.hops.items())
+    ]
 
 
 def _violation(violation: Violation) -> dict[str, Any]:

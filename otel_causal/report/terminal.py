@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from otel_causal.analysis.capture import Findings
 from otel_causal.analysis.tally import label
 from otel_causal.model import Violation
-from otel_causal.report import words
+from otel_causal.report import clock_words, words
 from otel_causal.report.words import counted
 
-_MOST_HOPS = 20
+_MOST_CLOCKS, _MOST_HOPS = 10, 12
 
 
 def render(findings: Findings) -> str:
     lines = [
         headline(findings),
-        f"Judged {counted(findings.tally.edges, 'edge')},"
-        f" {sum(findings.tally.cross_clock.values()):,} of them between clocks,"
-        f" in {counted(findings.spans, 'span')} of {counted(findings.traces, 'trace')}.",
+        f"Found {counted(findings.tally.violations, 'violation')} on"
+        f" {counted(findings.tally.edges, 'edge')}"
+        f" ({sum(findings.tally.cross_clock.values()):,} between clocks),"
+        f" in {counted(findings.spans, 'span')} of {counted(findings.traces or 0, 'trace')}.",
+        *_clocks(findings),
         *_hops(findings),
     ]
     for caveat in caveats(findings):
@@ -27,21 +29,31 @@ def render(findings: Findings) -> str:
     return "\n".join(map(words.printable, lines))
 
 
+def status(findings: Findings) -> str:
+    if findings.tally.violations or any(c.is_wrong for c in findings.survey.clocks.values()):
+        return "problem"
+    return "ok" if findings.tally.sees_named_clocks else "unknown"
+
+
 def headline(findings: Findings) -> str:
-    violations = findings.violations
-    if not violations:
-        if not findings.tally.hops:
-            return "Cannot tell: no edge joins two clocks."
-        if not findings.tally.sees_named_clocks:
-            return "Cannot tell: no violation, but the clocks have no usable names."
-        if findings.unnamed:
-            return "No violations, though some clocks have no usable names."
-        return "No violations: every effect follows its cause."
-    skewed = {v.hop for v in violations if v.category in ("skew", "likely")}
-    total = counted(len(violations), "violation")
-    if skewed:
-        return f"Clocks disagree on {counted(len(skewed), 'hop')}: {total}."
-    return f"{total}, none of them between two servers' clocks."
+    tally = findings.tally
+    if verdict := clock_words.verdict_sentence(findings.survey):
+        return verdict
+    if tally.violations:
+        hops = [
+            hop for hop in tally.hops.values() if not hop.cause.device and not hop.effect.device
+        ]
+        total = counted(tally.violations, "violation")
+        if broken := sum(hop.violations > 0 for hop in hops):
+            return f"{total}, with times at odds on {counted(broken, 'hop')}; no clock is blamed."
+        return f"{total}, none of them between two servers' clocks."
+    if not tally.hops:
+        return "Cannot tell: no edge joins two clocks."
+    if not tally.sees_named_clocks:
+        return "Cannot tell: no violation, but the clocks have no usable names."
+    if findings.unnamed:
+        return "No violations, though some clocks have no usable names."
+    return "No violations: every effect follows its cause."
 
 
 def caveats(findings: Findings) -> Iterator[str]:
@@ -49,11 +61,29 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield words.NO_CROSS_CLOCK_EDGE
     if findings.unnamed:
         yield words.unnamed_clocks(findings.unnamed)
+    if findings.survey.contradictions:
+        yield clock_words.contradiction(findings.survey)
+    if findings.judge.evidence.untracked:
+        yield "Some clocks were not tracked: there are more than --max-clocks, or too many hops."
     if findings.tally.unresolved:
         yield (
             f"Not judged: {counted(findings.tally.unresolved, 'edge')} whose cause is not among"
             " these spans."
         )
+
+
+def _clocks(findings: Findings) -> Iterator[str]:
+    clocks = findings.survey.worst_first()
+    if not clocks:
+        return
+    verdicts = Counter(clock.verdict for clock in clocks)
+    yield f"Clocks: {', '.join(f'{count:,} {verdict}' for verdict, count in verdicts.items())}."
+    # Without a violation to account for, a doubt about a clock would only be a false alarm.
+    doubts = ("unknown",) if findings.tally.violations else ()
+    notable = [c for c in clocks if c.is_wrong or (c.verdict in doubts and c.basis != "unnamed")]
+    told = dict.fromkeys(map(clock_words.explanation, notable))
+    told.pop(headline(findings), None)
+    yield from (f"  {sentence}" for sentence in list(told)[:_MOST_CLOCKS])
 
 
 def _hops(findings: Findings) -> Iterator[str]:

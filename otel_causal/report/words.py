@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from otel_causal.analysis import rules
 from otel_causal.model import MS, SECOND, US, Span, Violation
@@ -43,6 +44,10 @@ def duration(ns: float) -> str:
     if size >= 100 * US:
         return f"{ns / MS:.{1 if size >= 10 * MS else 2}f} ms"
     return f"{ns / US:.0f} us" if size >= US or not size else f"{ns:.0f} ns"
+
+
+def moment(ns: int) -> str:
+    return f"{datetime.fromtimestamp(ns // SECOND, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def counted(number: int, noun: str) -> str:

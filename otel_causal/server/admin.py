@@ -1,10 +1,13 @@
-"""The pages for operators: metrics and probes."""
+"""The pages for operators: the report, the clocks, metrics and probes."""
 
 from __future__ import annotations
 
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
+from otel_causal.report import data
+from otel_causal.report.page import render_page
+from otel_causal.report.terminal import caveats, headline
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
 
@@ -16,11 +19,26 @@ class Admin:
         self.application = web.Application()
         self.application.add_routes(
             [
+                web.get("/", self._report),
+                web.get("/clocks", self._clocks),
                 web.get("/metrics", self._scrape),
                 web.get("/healthz", self._alive),
                 web.get("/readyz", self._ready),
             ]
         )
+
+    async def _report(self, request: web.Request) -> web.Response:
+        page = render_page(self._pipeline.watch.page_data())
+        return web.Response(text=page, content_type="text/html")
+
+    async def _clocks(self, request: web.Request) -> web.Response:
+        findings = self._pipeline.watch.findings()
+        report: dict[str, object] = {
+            "summary": headline(findings),
+            "caveats": list(caveats(findings)),
+        }
+        report |= {"hops": data.hops(findings), **data.clocks_report(findings.survey)}
+        return web.json_response(report)
 
     async def _scrape(self, request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))

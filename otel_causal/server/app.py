@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 
 from otel_causal.model import SECOND, InputError
+from otel_causal.report.words import duration
 from otel_causal.server.admin import Admin
 from otel_causal.server.config import Settings, flag
 from otel_causal.server.exporters.queue import Exporters
@@ -48,9 +49,11 @@ async def serve(settings: Settings) -> bool:
 
         # A worker that fails ends the process, which is better than acknowledging into a void.
         async with asyncio.TaskGroup() as group:
-            workers = [group.create_task(job) for job in (pipeline.run(), exporters.run())]
+            jobs = pipeline.run(), pipeline.watch.run(), exporters.run()
+            workers = [group.create_task(job) for job in jobs]
             await stop.wait()
-            delivered = await _drain(settings, pipeline, exporters)
+            stop.clear()
+            delivered = await _drain(settings, pipeline, exporters, stop)
             for worker in workers:
                 worker.cancel()
         return delivered
@@ -90,7 +93,7 @@ async def _listen(stack: AsyncExitStack, application: web.Application, address: 
 
 def _announce(settings: Settings, exporters: list[str]) -> None:
     log.info("Receiving OTLP on %s (gRPC) and %s (HTTP).", settings.grpc, settings.http)
-    log.info("Metrics are on %s, at /metrics.", settings.metrics)
+    log.info("The report is on %s, at /, and metrics at /metrics.", settings.metrics)
     if exporters == ["console"]:
         log.info("Findings are printed here and spans go no further; --export URL forwards them.")
     else:
@@ -104,11 +107,19 @@ def _calm_the_collector() -> None:
     gc.set_threshold(50_000, 20, 20)
 
 
-async def _drain(settings: Settings, pipeline: Pipeline, exporters: Exporters) -> bool:
-    log.info("Stopping: delivering what is held.")
+async def _drain(
+    settings: Settings, pipeline: Pipeline, exporters: Exporters, give_up: asyncio.Event
+) -> bool:
+    log.info(
+        "Stopping: delivering what is held, for up to %s (--drain). Signal again to give up.",
+        duration(settings.drain),
+    )
     pipeline.accepting = False
     await pipeline.flush(everything=True)
-    if await exporters.drain(settings.drain / SECOND):
+    asyncio.get_running_loop().call_later(settings.drain / SECOND, give_up.set)
+    while exporters.cost and not give_up.is_set():
+        await asyncio.sleep(0.02)
+    if not exporters.cost:
         return True
     log.error("Gave up with %d spans undelivered.", exporters.undelivered_spans)
     return False

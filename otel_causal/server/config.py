@@ -45,7 +45,10 @@ class Settings:
     grpc: Address = _setting(units.address, "HOST:PORT", "OTLP/gRPC listener.", "127.0.0.1:4317")
     http: Address = _setting(units.address, "HOST:PORT", "OTLP/HTTP listener.", "127.0.0.1:4318")
     metrics: Address = _setting(
-        units.address, "HOST:PORT", "Listener for /metrics and the probes.", "127.0.0.1:9464"
+        units.address,
+        "HOST:PORT",
+        "Listener for the report, /metrics and the probes.",
+        "127.0.0.1:9464",
     )
     export: tuple[str, ...] = _setting(
         str,
@@ -57,6 +60,7 @@ class Settings:
     hold: int = _setting(
         units.duration, "DURATION", "How long a trace waits for more of its spans.", "10s"
     )
+    repair: bool = _setting(units.switch, "", "Move the spans of wrong clocks.", "false")
     remember: int = _setting(
         units.duration, "DURATION", "How long a span that has left can judge a late one.", "5m"
     )
@@ -72,6 +76,15 @@ class Settings:
     )
     max_series: int = _setting(units.count, "N", "Most label sets for each metric.", "1000")
     max_clocks: int = _setting(units.count, "N", "Most clocks tracked.", "10000", serve_only=False)
+    reference: str | None = _setting(
+        str, "CLOCK", "A clock known to be right, in place of the majority.", serve_only=False
+    )
+    threshold: int = _setting(
+        units.duration, "DURATION", "The least offset worth blaming.", "1ms", serve_only=False
+    )
+    max_shift: int = _setting(
+        units.duration, "DURATION", "The most that repair moves a span.", "1h", serve_only=False
+    )
     resolution: tuple[tuple[str, int], ...] = _setting(
         units.service_duration,
         "SERVICE=DURATION",

@@ -54,6 +54,7 @@ class Metrics(Collector):
         self.unanalysed = counter("spans_unanalysed", "Spans forwarded unjudged.", ("reason",))
         self.exported = counter("spans_exported", "Spans delivered.", ("exporter",))
         self.rejected = counter("spans_rejected", "Spans a backend refused.", ("exporter",))
+        self.repairs = counter("repairs", "Traces that needed repair.", ("outcome",))
         self.bad_requests = counter("bad_requests", "Requests that were unusable.", ("reason",))
         self.other_rejected = counter(
             "passthrough_rejected", "Metrics and logs a backend refused.", ("exporter", "signal")
@@ -82,7 +83,7 @@ class Metrics(Collector):
 
     def record_request(self, decoded: Decoded) -> None:
         self.received.add((), len(decoded.spans))
-        self.refused.add(("bad_id",), decoded.bad_ids)
+        self.refused.add(("bad_id",), len(decoded.bad_spans))
         self.bad_stamps.add((), decoded.bad_stamps)
         for service, count in decoded.unnamed.items():
             self.unnamed.add((service,), count)

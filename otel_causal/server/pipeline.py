@@ -8,16 +8,20 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
+from otel_causal.analysis.judge import Judged
 from otel_causal.analysis.order import causal_order
 from otel_causal.model import Span, Violation
 from otel_causal.otlp.annotate import annotate
 from otel_causal.otlp.decode import Decoder
 from otel_causal.otlp.encode import LARGEST_REQUEST, Payload, Run, grouped, in_order, pack, runs_of
 from otel_causal.otlp.schema import WHOLE, Response, Signal, parse
+from otel_causal.otlp.shift import shift
+from otel_causal.server.clock_metrics import ClockMetrics
 from otel_causal.server.config import Settings
 from otel_causal.server.explainer import Explainer
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.metrics import Metrics
+from otel_causal.server.watch import Watch
 from otel_causal.server.window import SPAN_COST, Receipt, Release, Window
 
 _BAD_IDS = "a trace id must be 16 bytes and a span id 8, and neither may be zero"
@@ -52,11 +56,13 @@ class Pipeline:
     ) -> None:
         self.accepting = True
         self.window = Window(settings, now)
-        self._budget = settings.max_memory
+        self.watch = Watch(settings, self.window.judge, now)
+        metrics.registry.register(ClockMetrics(self.watch, settings.max_series))
+        self._budget, self._repairs = settings.max_memory, settings.repair
         self._decoder = Decoder(settings.quirks)
         self._exporters = exporters
         self._metrics = metrics
-        self._explainer = Explainer(now)
+        self.explainer = Explainer(now)
 
     async def accept(self, signal: Signal, data: bytes) -> Accepted:
         """Take a request whole, or raise Busy or InputError and take none of it."""
@@ -69,7 +75,7 @@ class Pipeline:
     def refusal(self, signal: Signal, data: bytes, reason: str, message: str) -> Busy:
         if signal == "traces":
             self._metrics.refused.add((reason,), _count(runs_of(data)))
-        self._explainer.refusing(message)
+        self.explainer.refusing(message)
         return Busy(message)
 
     def has_room(self, size: int) -> bool:
@@ -85,10 +91,11 @@ class Pipeline:
         decoded = self._decoder.decode(data)
         self.window.add(decoded.spans, len(data), receipt)
         self._metrics.record_request(decoded)
-        self._explainer.note_request(decoded)
+        self.explainer.note_request(decoded)
+        self.watch.note_request(decoded)
         while self.window.is_full and (release := self.window.release()):
             self._forward(release)
-        return Accepted(decoded.bad_ids)
+        return Accepted(len(decoded.bad_spans))
 
     def _is_too_much_to_hold(self, data: bytes) -> bool:
         room = self._budget // 2 - len(data)
@@ -119,13 +126,17 @@ class Pipeline:
             await asyncio.sleep(0)  # let the receivers answer between releases
         tally = self.window.judge.take_tally()
         self._metrics.record_tally(tally)
-        self._explainer.note_tally(tally)
+        self.explainer.note_tally(tally)
+        self.watch.note_tally(tally)
 
     def _forward(self, release: Release) -> None:
         healthy: list[Span] = []
         reordered: list[Run] = []
         found: list[Violation] = []
-        for trace, spans, violations in release.judged:
+        for judged in release.judged:
+            trace, spans, violations = judged
+            if self._repairs:
+                self._repair(judged)
             if violations:
                 ordered = causal_order(trace, spans)
                 annotate(ordered, violations)
@@ -135,12 +146,23 @@ class Pipeline:
                 healthy += spans
         runs = grouped(healthy) + reordered
         self._exporters.put("traces", list(pack(runs)), release.receipts, found)
+        if found:
+            self.watch.note_traces([judged for judged in release.judged if judged.violations])
         self.window.remember(release.judged)
         self._metrics.unanalysed.add(("error",), release.unanalysed)
         self._metrics.record_violations(found)
-        self._explainer.explain(found)
+        self.explainer.explain(found)
         if runs:
-            self._explainer.note_traffic()
+            self.explainer.note_traffic()
+
+    def _repair(self, judged: Judged) -> None:
+        outcome = self.watch.repairer.repair(judged)
+        if outcome != "untouched":
+            self._metrics.repairs.add((outcome,))
+        if shifts := judged.trace.shifts:
+            for span in judged.spans:
+                by = 0 if span.implausible else shifts.get(span.origin.clock, 0)
+                shift(span, by, by + (span.shift or 0))
 
 
 def _count(runs: list[Run]) -> int:

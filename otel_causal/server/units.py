@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -35,6 +36,19 @@ def _amount(text: str, units: dict[str, int], expected: str) -> int:
 
 def duration(text: str) -> int:
     return _amount(text, _NANOSECONDS, "a duration with its unit, such as 500ms or 10s")
+
+
+def moment(text: str) -> int:
+    """Unix time may be in seconds or any finer unit that traces use; its size tells which."""
+    if re.fullmatch(r"\d{9,19}(\.\d+)?", text):
+        scale = next(n for n in (SECOND, MS, US, 1) if Decimal(text) * n < 10**19)
+        return int(Decimal(text) * scale)
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("expected a time such as 2026-03-01T14:05:00Z, or Unix time") from None
+    since_1970 = parsed.replace(tzinfo=parsed.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+    return since_1970 // timedelta(microseconds=1) * US
 
 
 def size(text: str) -> int:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 # What Python spends beyond the wire bytes, rounded up from measurement.
 SPAN_COST = 500
 _TRACE_COST = 1200
+_BUDGET_A_SLICE = 8000  # a slice of evidence takes up to a fifth of this
 _NO_ENVELOPE = b"", b""
 
 Receipt = Callable[[], None]
@@ -74,7 +75,9 @@ class Window:
     """Traces leave in the order of their first spans, which is what makes receipts cheap."""
 
     def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
-        self.judge = Judge(settings.max_clocks)
+        self.judge = Judge(
+            settings.max_clocks, settings.max_memory // _BUDGET_A_SLICE, settings.repair
+        )
         self.cost = 0
         self._now = now
         self._hold = settings.hold / SECOND
@@ -111,16 +114,16 @@ class Window:
         return self._judge(traces, receipts)
 
     def _judge(self, traces: list[Trace], receipts: list[Receipt]) -> Release:
-        judged, unanalysed = [], 0
+        self.judge.evidence.now = self._now()
+        pending = [trace.pending for trace in traces]
+        try:
+            return Release(self.judge.judge(traces), receipts, 0)
+        except Exception:  # a fault of ours must not cost the user a span
+            log.exception("Could not analyse %d traces; forwarding them.", len(traces))
         for trace in traces:
-            spans = trace.pending
-            try:
-                judged.append(self.judge.judge(trace))
-            except Exception:  # a fault of ours must not cost the user a span
-                log.exception("Could not analyse trace %s; forwarding it.", trace.trace_id.hex())
-                judged.append(Judged(trace, spans, []))
-                unanalysed += len(spans)
-        return Release(judged, receipts, unanalysed)
+            trace.pending, trace.fresh = [], []
+        unjudged = [Judged(trace, spans, []) for trace, spans in zip(traces, pending, strict=True)]
+        return Release(unjudged, receipts, sum(map(len, pending)))
 
     def remember(self, judged: list[Judged]) -> None:
         """Keep a summary of spans that have been encoded."""

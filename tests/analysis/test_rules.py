@@ -40,6 +40,10 @@ HEALTHY = {
     "202 as text": [replace(ASK, attributes={"http.status_code": "202"}), answer(60, 70)],
     "a cancelled RPC": [replace(ASK, attributes={"rpc.grpc.status_code": 1}), answer(60, 70)],
     "Envoy's cancellation": [replace(ASK, attributes={"canceled": "true"}), answer(60, 70)],
+    "Jaeger's FOLLOWS_FROM": [
+        ASK,
+        answer(60, 70, attributes={"opentracing.ref_type": "follows_from"}),
+    ],
     "a detached child": [ASK, Sketch("later", 500, 600, parent="ask")],
     "a slow queue": [PUT, take(9000, 9001)],
     "a long poll": [PUT, take(-9000, 3, attributes=POLL)],

@@ -17,7 +17,7 @@ def check(*sketches, flags=()):
 def test_text_leads_with_the_answer_and_explains_each_hop():
     done = check(ASK, EARLY)
     assert done.returncode == 1
-    assert done.stdout.startswith("Clocks disagree on 1 hop: 1 violation.")
+    assert done.stdout.startswith("1 violation, with times at odds on 1 hop; no clock is blamed.")
     assert "a -> b: 1 of 1 edge (100.0%)" in done.stdout
     assert '"answer" on b starts 7.00 ms before its parent, "ask" on a' in done.stdout
 
@@ -52,6 +52,27 @@ def test_healthy_is_said_only_when_it_can_be_seen():
 
 def test_names_cannot_drive_the_terminal():
     assert "b\\x1b]0;x\\n" in check(ASK, replace(EARLY, host="b\x1b]0;x\n")).stdout
+
+
+def test_since_and_until_keep_whole_traces(tmp_path):
+    later = [
+        replace(s, trace="later", start=s.start + 60e3, end=s.end + 60e3) for s in (ASK, TIMELY)
+    ]
+
+    def found(*flags):
+        report = json.loads(check(ASK, EARLY, *later, flags=[*flags, "--format=json"]).stdout)
+        return report["spans"], len(report["violations"])
+
+    assert found("--since", "2027-01-15T09:00:30+01:00") == (2, 0)
+    assert found("--until", "2027-01-15 08:00:00") == (2, 1)
+    assert found("--since", "1800000000035", "--until", "1800000060.5") == (4, 1)
+    done = check(ASK, flags=["--since", "2030-01-01"])
+    assert (done.returncode, "runs from 2027-01-15T08:00:00Z" in done.stderr) == (2, True)
+
+
+def test_a_reference_that_is_no_clock_is_refused():
+    done = check(ASK, EARLY, flags=["--reference", "c"])
+    assert (done.returncode, "not among the clocks: a, b" in done.stderr) == (2, True)
 
 
 def test_unusable_input_exits_2_with_one_line(tmp_path):

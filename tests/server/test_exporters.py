@@ -88,12 +88,22 @@ def test_a_final_refusal_is_counted_logged_and_not_retried(kind, answer, lost, r
         assert backend.calls == 1
 
 
-def test_a_shutdown_that_cannot_deliver_says_so():
+@pytest.mark.parametrize("drain", ["300ms", "1h"])
+def test_a_shutdown_gives_up_at_its_limit_or_a_second_signal_and_says_so(drain):
     backend = GrpcBackend(lambda data, context: context.abort(Code.UNAVAILABLE, "down"))
-    with backend, Sidecar("--export", backend.url, "--drain", "300ms") as sidecar:
+    with backend, Sidecar("--export", backend.url, "--drain", drain) as sidecar:
         sidecar.send(SKEWED)
+        if drain == "1h":
+            sidecar.process.terminate()
+            eventually(lambda: sidecar.get("/readyz").status_code == 503)
         assert sidecar.stop() == 1
         assert "2 spans undelivered" in sidecar.output
+
+
+def test_an_http_exporter_aimed_at_grpc_is_told_so():
+    with GrpcBackend() as backend, exporting(f"http://{backend.address}") as sidecar:
+        sidecar.send(SKEWED)
+        eventually(lambda: "use grpc://" in sidecar.output)
 
 
 def test_a_line_torn_by_a_kill_is_dropped_at_the_next_start(tmp_path):

@@ -1,6 +1,7 @@
 """The real command, and stock OTLP peers for either side of it, on loopback."""
 
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -40,9 +41,15 @@ def eventually(condition, seconds=30):
     return value
 
 
-def run(*arguments, stdin=b"", env=None):
+def limit_files_to(size):
+    """For `preexec_fn`: writes past this size fail, as on a full disk."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def run(*arguments, stdin=b"", env=None, **options):
     command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, env=os.environ | (env or {}))
+    env = os.environ | (env or {})
+    done = subprocess.run(command, input=stdin, capture_output=True, env=env, **options)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
     return done

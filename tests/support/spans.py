@@ -97,8 +97,8 @@ def decoded(*requests, quirks=None):
     return [span for data in requests for span in decoder.decode(data).spans]
 
 
-def findings(*sketches, quirks=None):
-    return examine(decoded(wire(*sketches), quirks=quirks))
+def findings(*sketches, quirks=None, **options):
+    return examine(decoded(wire(*sketches), quirks=quirks), **options)
 
 
 def spans_of(*messages):

@@ -25,9 +25,11 @@ class Stepped:
     def take(self, data):
         return self.pipeline.take("traces", data)
 
-    def advance(self, seconds):
+    def advance(self, seconds, survey=False):
         self.now += seconds
         self._runner.run(self._settle())
+        if survey:
+            self._runner.run(self.pipeline.watch.refresh())
 
     async def _settle(self):
         await self.pipeline.flush()

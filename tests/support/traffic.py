@@ -29,6 +29,7 @@ class Work:
     parent: "Work | None" = None
     link: "Work | None" = None
     failed: bool = False
+    fault: int = 0  # by how much faulty instrumentation misplaces it
     attributes: dict = field(default_factory=dict)
 
 
@@ -76,6 +77,12 @@ class Traffic:
         self.errors[fetch.host] = steady(self.random.uniform(-600_000, 600_000))
         fetch.end = self._handle("web", at + self._wait(5000, 20_000), fetch) + 5 * MS
 
+    def call(self, caller, callee, at):
+        client = self._begin(caller, CLIENT, at)
+        server = self._begin(callee, SERVER, at + self._wait(100, 700), client)
+        server.end = server.start + self._wait(100, 1500)
+        client.end = server.end + self._wait(90, 120)
+
     def _handle(self, service, at, caller):
         server = self._begin(self._host(service), SERVER, at, caller)
         now = at + self._wait(100, 1500)
@@ -119,15 +126,19 @@ class Traffic:
         return self.errors[work.host](work.start) if work.host in self.errors else 0
 
     def reading(self, work, true):
-        reading = START + true + self.error(work)
+        reading = START + true + self.error(work) + work.fault
         return reading // MS * MS if work.host.startswith("mailer") else reading
 
-    def requests(self, keep=lambda work: True):
-        """Requests as each host would send them, one a second, in the order sent."""
-        batches = defaultdict(list)
+    def seconds(self, keep=lambda work: True):
+        """Each second of the run, with the requests that the hosts send at its end."""
+        batches = defaultdict(lambda: defaultdict(list))
         for work in sorted(filter(keep, self.work), key=lambda work: work.end):
-            batches[work.end // SECOND, work.host].append(work)
-        return [self.request(batch) for batch in batches.values()]
+            batches[work.end // SECOND][work.host].append(work)
+        for second, by_host in batches.items():
+            yield second, [self.request(works) for works in by_host.values()]
+
+    def requests(self):
+        return [data for _, requests in self.seconds() for data in requests]
 
     def request(self, works):
         message, scopes = ExportTraceServiceRequest(), {}

@@ -41,13 +41,15 @@ class HttpSender:
             # A redirect followed as a GET would look like a delivery.
             async with self._session.post(url, data=batch.data, allow_redirects=False) as reply:
                 body = await reply.content.read(_LONGEST_REPLY)
+        except aiohttp.ClientResponseError:
+            raise Retry("its answer is not HTTP/1.1; if it speaks gRPC, use grpc://") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             # Not the error's own text, which may quote the URL and its password.
             cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else ""
             raise Retry(f"{type(error).__name__} {cause}".strip()) from None
         if 200 <= reply.status < 300:
             return raise_for_partial_success(body)
-        reason = f"HTTP {reply.status} {status_message(body)}".strip()
+        reason = f"HTTP {reply.status} from {url.path}: {status_message(body) or reply.reason}"
         if reply.status in _RETRYABLE:
             raise Retry(reason, _seconds(reply.headers.get("Retry-After", "")))
         too_large = reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or "too large" in reason

@@ -101,12 +101,16 @@ class _Queue:
             self._metrics.other_rejected.add((self.name, batch.signal), rejected)
 
     async def _send_until_answered(self, batch: Batch) -> None:
-        backoff = _FIRST_BACKOFF
+        backoff, complained = _FIRST_BACKOFF, False
         while True:
             try:
-                return await self._sender.send(batch)
+                await self._sender.send(batch)
+                if complained:
+                    log.info("%s is taking batches again.", self.name)
+                return
             except Retry as failure:
                 if self._limiter.allows("retry"):
+                    complained = True
                     log.warning("%s failed; will keep trying: %s", self.name, failure)
                 delay = max(min(failure.delay, _LONGEST_DELAY), backoff * random.uniform(0.5, 1))
             await asyncio.sleep(delay)
@@ -170,12 +174,6 @@ class Exporters:
 
     async def run(self) -> None:
         await asyncio.gather(*(queue.run() for queue in self._all()))
-
-    async def drain(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while self.cost and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
-        return not self.cost
 
 
 def _findings(violations: Sequence[Violation]) -> list[str]:

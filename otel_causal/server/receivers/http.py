@@ -80,7 +80,10 @@ class HttpReceiver:
             document = json.loads(body)
         except (ValueError, RecursionError) as error:
             raise InputError(f"not valid JSON: {error}") from None
-        return from_json(signal, document)
+        data = from_json(signal, document)
+        if document and not data:
+            self._pipeline.explainer.nothing_known(signal)
+        return data
 
     async def _body(self, request: web.Request) -> bytes:
         too_large = _Refusal(413, f"request too large: the limit is {self._limit:,} bytes")

@@ -1,0 +1,1 @@
+"""Which clocks are wrong, and by how much. docs/clocks.md explains the method."""

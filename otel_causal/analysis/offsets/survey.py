@@ -1,0 +1,60 @@
+"""What is known of every clock."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from otel_causal.analysis.offsets.evidence import Pair
+from otel_causal.analysis.offsets.track import Piece, Step
+from otel_causal.model import MS
+
+Verdict = Literal["ok", "ahead", "behind", "suspect", "unknown"]
+Basis = Literal[
+    "agrees",
+    "proven",
+    "margins",
+    "no-majority",
+    "one-way",
+    "unproven",
+    "contradictory",
+    "too-little-evidence",
+    "unnamed",
+]
+
+
+@dataclass
+class Clock:
+    id: str
+    verdict: Verdict = "unknown"
+    basis: Basis = "too-little-evidence"
+    offset: int | None = None  # against the majority of its group
+    low: int | None = None  # bounds against the reference
+    high: int | None = None
+    reference: str | None = None
+    drift: float | None = None
+    track: list[Piece] = field(default_factory=list)  # only if it moved
+    steps: list[Step] = field(default_factory=list)
+    group: int | None = None  # shared with the clocks that two-way traffic joins it to
+    wrong_hop: tuple[Pair, int] | None = None  # for "one-way": the hop, and by how much at least
+
+    @property
+    def is_blamed(self) -> bool:
+        return self.verdict in ("ahead", "behind")
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.is_blamed or self.verdict == "suspect"
+
+
+@dataclass
+class Survey:
+    threshold: int = MS
+    clocks: dict[str, Clock] = field(default_factory=dict)
+    margins: dict[Pair, int] = field(default_factory=dict)
+    contradictions: list[Pair] = field(default_factory=list)
+
+    def worst_first(self) -> list[Clock]:
+        ranks = {"ahead": 0, "behind": 0, "suspect": 1, "unknown": 2, "ok": 3}
+        clocks = self.clocks.values()
+        return sorted(clocks, key=lambda c: (ranks[c.verdict], -abs(c.offset or 0), c.id))

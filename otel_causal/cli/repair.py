@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from otel_causal.analysis.repair_capture import CaptureRepair, take_back_shifts
+from otel_causal.cli import options
+from otel_causal.cli.loading import examine_with, load_spans
+from otel_causal.cli.output import check_target, write_whole
+from otel_causal.model import Span
+from otel_causal.otlp.annotate import set_attributes, witnesses
+from otel_causal.otlp.encode import in_order, pack
+from otel_causal.otlp.json_format import to_json
+from otel_causal.otlp.shift import is_ranked, shift, unshift
+from otel_causal.readers.spans import Skipped
+from otel_causal.report.clock_words import verdict_sentence
+from otel_causal.report.words import counted, duration, printable
+from otel_causal.server.config import Settings
+
+_LINE_BYTES = 2**18
+
+
+@click.command()
+@options.paths_argument
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Where to write OTLP JSON lines.",
+)
+@click.option("--undo", is_flag=True, help="Restore the times that an earlier repair moved.")
+@options.with_settings()
+def repair(paths: tuple[Path, ...], output: Path, undo: bool, settings: Settings) -> int:
+    """Move the spans of wrong clocks to where they belong, visibly and reversibly."""
+    check_target(output, paths)
+    skipped = Skipped()
+    spans = load_spans(paths, settings, skipped, keep_bytes=True)
+    lines, left = _undo(spans) if undo else _repair(spans, settings)
+    requests = pack([*in_order(spans), *skipped.bad_spans], _LINE_BYTES)
+    write_whole(output, (f"{to_json('traces', data)}\n" for data, _ in requests))
+    click.echo("\n".join(map(printable, lines)), err=not output.is_file())
+    return 1 if left else 0
+
+
+def _undo(spans: list[Span]) -> tuple[list[str], int]:
+    for span in spans:
+        unshift(span)
+    return [f"Restored {counted(sum(bool(span.shift) for span in spans), 'span')}."], 0
+
+
+def _repair(spans: list[Span], settings: Settings) -> tuple[list[str], int]:
+    earlier = take_back_shifts(spans)
+    findings = examine_with(spans, settings)
+    plan, moved = CaptureRepair(findings, settings.max_shift, earlier), 0
+    for _, of_trace, violations in findings.judged:
+        for span, witness in witnesses(of_trace, violations):
+            total = plan.shift(span)
+            if total is None or total == earlier.get(span):
+                continue
+            if witness and not is_ranked(span):
+                set_attributes(span, witness)
+            shift(span, total - earlier.get(span, 0), total)
+            moved += total != earlier.get(span, 0)
+    local = sum(violation.hop[0] == violation.hop[1] for violation in findings.violations)
+    left = plan.cross_clock_violations_left + local
+    lines = [
+        f"Moved {counted(moved, 'span')} in {counted(plan.counts['repaired'], 'trace')};"
+        f" {counted(left, 'violation')} left.",
+        verdict_sentence(findings.survey),
+        local and f"{local:,} of them within one clock, where no shift helps.",
+        plan.counts["unsatisfiable"]
+        and f"Left alone: {counted(plan.counts['unsatisfiable'], 'trace')} that no shift of a"
+        f" named, wrong clock by up to {duration(settings.max_shift)} would satisfy.",
+    ]
+    return [line for line in lines if isinstance(line, str)], left

@@ -1,0 +1,157 @@
+"""What the page shows. Every list is capped, so that its size does not follow the capture's."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from heapq import nlargest
+from typing import Any
+
+from otel_causal.analysis.capture import Findings
+from otel_causal.analysis.graph import Graph
+from otel_causal.analysis.judge import Judged
+from otel_causal.analysis.offsets.survey import Clock
+from otel_causal.analysis.order import causal_order
+from otel_causal.analysis.rules import Comparison
+from otel_causal.model import MS, Span, Violation
+from otel_causal.report import data, terminal, words
+
+MOST_TRACES = 20
+_MOST_ROWS, _MOST_BUCKETS, _MOST_SPANS = 200, 300, 300
+
+
+def page_data(findings: Findings, traces: list[dict[str, Any]], live: bool) -> dict[str, Any]:
+    clocks = findings.survey.worst_first()
+    hops = sorted(data.hops(findings), key=lambda h: (-h["violations"], h["margin_ns"] or 0))
+    timeline = _timeline(findings)
+    return {
+        "summary": terminal.headline(findings),
+        "status": terminal.status(findings),
+        "caveats": list(terminal.caveats(findings)),
+        "live": live,
+        "totals": {
+            "spans": findings.spans,
+            "traces": findings.traces,
+            "edges": findings.tally.edges,
+            "cross_clock_edges": sum(findings.tally.cross_clock.values()),
+            "violations": findings.tally.violations,
+        },
+        "clocks": [data.clock(c) | {"track": _track(c, timeline)} for c in clocks[:_MOST_ROWS]],
+        "more_clocks": len(clocks[_MOST_ROWS:]),
+        "timeline": timeline,
+        "hops": hops[:_MOST_ROWS],
+        "more_hops": len(hops[_MOST_ROWS:]),
+        "traces": traces,
+    }
+
+
+def _track(clock: Clock, timeline: list[list[int]]) -> list[list[list[int]]]:
+    if clock.track:
+        pieces = clock.track[-_MOST_BUCKETS:]
+        return [[[p.start // MS, p.at(p.start)], [p.end // MS, p.offset]] for p in pieces]
+    if clock.offset is None or not timeline:
+        return []
+    return [[[timeline[0][0], clock.offset], [timeline[-1][0], clock.offset]]]
+
+
+def _timeline(findings: Findings) -> list[list[int]]:
+    evidence, rows = findings.judge.evidence, []
+    for (cause, _), slices in list(evidence.pairs.items()):
+        clock = findings.survey.clocks.get(cause)
+        offset = (clock.offset or 0) if clock and clock.is_blamed and not clock.steps else 0
+        half = 1 << evidence.bits - 1
+        rows += [
+            (begins + half - offset, found.edges, found.violations)
+            for begins, found in list(slices.items())
+            if found.edges
+        ]
+    rows = _without_strays(sorted(rows))
+    if not rows:
+        return []
+    bits = max(evidence.bits, ((rows[-1][0] - rows[0][0]) // _MOST_BUCKETS * 2).bit_length())
+    buckets: dict[int, list[int]] = defaultdict(lambda: [0, 0])
+    for at, edges, violations in rows:
+        buckets[at >> bits][0] += edges
+        buckets[at >> bits][1] += violations
+    return [[(2 * index + 1 << bits - 1) // MS, *counts] for index, counts in buckets.items()]
+
+
+def _without_strays(rows: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+    """A few spans an hour off must not squeeze the rest into a corner of the chart."""
+    if not rows:
+        return rows
+    first, last = rows[len(rows) // 20][0], rows[-1 - len(rows) // 20][0]
+    reach = last - first + 60_000 * MS
+    return [row for row in rows if first - reach <= row[0] <= last + reach]
+
+
+def severity(violation: Violation) -> tuple[bool, int]:
+    return violation.category in ("skew", "likely"), violation.by_ns
+
+
+def worst_traces(judged: Iterable[Judged]) -> list[Judged]:
+    """The worst of each hop, so that one bad hop does not crowd out the others."""
+    by_hop: dict[tuple[str, str], tuple[tuple[bool, int], Judged]] = {}
+    for part in judged:
+        if part.violations:
+            worst = max(part.violations, key=severity)
+            if worst.hop not in by_hop or severity(worst) > by_hop[worst.hop][0]:
+                by_hop[worst.hop] = severity(worst), part
+    return [part for _, part in nlargest(MOST_TRACES, by_hop.values(), key=lambda item: item[0])]
+
+
+def trace_view(graph: Graph, judged: Judged, shifts: dict[str, int] | None) -> dict[str, Any]:
+    worst = max(judged.violations, key=severity)
+    # The witness may have left earlier, be in another trace, or be known only by its stamp.
+    ordered = [s for s in causal_order(judged.trace, judged.spans) if _is_drawable(s)]
+    witnesses = [s for s in (worst.cause, worst.effect) if _is_drawable(s)]
+    spans = list(dict.fromkeys(ordered[: _MOST_SPANS - 2] + witnesses))
+    zero = min((span.start for span in spans), default=0)
+    return {
+        "trace_id": worst.effect.trace_id.hex(),
+        "sentence": words.sentence(worst),
+        "repairable": bool(shifts),
+        "more_spans": len(set(ordered) - set(spans)),
+        "spans": [
+            {
+                "name": span.name or span.span_id.hex(),
+                "service": span.origin.service,
+                "clock": span.origin.clock,
+                "start_ns": span.start - zero,
+                "end_ns": (span.end or span.start) - zero,
+                "shift_ns": (shifts or {}).get(span.origin.clock, 0),
+            }
+            for span in spans
+        ],
+        "arrows": _arrows(graph, spans, zero),
+    }
+
+
+def _is_drawable(span: Span) -> bool:
+    return bool(span.start) and not span.implausible
+
+
+def _arrows(graph: Graph, spans: list[Span], zero: int) -> list[dict[str, int]]:
+    index = {span: number for number, span in enumerate(spans)}
+    by_id = {span.span_id: number for number, span in enumerate(spans)}
+    known = [span for span in spans if span.trace_id in graph.traces]
+    arrows: dict[tuple[int, int], Comparison] = {}
+    for found in (c for span in known for edge in graph.edges(span) for c in edge.comparisons):
+        first, second = (index.get(span, by_id.get(span.span_id)) for span in found.spans)
+        crosses = found.cause.origin.clock != found.effect.origin.clock
+        is_shown = found.slack < 0 or (crosses and found.spans[0] is found.cause)
+        if first is not None and second is not None and is_shown:
+            # A stamp and its parent give one arrow: the tighter.
+            arrows[first, second] = min(
+                found, arrows.get((first, second), found), key=lambda c: c.slack
+            )
+    return [
+        {
+            "from": first,
+            "to": second,
+            "from_ns": found.first - zero,
+            "to_ns": found.second - zero,
+            "allowance_ns": found.allowance,
+        }
+        for (first, second), found in arrows.items()
+    ]

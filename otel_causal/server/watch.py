@@ -1,0 +1,115 @@
+"""Keep a survey of the clocks up to date, off the receive path."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cachetools import TTLCache
+
+from otel_causal.analysis.capture import Findings
+from otel_causal.analysis.judge import Judge, Judged
+from otel_causal.analysis.offsets.solve import solve
+from otel_causal.analysis.offsets.survey import Survey
+from otel_causal.analysis.repair import Repairer
+from otel_causal.analysis.tally import Tally
+from otel_causal.model import SECOND
+from otel_causal.otlp.decode import Decoded
+from otel_causal.report import clock_words
+from otel_causal.report.page_data import MOST_TRACES, page_data, trace_view, worst_traces
+from otel_causal.server.config import Settings
+from otel_causal.server.explainer import Limiter
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10
+_TALLY_PERIODS = 5
+_LEAD_SECONDS = 30
+
+
+class Watch:
+    def __init__(self, settings: Settings, judge: Judge, now: Callable[[], float]) -> None:
+        self._settings, self._judge, self._now = settings, judge, now
+        self._memory = settings.remember / SECOND
+        self._adopt(Survey(settings.threshold))
+        self.leads: TTLCache[str, int] = TTLCache(settings.max_series, _LEAD_SECONDS, now)
+        # The page's totals cover the last `remember`, in a few periods that expire in turn.
+        self._tallies: TTLCache[int, Tally] = TTLCache(_TALLY_PERIODS + 1, self._memory, now)
+        self._unnamed: TTLCache[str, None] = TTLCache(100, self._memory, now)
+        self._views: TTLCache[tuple[str, str], dict[str, Any]] = TTLCache(
+            MOST_TRACES, self._memory, now
+        )
+        self._viewing = Limiter(MOST_TRACES, 5, now)
+        self._telling = Limiter(50, 600, now)
+
+    def _adopt(self, survey: Survey) -> None:
+        self.survey = survey
+        self.repairer = Repairer(self._judge.graph, survey, self._settings.max_shift, live=True)
+
+    async def run(self) -> None:
+        while True:
+            began = time.monotonic()
+            await self.refresh()
+            # Spend about a twentieth of the time on this, however large the fleet.
+            pause = 20 * (time.monotonic() - began)
+            await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+
+    async def refresh(self) -> None:
+        evidence, settings = self._judge.evidence, self._settings
+        evidence.now = self._now()
+        evidence.expire(self._memory)
+        try:
+            survey = await asyncio.to_thread(
+                solve, evidence, settings.threshold, settings.reference, live=True
+            )
+        except Exception:  # a fault of ours must not stop the spans
+            if self._telling.allows("failure"):
+                log.exception("Could not estimate the clocks' offsets.")
+            survey = Survey(settings.threshold)
+        self._tell_changes(survey)
+        self._adopt(survey)
+
+    def _tell_changes(self, survey: Survey) -> None:
+        for clock in survey.clocks.values():
+            before = self.survey.clocks.get(clock.id)
+            was_wrong = before is not None and before.is_wrong
+            if clock.is_wrong != was_wrong and self._telling.allows((clock.id, clock.verdict)):
+                told = clock_words.explanation(clock)
+                level = logging.WARNING if clock.is_wrong else logging.INFO
+                log.log(level, "Clock %s is now %s: %s", clock.id, clock.verdict, told)
+
+    def note_request(self, decoded: Decoded) -> None:
+        self._tally().spans += len(decoded.spans)
+        self._unnamed.update(dict.fromkeys(decoded.unnamed))
+        for clock, lead in decoded.leads.items():
+            if lead >= self.leads.get(clock, 0):
+                self.leads[clock] = lead
+
+    def note_tally(self, tally: Tally) -> None:
+        self._tally().absorb(tally, self._settings.max_series)
+
+    def _tally(self) -> Tally:
+        period = int(self._now() * _TALLY_PERIODS / max(self._memory, 1))
+        return self._tallies.setdefault(period, Tally())
+
+    def note_traces(self, violating: list[Judged]) -> None:
+        """Draw a few now: their spans are about to be forgotten."""
+        for judged in worst_traces(violating):
+            hop = judged.violations[0].hop
+            if len(judged.spans) < 10_000 and self._viewing.allows(hop):
+                shifts = judged.trace.shifts or self.repairer.preview(judged)
+                self._views[hop] = trace_view(self._judge.graph, judged, shifts)
+
+    def findings(self) -> Findings:
+        tally = Tally()
+        for period in list(self._tallies.values()):
+            tally.absorb(period, self._settings.max_series)
+        return Findings(
+            tally.spans, None, tally, [], sorted(self._unnamed), self.survey, self._judge, []
+        )
+
+    def page_data(self) -> dict[str, Any]:
+        return page_data(self.findings(), list(self._views.values())[::-1], live=True)

@@ -1,0 +1,56 @@
+"""Offsets and repairs against simulated truth: python -m tests.bench.accuracy"""
+
+from statistics import quantiles
+
+from otel_causal.analysis.capture import examine
+from otel_causal.analysis.repair_capture import CaptureRepair
+from otel_causal.model import SECOND, US
+from tests.support.spans import decoded
+from tests.support.traffic import Traffic, drifting, steady, stepping
+
+FLEETS = {
+    "One clock 5 ms ahead": {"price-1": steady(5)},
+    "A root 40 ms ahead": {"web-0": steady(40)},
+    "Three off, by 3 ms to 90 s": {
+        "cart-0": steady(-250),
+        "stock-1": steady(3),
+        "price-2": steady(90_000),
+    },
+    "Drifting 100 ppm": {"cart-2": drifting(2, 100)},
+    "A step of 40 ms": {"price-0": stepping(0, 60, -40)},
+}
+
+
+def hop_errors_us(traffic, shifts):
+    """How far each hop between unequal clocks is from its true length. `shifts` is by span id."""
+
+    def error(work):
+        return traffic.error(work) + shifts[work.span_id]
+
+    hops = [(work.parent, work) for work in traffic.work if work.parent]
+    return [abs(error(b) - error(a)) / US for a, b in hops if traffic.error(a) != traffic.error(b)]
+
+
+def score(errors, seed):
+    traffic = Traffic(seed, errors).run(Traffic.shop, 1000)
+    spans = decoded(*traffic.requests())
+    findings = examine(spans)
+    clocks, plan = findings.survey.clocks, CaptureRepair(findings, 3600 * SECOND, {})
+    shifts = {span.span_id: plan.shift(span) or 0 for span in spans}
+    last = {work.host: traffic.error(work) for work in traffic.work}
+    return (
+        len({name for name, clock in clocks.items() if clock.is_wrong} ^ errors.keys()),
+        max(abs(clocks[host].offset - last[host]) for host in errors) / US,
+        quantiles(hop_errors_us(traffic, shifts), n=100)[98],
+        sum(bool(shifts[work.span_id]) for work in traffic.work if not traffic.error(work)),
+        plan.cross_clock_violations_left,
+    )
+
+
+if __name__ == "__main__":
+    columns = "Misnamed | Offset error | Hop error after repair, p99 | Good spans moved"
+    print(f"| Fault | {columns} | Violations left |\n|---|---|---|---|---|---|")
+    for name, errors in FLEETS.items():
+        scores = [score(errors, seed) for seed in range(5)]
+        misnamed, offset, hop, moved, left = map(max, zip(*scores, strict=True))
+        print(f"| {name} | {misnamed} | {offset:.0f} µs | {hop:.0f} µs | {moved} | {left} |")

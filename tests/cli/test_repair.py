@@ -1,0 +1,140 @@
+import json
+import random
+from dataclasses import replace
+from statistics import quantiles
+
+import pytest
+from click.testing import CliRunner
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otel_causal.analysis.capture import examine
+from otel_causal.cli import commands
+from otel_causal.model import CLIENT, CONSUMER, MS, SECOND, SERVER, US
+from otel_causal.otlp.json_format import from_json
+from tests.support.running import limit_files_to, run
+from tests.support.spans import Sketch, attributes_of, decoded, spans_of, wire
+from tests.support.traffic import Traffic, drifting, steady, stepping
+
+ASK = Sketch("ask", 0, 40, kind=CLIENT)
+EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
+
+
+def repaired(source, *flags):
+    target = source.with_name(f"{source.name}.out")
+    result = CliRunner().invoke(commands, ["repair", str(source), "-o", str(target), *flags])
+    assert result.exception is None, result.output
+    return target
+
+
+def requests_in(path):
+    return [from_json("traces", json.loads(line)) for line in path.read_text().splitlines()]
+
+
+def parsed(requests):
+    return spans_of(*map(ExportTraceServiceRequest.FromString, requests))
+
+
+def shifts(tmp_path, *sketches, flags=()):
+    (tmp_path / "in").write_bytes(wire(*sketches))
+    spans = parsed(requests_in(repaired(tmp_path / "in", *flags)))
+    return {span.name: attributes_of(span).get("causal.shift_ns") for span in spans}
+
+
+FAULTS = {
+    "ahead": {"price-1": steady(5)},
+    "the root": {"web-0": steady(40)},
+    "three": {"cart-0": steady(-250), "stock-1": steady(3), "price-2": steady(90_000)},
+    "drift": {"cart-2": drifting(2, 100)},
+    "step": {"price-0": stepping(0, 60, -40)},
+}
+
+
+@pytest.mark.parametrize("errors", FAULTS.values(), ids=FAULTS)
+def test_hops_regain_their_length_and_good_spans_stay(tmp_path, errors):
+    traffic = Traffic(3, errors).run(Traffic.shop, 500)
+    requests = requests_in(repaired(traffic.write(tmp_path / "in")))
+    assert examine(decoded(*requests)).violations == []
+    spans = {span.span_id: span for span in parsed(requests)}
+    hop_errors = []
+    for work in traffic.work:
+        span, reported = spans[work.span_id], traffic.reading(work, work.start)
+        moved = span.start_time_unix_nano - reported
+        assert moved == attributes_of(span).get("causal.shift_ns", 0)
+        assert span.end_time_unix_nano == traffic.reading(work, work.end) + moved
+        assert span.events[0].time_unix_nano == reported + moved
+        assert traffic.error(work) or not moved
+        if traffic.error(work):
+            hop_errors.append(abs(moved + traffic.error(work)))
+    assert quantiles(hop_errors, n=100)[98] <= 200 * US
+    assert any("causal.violation" in attributes_of(span) for span in spans.values())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_twice_is_once_undo_restores_and_no_violation_is_added(tmp_path, seed):
+    draw = random.Random(seed)
+    traffic = Traffic(seed, stamped=seed % 2).run(Traffic.shop, draw.choice([3, 120]))
+    traffic.run(Traffic.pipeline, 40).run(Traffic.browser, 10)
+    for host in draw.sample(sorted({work.host for work in traffic.work}), 6):
+        ms = draw.choice([-1, 1]) * draw.choice([0.4, 4, 70, 5_000_000])
+        traffic.errors[host] = draw.choice([steady(ms), drifting(ms, 80), stepping(0, 50, ms)])
+    for work in draw.sample(traffic.work, 5):
+        work.fault = draw.choice([-1, 1]) * 600 * SECOND
+    once = repaired(traffic.write(tmp_path / "in"))
+    assert repaired(once).read_text() == once.read_text()
+    assert parsed(requests_in(repaired(once, "--undo"))) == parsed(traffic.requests())
+
+    def broken(requests):
+        return {(v.cause.span_id, v.effect.span_id) for v in examine(decoded(*requests)).violations}
+
+    assert broken(requests_in(once)) < broken(traffic.requests())
+
+
+def test_across_a_suspect_hop_the_roots_side_stays(tmp_path):
+    traffic = Traffic(1, {"detect-0": steady(50)}).run(Traffic.pipeline, 50)
+    requests = requests_in(repaired(traffic.write(tmp_path / "in")))
+    assert examine(decoded(*requests)).violations == []
+    assert {s.origin.clock for s in decoded(*requests) if s.shift} == {"track-0", "store-0"}
+
+
+def test_a_lone_trace_moves_by_the_least_that_will_do(tmp_path):
+    assert shifts(tmp_path, ASK, EARLY) == {"ask": 0, "answer": 7 * MS}
+
+
+def test_a_browser_moves_though_it_is_the_root(tmp_path):
+    browser = replace(ASK, resource={"browser.mobile": True})
+    assert shifts(tmp_path, browser, EARLY) == {"ask": -6 * MS, "answer": 0}
+
+
+def test_a_shift_follows_links_into_other_traces(tmp_path):
+    second = Sketch("second", -9, -7, "b", None, CONSUMER, "t2", [("trace", "ask")])
+    third = Sketch("third", -8, -6, "c", None, CONSUMER, "t3", [("t2", "second")])
+    assert shifts(tmp_path, ASK, second, third) == {"ask": None, "second": 7 * MS, "third": 4 * MS}
+
+
+def test_what_cannot_be_repaired_is_left_alone(tmp_path):
+    untouched = {"ask": None, "answer": None}
+    nameless = {"host.name": None}
+    assert shifts(tmp_path, *(replace(s, resource=nameless) for s in (ASK, EARLY))) == untouched
+    assert shifts(tmp_path, ASK, EARLY, flags=["--max-shift", "2ms"]) == untouched
+    done = run("repair", tmp_path / "in", "-o", tmp_path / "out", "--max-shift", "2ms")
+    assert done.returncode == 1
+    assert "1 violation left" in done.stdout
+    assert "Left alone: 1 trace" in done.stdout
+
+
+def test_a_span_with_bad_ids_is_kept(tmp_path):
+    assert "bad" in shifts(tmp_path, ASK, Sketch("bad", 0, 1, wire={"span_id": bytes(8)}))
+
+
+def test_the_input_is_never_overwritten_nor_half_a_file_left(tmp_path):
+    source, link, target = tmp_path / "in", tmp_path / "link", tmp_path / "out"
+    source.write_bytes(wire(ASK, EARLY))
+    link.symlink_to(source)
+    for arguments in ((source, "-o", link), (tmp_path, "-o", source)):
+        done = run("repair", *arguments)
+        assert (done.returncode, "is an input" in done.stderr) == (2, True)
+    assert source.read_bytes() == wire(ASK, EARLY)
+    target.write_text("earlier")
+    done = run("repair", source, "-o", target, preexec_fn=limit_files_to(100))
+    assert (done.returncode, target.read_text()) == (2, "earlier")
+    assert sorted(tmp_path.iterdir()) == [source, link, target]

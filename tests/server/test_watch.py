@@ -1,0 +1,128 @@
+import pytest
+
+from otel_causal.analysis.capture import examine
+from otel_causal.model import CLIENT, MS, SECOND, SERVER
+from tests.support.running import GrpcBackend, Sidecar, eventually
+from tests.support.spans import START, Sketch, attributes_of, decoded, ns, stamp, wire
+from tests.support.stepped import Stepped
+from tests.support.traffic import Traffic, drifting, steady, stepping
+
+
+def stream(sidecar, traffic, **options):
+    """Feed it as the run went, and yield at each second."""
+    for second, requests in traffic.seconds(**options):
+        for data in requests:
+            sidecar.take(data)
+        sidecar.advance(second + 1 - sidecar.now, survey=True)
+        yield second
+
+
+def finish(sidecar, traffic, **options):
+    list(stream(sidecar, traffic, **options))
+    sidecar.advance(10, survey=True)
+
+
+def verdicts(sidecar):
+    labels = [sample.labels for sample in sidecar.samples("causal_clock_verdict")]
+    return {
+        one["clock"]: one["verdict"] for one in labels if one["verdict"] not in ("ok", "unknown")
+    }
+
+
+FLEETS = {
+    "healthy": (Traffic.shop, {}),
+    "ahead": (Traffic.shop, {"price-1": steady(5)}),
+    "the root": (Traffic.shop, {"web-0": steady(40)}),
+    "far off": (Traffic.shop, {"cart-0": steady(-250), "price-2": steady(90_000)}),
+    "drift": (Traffic.shop, {"cart-2": drifting(2, 100)}),
+    "step": (Traffic.shop, {"price-0": stepping(0, 60, -40)}),
+    "one way": (Traffic.pipeline, {"detect-0": steady(5)}),
+    "margins": (Traffic.pipeline, {"detect-0": stepping(0, 60, 3)}),
+}
+
+
+@pytest.mark.parametrize(("kind", "errors"), FLEETS.values(), ids=FLEETS)
+def test_streaming_gives_checks_verdicts_and_no_violation_after_warm_up(kind, errors):
+    traffic = Traffic(2, errors).run(kind, 500)
+    clocks = examine(decoded(*traffic.requests())).survey.clocks.values()
+    with Stepped(repair=True) as sidecar:
+        finish(sidecar, traffic)
+        assert verdicts(sidecar) == {clock.id: clock.verdict for clock in clocks if clock.is_wrong}
+    early = {work.span_id for work in traffic.work if work.start < 20 * SECOND}
+    left = examine(decoded(*sidecar.batches)).violations
+    assert [violation for violation in left if violation.effect.span_id not in early] == []
+    assert len(sidecar.spans) == len(traffic.work)
+
+
+@pytest.mark.parametrize(
+    ("kind", "host", "error"),
+    [
+        (Traffic.shop, "stock-1", stepping(-5, 60, 0)),
+        (Traffic.shop, "cart-1", stepping(3_600_000, 60, 0)),
+        (Traffic.pipeline, "detect-0", stepping(5, 60, 0)),
+        (Traffic.pipeline, "camera-0", stepping(9, 60, 0)),
+        (Traffic.pipeline, "detect-0", lambda true: 3 * MS * (20 < true / SECOND < 60)),
+    ],
+)
+def test_a_fixed_clock_is_well_again_within_a_minute_and_stays_so(kind, host, error):
+    with Stepped() as sidecar:
+        traffic = Traffic(1, {host: error}).run(kind, 700, seconds=200)
+        named = [second for second in stream(sidecar, traffic) if verdicts(sidecar)]
+    assert 59 in named
+    assert max(named) < 120
+
+
+def test_a_sidecar_judges_by_stamps_alone_and_forgets_what_is_gone():
+    traffic = Traffic(1, {"detect-0": steady(5)}, stamped=True).run(Traffic.pipeline, 200)
+    with Stepped(hold=0) as sidecar:
+        finish(sidecar, traffic, keep=lambda work: work.host == "track-0")
+        assert verdicts(sidecar) == {"detect-0": "suspect", "track-0": "suspect"}
+        assert -0.0015 < sidecar.total("causal_clock_offset_max_seconds", clock="track-0") < -0.001
+        assert sidecar.samples("causal_clock_offset_min_seconds", clock="track-0") == []
+        assert sidecar.total("causal_margin_seconds", cause_clock="detect-0") < -0.001
+        sidecar.advance(301, survey=True)
+        assert sidecar.samples("causal_clock_verdict") == []
+
+
+def test_a_late_span_gets_its_traces_shift_and_shifts_add_up():
+    ask = Sketch("ask", 0, 40, kind=CLIENT)
+    answer = Sketch("answer", -7, 30, "b", "ask", SERVER, attributes={"causal.shift_ns": 5})
+    with Stepped(repair=True) as sidecar:
+        for data in (wire(ask, answer), wire(Sketch("late", 1, 2, "b", "answer"))):
+            sidecar.take(data)
+            sidecar.advance(30)
+        assert [attributes_of(s)["causal.shift_ns"] for s in sidecar.spans] == [
+            0,
+            7 * MS + 5,
+            7 * MS,
+        ]
+        assert sidecar.spans[2].start_time_unix_nano == ns(8)
+        assert attributes_of(sidecar.spans[1])["causal.violation"] == "starts-before-parent"
+
+
+def test_the_hlcs_lead_is_shown():
+    received = {"causal.received": [stamp("put", 4)], "causal.received_at": START}
+    with Stepped() as sidecar:
+        sidecar.take(
+            wire(
+                Sketch("take", 0, 1, "b", "put", attributes=received | {"causal.hlc.start": ns(4)})
+            )
+        )
+        assert sidecar.total("causal_hlc_lead_seconds", clock="b") == 0.004
+
+
+def test_a_real_serve_names_the_clock_everywhere():
+    traffic = Traffic(1, {"price-1": drifting(5, 100)}).run(Traffic.shop, 400)
+    with GrpcBackend() as backend, Sidecar("--export", backend.url, "--hold", "1s") as sidecar:
+        sidecar.send(b"".join(traffic.requests()))
+        eventually(lambda: sidecar.get("/clocks").json()["summary"].startswith("price-1 is 1"))
+        clock = sidecar.get("/clocks").json()["clocks"][0]
+        assert clock["min_ns"] <= clock["offset_ns"] <= clock["max_ns"]
+        assert (
+            sidecar.total("causal_clock_offset_seconds", clock="price-1")
+            == clock["offset_ns"] / 1e9
+        )
+        assert sidecar.total("causal_clock_drift_ratio") == pytest.approx(1e-4, rel=0.05)
+        assert "price-1 is 1" in sidecar.get("/").text
+        assert "Clock price-1 is now ahead" in sidecar.output
+        assert not any("causal.shift_ns" in attributes_of(s) for s in backend.wait_for(1))
