@@ -2,7 +2,10 @@
 
 const DAY_MS = 86_400_000;
 const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10800, 21600, 43200];
-const DECADES = [MS, 10 * MS, 100 * MS, SECOND, 10 * SECOND, 100 * SECOND, 1000 * SECOND, 10 * HOUR];
+const DECADES = [
+  ...[1, 10, 100].flatMap((n) => [n * MS, n * SECOND]),
+  1000 * SECOND, 3 * HOUR, 30 * HOUR, 300 * HOUR,
+].sort((a, b) => a - b);
 
 function linear([low, high], [from, to]) {
   return (value) => from + ((value - low) / (high - low || 1)) * (to - from);
@@ -29,13 +32,14 @@ function durationScale(domain, range, count) {
 }
 
 // Linear near zero and logarithmic beyond, so that microseconds and hours share one axis.
-function logScale([low, high], range, count) {
+function logScale(domain, range, count) {
+  const [low, high] = domain.map((ns) => 2 * ns); // room for the next tick
   const bend = (ns) => Math.asinh(ns / (MS / 4));
   const place = linear([bend(low), bend(high)], range);
   const stride = Math.ceil((bend(high) - bend(low)) / Math.LN10 / count);
-  const sizes = DECADES.filter((_, index) => (index + 1) % stride === 0);
+  const sizes = DECADES.filter((_, index) => index % stride === (stride > 1 ? 1 : 0));
   const values = [0, ...sizes, ...sizes.map((ns) => -ns)].filter((ns) => low <= ns && ns <= high);
-  const ticks = values.map((ns) => [ns, tickLabel(ns)]);
+  const ticks = values.sort((a, b) => a - b).map((ns) => [ns, tickLabel(ns)]);
   return Object.assign((ns) => place(bend(ns)), { ticks, isLog: true });
 }
 
@@ -48,8 +52,8 @@ function clockScale(domain, range, count) {
 }
 
 function shareScale(most, range, count) {
-  const step = roundStep(Math.max(most, 0.01) / count);
-  const top = Math.min(Math.ceil(Math.max(most, 0.01) / step) * step, 1);
+  const reach = Math.max(most, 0.01), step = roundStep(reach / count);
+  const top = Math.min(Math.ceil(reach / step) * step, 1);
   const ticks = multiples([0, top + step / 100], step).map((share) => [share, percent(share)]);
   return Object.assign(linear([0, top], range), { ticks });
 }
@@ -59,11 +63,11 @@ function xAxis(x, [top, bottom], labelY, width) {
   let free = 0;
   return x.ticks.map(([value, label]) => {
     const at = x(value), half = textWidth(label) / 2;
-    const fits = isShown(labelY) && at - half >= free && at + half <= width;
-    if (fits) free = at + half + 10;
+    const centre = clamp(at, half, width - half), fits = isShown(labelY) && centre - half >= free;
+    if (fits) free = centre + half + 10;
     return [
       svg("line", { class: "grid", x1: at, x2: at, y1: top, y2: bottom }),
-      fits && svg("text", { class: "tick middle", x: at, y: labelY }, label),
+      fits && svg("text", { class: "tick middle", x: centre, y: labelY }, label),
     ];
   });
 }

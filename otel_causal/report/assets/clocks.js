@@ -1,7 +1,7 @@
 // The report on clocks: their offsets, the course of events, the hops and the worst traces.
 
 const TONES = { ok: "ok", ahead: "problem", behind: "problem", suspect: "warning", unknown: "unknown" };
-const MOST_COLOURED = 8, CHART_LEFT = 68, NARROWEST_LANES = 620;
+const MOST_COLOURED = 8, CHART_LEFT = 68, NARROWEST_FOR_PLOT = 600;
 
 const isBlamed = (clock) => TONES[clock.verdict] === "problem";
 const isWrong = (clock) => isBlamed(clock) || clock.verdict === "suspect";
@@ -25,25 +25,31 @@ addView((data, width) => [
 
 function clocksSection({ clocks, more_clocks, summary }, width) {
   const references = new Set(clocks.map((clock) => clock.reference).filter(isShown));
-  const plot = intervalColumn(clocks, clamp(width * 0.4, 130, 480));
+  const plot = width >= NARROWEST_FOR_PLOT && intervalColumn(clocks, clamp(width - 560, 180, 520));
   const columns = [
     { title: "Clock", class: "name", cell: (c) => html("span", { title: c.explanation }, c.id) },
     { title: "Verdict", cell: (c) => badge(c.verdict, TONES[c.verdict]) },
     { title: "Offset", class: "figure", cell: (c) => (isShown(c.offset_ns) ? signed(c.offset_ns) : NOTHING) },
     plot,
-    { title: "Bounds", class: "figure", cell: boundsWords },
+    { title: "Bounds", class: "figure bounds", cell: boundsWords },
     references.size > 1 && { title: "Against", class: "name", cell: (c) => c.reference ?? NOTHING },
     clocks.some((c) => c.drift_ppm) && { title: "Drift", class: "figure", cell: driftWords },
   ];
-  const against = references.size === 1 ? [...references][0] : "a reference clock";
-  const lead = plot && `A dot is the estimated offset. Its bar is what the traffic proves, against ${against}.`
-    + (plot.isLog ? " The scale is logarithmic." : "");
   return section(
-    "clocks", "Clocks", lead,
+    "clocks", "Clocks", clocksLead(clocks, references, plot),
     table("clocks", columns.filter(isShown), clocks, 6),
     leftOut(more_clocks, "clock"),
     explanations(clocks, summary),
   );
+}
+
+function clocksLead(clocks, references, plot) {
+  const against = references.size === 1 ? [...references][0] : "a reference clock";
+  return [
+    references.size > 0 && `Bounds are what the traffic proves, against ${against}.`,
+    plot && clocks.some((clock) => isShown(clock.offset_ns)) && "A dot is the estimate.",
+    plot?.isLog && "The scale is logarithmic.",
+  ].filter(Boolean).join(" ") || null;
 }
 
 function explanations(clocks, summary) {
@@ -58,7 +64,8 @@ function boundsWords({ id, reference, min_ns: low, max_ns: high }) {
   if (!isShown(low)) return isShown(high) ? `at most ${signed(high)}` : NOTHING;
   if (!isShown(high)) return `at least ${signed(low)}`;
   const grain = Math.abs(high - low) || Infinity;
-  return `${signed(low, grain)} to ${signed(high, grain)}`;
+  const whole = (ns) => signed(ns, grain).replace(" ", "\u00a0");
+  return `${whole(low)} to ${whole(high)}`;
 }
 
 function driftWords({ drift_ppm: ppm }) {
@@ -75,7 +82,6 @@ function intervalColumn(clocks, width) {
   if (!values.length) return null;
   const isWide = values.some((ns) => Math.abs(ns) > 50 * MS);
   const x = (isWide ? logScale : durationScale)(offsetDomain(values, 0), [18, width - 18], width / 64);
-  x.ticks.sort((a, b) => a[0] - b[0]);
   const title = picture(width, 18, "Offset and bounds", xAxis(x, [0, 0], 14, width));
   return { title, class: "plot", isLog: isWide, cell: (clock) => interval(clock, x, width) };
 }
@@ -141,13 +147,16 @@ function offsetChart(clocks, x, width) {
 function trackScale(clocks, named, range) {
   const offsets = (clock) => clock.track.flat().map(([, ns]) => ns);
   const [least, most] = extent(named.map((clock) => extent(offsets(clock).map(Math.abs))[1]));
-  const scale = named.length > 1 && most > 30 * Math.max(least, MS) ? logScale : durationScale;
-  return scale(offsetDomain(clocks.flatMap(offsets), 0.05), range, 5);
+  const all = clocks.flatMap(offsets), isWide = named.length > 1 && most > 30 * Math.max(least, MS);
+  return isWide ? logScale(offsetDomain(all, 0), range, 6) : durationScale(offsetDomain(all, 0.1), range, 6);
 }
 
 function trackLine(clock, x, y, kind) {
   const point = ([at, ns]) => `${x(at).toFixed(1)} ${y(ns).toFixed(1)}`;
-  const d = clock.track.map(([from, to]) => `M${point(from)}L${point(to)}`).join("");
+  // Pieces that meet in time are joined, so that a step looks like one.
+  const meets = (index, [at]) => index > 0 && Math.abs(x(at) - x(clock.track[index - 1][1][0])) < 3;
+  const piece = ([from, to], index) => `${meets(index, from) ? "L" : "M"}${point(from)}L${point(to)}`;
+  const d = clock.track.map(piece).join("");
   return svg("path", { class: `track ${kind}`, d }, tooltip(clock.explanation));
 }
 
@@ -227,11 +236,11 @@ function traceFigure(trace, isRepaired, clocks, width) {
   const services = [...new Set(trace.spans.map((span) => span.service))], colour = palette(services);
   const blamed = new Map(clocks.filter(isWrong).map((clock) => [clock.id, clock.verdict]));
   const remark = (id) => blamed.get(id);
-  const lanes = drawLanes(trace, { width: Math.max(width, NARROWEST_LANES), isRepaired, colour, remark });
+  const lanes = drawLanes(trace, { width, isRepaired, colour, remark });
   return [
     html("div", { class: "spread" },
       timeSwitch(trace, isRepaired), legend(services.map((name) => [name, colour(name)]))),
-    scroller("lanes", "The trace, a lane per clock", lanes),
+    lanes,
     spanList(timed(trace, isRepaired).spans),
   ];
 }

@@ -1,6 +1,6 @@
 // One trace as a lane per clock, with arrows from causes to effects.
 
-const ROW = 22, BAR = 17, LANE_PAD = 9, AXIS_HEIGHT = 24;
+const ROW = 22, BAR = 17, LANE_PAD = 11, AXIS_HEIGHT = 24;
 const BREAK_WIDTH = 56, MOST_BREAKS = 4, MOST_ARROW_LABELS = 4;
 
 // The spans and arrows at their reported or their repaired times.
@@ -71,7 +71,7 @@ function stack(spans) {
   let top = AXIS_HEIGHT;
   for (const lane of lanes.values()) {
     lane.top = top;
-    lane.height = Math.max(lane.rows.length * ROW - (ROW - BAR) + 2 * LANE_PAD, 38);
+    lane.height = (lane.rows.length - 1) * ROW + BAR + 2 * LANE_PAD;
     lane.rows.forEach((row, index) => row.forEach((span) => (span.y = top + LANE_PAD + index * ROW)));
     top += lane.height;
   }
@@ -79,13 +79,13 @@ function stack(spans) {
 }
 
 function laneBand(lane, index, gutter, width, remark) {
-  const told = lane.shift ? `moved ${signed(lane.shift)}` : remark;
+  const told = lane.shift ? `${gutter > 130 ? "moved " : ""}${signed(lane.shift)}` : remark;
   const line = (kind, text, y) =>
     svg("text", { class: kind, x: 8, y: lane.top + y }, fitted(text, gutter - 16), tooltip(text));
   return [
     index % 2 === 0 && svg("rect", { class: "lane", y: lane.top, width, height: lane.height, rx: 4 }),
-    line("clock", lane.clock, told ? 16 : 22),
-    told && line(lane.shift ? "remark ok" : "remark problem", told, 31),
+    line("clock", lane.clock, told ? 17 : 24),
+    told && line(lane.shift ? "remark ok" : "remark problem", told, 32),
   ];
 }
 
@@ -129,15 +129,29 @@ function arrowLine(arrow, x) {
   );
 }
 
-// Label the worst backward arrows, leaving out any label that would cover another.
-function arrowLabels(arrows, x, width) {
+// Boxes for a label, best first: on the arrow if that leaves its head in view, else beside it.
+function labelPlaces({ x1, y1, x2, y2 }, size) {
+  const at = (share, nudge) => ({ left: x1 + (x2 - x1) * share + nudge, y: y1 + (y2 - y1) * share - 9, size });
+  const shares = [0.5, 0.35, 0.65, 0.2, 0.8];
+  const along = shares.filter((share) => (x1 - x2) * (1 - share) > size / 2 + 20);
+  const beside = [...shares, 0, 1].flatMap((share) => [at(share, 16), at(share, -size - 16)]);
+  return [...along.map((share) => at(share, -size / 2)), ...beside];
+}
+
+// Label the worst backward arrows, where there is a place that covers no span and no other label.
+function arrowLabels({ spans, arrows }, x, [from, to]) {
+  const bars = spans.map((span) => {
+    const bar = x(span.end) - x(span.start), name = textWidth(span.name) + 10;
+    return { left: x(span.start), y: span.y, size: bar < name ? bar + name : bar };
+  });
+  const overlap = (a, b) => Math.abs(a.y - b.y) < BAR && a.left < b.left + b.size && b.left < a.left + a.size;
   const placed = [];
+  const isFree = (box) =>
+    from <= box.left && box.left + box.size < to && ![...bars, ...placed].some((b) => overlap(box, b));
   for (const arrow of backwardArrows(arrows).slice(0, MOST_ARROW_LABELS)) {
-    const { x1, y1, x2, y2 } = arrowEnds(arrow, x), text = `${duration(arrow.from - arrow.to)} early`;
-    const size = textWidth(text) + 14, y = (y1 + y2) / 2 - 9;
-    const left = Math.min((x1 + x2) / 2 + (x1 - x2 > size + 50 ? -size / 2 : 12), width - size - 1);
-    const isClear = (other) => Math.abs(other.y - y) > 20 || Math.abs(other.left - left) > size;
-    if (placed.every(isClear)) placed.push({ text, left, y, size });
+    const text = `${duration(arrow.from - arrow.to)} early`;
+    const box = labelPlaces(arrowEnds(arrow, x), textWidth(text) + 14).find(isFree);
+    if (box) placed.push({ ...box, text });
   }
   return placed.map(({ text, left, y, size }) => svg(
     "g", { class: "flag" },
@@ -160,7 +174,7 @@ function breakMark([start, end], x, bottom) {
 
 // `colour` maps a service to its class, and `remark` a clock to a warning under its name.
 function drawLanes(trace, { width, isRepaired, colour, remark = () => null }) {
-  const shown = timed(trace, isRepaired), gutter = clamp(width / 7, 132, 190);
+  const shown = timed(trace, isRepaired), gutter = clamp(width / 6, 84, 170);
   const x = traceScale(trace, shown, [gutter + 8, width - 16]);
   const [lanes, bottom] = stack(shown.spans);
   const label = `${counted(shown.spans.length, "span")} on ${counted(lanes.length, "clock")},`
@@ -172,6 +186,6 @@ function drawLanes(trace, { width, isRepaired, colour, remark = () => null }) {
     x.breaks.map((gap) => breakMark(gap, x, bottom)),
     lanes.flatMap((lane) => lane.rows).map((row) => row.map((s) => spanBar(s, row, x, width, colour))),
     shown.arrows.map((arrow) => arrowLine(arrow, x)),
-    arrowLabels(shown.arrows, x, width),
+    arrowLabels(shown, x, [gutter, width]),
   );
 }

@@ -1,6 +1,6 @@
 // The verdict and caveats, the views under them, and the refreshing of a live page.
 
-const REFRESH_MS = 15_000;
+const REFRESH_MS = 15_000, NARROWEST = 240;
 const STATUSES = { ok: "All clear", problem: "Problem found", unknown: "Cannot tell" };
 
 const main = document.querySelector("main");
@@ -43,7 +43,7 @@ function sectionWidth() {
   const probe = main.appendChild(html("section", {}, html("div")));
   const width = probe.firstChild.clientWidth;
   probe.remove();
-  return width;
+  return Math.max(width, NARROWEST); // a hidden window has no width
 }
 
 function draw() {
