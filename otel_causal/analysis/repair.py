@@ -13,18 +13,17 @@ from otel_causal.analysis.order import causal_order
 from otel_causal.analysis.rules import Comparison
 from otel_causal.analysis.shifts import FIXED, Constraint, Freedom, choose_shifts
 from otel_causal.analysis.trace import Trace
-from otel_causal.model import MS, Origin, Span
+from otel_causal.model import MS, SECOND, Origin, Span
 
 Outcome = Literal["untouched", "repaired", "unsatisfiable"]
 _STEP_MARGIN = 100 * MS  # a span's times are anchored at its start, or its root's
+_LONGEST_GUESS = 60 * SECOND
 _UNMOVED: dict[str, int] = {}
 
 
 class Repairer:
-    """`live` means that the survey may lag behind a clock that has only just gone wrong."""
-
-    def __init__(self, graph: Graph, survey: Survey, cap: int, live: bool = False) -> None:
-        self._graph, self._survey, self._cap, self._live = graph, survey, cap, live
+    def __init__(self, graph: Graph, survey: Survey, cap: int) -> None:
+        self._graph, self._survey, self._cap = graph, survey, cap
         clocks = survey.clocks.values()
         self._off = {c.id for c in clocks if c.is_blamed or c.track or c.basis == "no-majority"}
 
@@ -128,11 +127,11 @@ class Repairer:
         held = {name: 0 for name, clock in good.items() if clock.group is not None or not in_doubt}
         yield freedoms(held)
         yield freedoms({} if in_doubt else dict.fromkeys(good, self._survey.threshold))
-        if self._live:
-            wanted = {clock: wish[0] for clock, wish in wishes.items()}
-            broken = {name for c in constraints if not c.holds(wanted) for name in c[:2]}
-            for name in reversed([name for name in good if name in broken]):
-                yield freedoms({other: 0 for other in good if other != name})
+        # A clock may have gone wrong too briefly, or too lately, for the survey to show it.
+        wanted = {clock: wish[0] for clock, wish in wishes.items()}
+        broken = {name for c in constraints if not c.holds(wanted) for name in c[:2]}
+        for name in reversed([name for name in good if name in broken][:8]):
+            yield freedoms(dict.fromkeys(good, 0) | {name: _LONGEST_GUESS})
 
     def _freedom(
         self, trace: Trace, span: Span, wishes: dict[str, list[int]], reach: dict[str, int]
@@ -140,7 +139,8 @@ class Repairer:
         clock = span.origin.clock
         if trace.shifts and clock in trace.shifts:
             return Freedom(clock, [trace.shifts[clock]], trace.shifts[clock], trace.shifts[clock])
-        most = reach.get(clock, self._cap) if span.origin.named or span.origin.device else 0
+        may_move = (span.origin.named or span.origin.device) and clock != self._survey.reference
+        most = min(reach.get(clock, self._cap), self._cap) if may_move else 0
         return Freedom(clock, wishes[clock], -most, most)
 
     def _wishes(self, by_clock: list[Span]) -> dict[str, list[int]]:

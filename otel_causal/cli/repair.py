@@ -1,9 +1,12 @@
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from otel_causal.analysis.offsets.survey import Survey
 from otel_causal.analysis.repair_capture import CaptureRepair, take_back_shifts
 from otel_causal.cli import options
 from otel_causal.cli.loading import examine_with, load_spans
@@ -15,7 +18,7 @@ from otel_causal.otlp.json_format import to_json
 from otel_causal.otlp.shift import is_ranked, shift, unshift
 from otel_causal.readers.spans import Skipped
 from otel_causal.report.clock_words import verdict_sentence
-from otel_causal.report.words import counted, duration, printable
+from otel_causal.report.words import counted, listed, printable
 from otel_causal.server.config import Settings
 
 _LINE_BYTES = 2**18
@@ -54,7 +57,7 @@ def _undo(spans: list[Span]) -> tuple[list[str], int]:
 def _repair(spans: list[Span], settings: Settings) -> tuple[list[str], int]:
     earlier = take_back_shifts(spans)
     findings = examine_with(spans, settings)
-    plan, moved = CaptureRepair(findings, settings.max_shift, earlier), 0
+    plan, moved = CaptureRepair(findings, settings.max_shift, earlier), Counter[str]()
     for _, of_trace, violations in findings.judged:
         for span, witness in witnesses(of_trace, violations):
             total = plan.shift(span)
@@ -62,17 +65,31 @@ def _repair(spans: list[Span], settings: Settings) -> tuple[list[str], int]:
                 continue
             if witness and not is_ranked(span):
                 set_attributes(span, witness)
-            shift(span, total - earlier.get(span, 0), total)
-            moved += total != earlier.get(span, 0)
+            by = total - earlier.get(span, 0)
+            shift(span, by, total)
+            moved.update([span.origin.clock] if by else [])
     local = sum(violation.hop[0] == violation.hop[1] for violation in findings.violations)
     left = plan.cross_clock_violations_left + local
-    lines = [
-        f"Moved {counted(moved, 'span')} in {counted(plan.counts['repaired'], 'trace')};"
-        f" {counted(left, 'violation')} left.",
-        verdict_sentence(findings.survey),
-        local and f"{local:,} of them within one clock, where no shift helps.",
-        plan.counts["unsatisfiable"]
-        and f"Left alone: {counted(plan.counts['unsatisfiable'], 'trace')} that no shift of a"
-        f" named, wrong clock by up to {duration(settings.max_shift)} would satisfy.",
-    ]
-    return [line for line in lines if isinstance(line, str)], left
+    return list(_summary(findings.survey, plan, moved, left, local)), left
+
+
+def _summary(
+    survey: Survey, plan: CaptureRepair, moved: Counter[str], left: int, local: int
+) -> Iterator[str]:
+    traces = counted(plan.counts["repaired"], "trace")
+    yield f"Moved {counted(moved.total(), 'span')} in {traces}; {counted(left, 'violation')} left."
+    if verdict := verdict_sentence(survey):
+        yield verdict
+    blamed = {clock.id for clock in survey.clocks.values() if clock.is_blamed}
+    if guessed := [clock for clock, _ in moved.most_common() if clock not in blamed]:
+        yield (
+            f"Spans on {listed(guessed)} moved to fit their traces, though those clocks may be"
+            " right. If you know a good clock, name it with --reference."
+        )
+    if local:
+        yield f"Within one clock, where no shift helps: {counted(local, 'violation')}."
+    if alone := plan.counts["unsatisfiable"]:
+        yield (
+            f"Left alone: {counted(alone, 'trace')}, for contradictory times, an unnamed clock,"
+            " or a shift past --max-shift."
+        )

@@ -15,16 +15,15 @@ _FIXED = {
 def explanation(clock: Clock) -> str:
     if clock.basis in _FIXED:
         return _FIXED[clock.basis].format(id=clock.id)
-    if clock.basis == "one-way" and clock.wrong_hop:
-        (first, second), by = clock.wrong_hop
-        return (
-            f"{first} is at least {duration(by)} ahead of {second};"
-            " one-way traffic cannot tell which of them is wrong."
-        )
+    if hop := clock.wrong_hop:
+        told = f"{hop.cause} is at least {duration(hop.least)} ahead of {hop.effect}"
+        if hop.other_is_sound:
+            return f"{told}; {clock.id} is the one that nothing vouches for."
+        return f"{told}; the traffic cannot tell which of them is wrong."
     if clock.basis == "no-majority":
-        return f"{clock.id} is among clocks that disagree with no clear majority{_apart(clock)}."
+        return f"{clock.id} is in a group that disagrees and has no clear majority{_apart(clock)}."
     if clock.basis == "unproven":
-        return f"{clock.id} seems {_amount(clock)}, but no violation proves it."
+        return f"{clock.id} seems {_amount(clock)}, but uneven latency could explain that."
     if clock.basis == "margins":
         return f"{clock.id} has moved {_amount(clock)}, by its hops' margins{_motion(clock)}."
     if clock.basis == "proven":
@@ -40,7 +39,7 @@ def verdict_sentence(survey: Survey) -> str | None:
     if blamed := [clock for clock in clocks if clock.is_blamed]:
         if len(blamed) == 1:
             return explanation(blamed[0])
-        amounts = [f"{clock.id} is {_amount(clock)}" for clock in blamed]
+        amounts = [f"{c.id} is {_amount(c)}{' and drifting' if c.drift else ''}" for c in blamed]
         return f"{counted(len(blamed), 'clock')} are wrong: {listed(amounts, 3)}."
     if divided := [clock for clock in clocks if clock.basis == "no-majority"]:
         offsets = [clock.offset or 0 for clock in divided if clock.group == divided[0].group]
@@ -48,7 +47,7 @@ def verdict_sentence(survey: Survey) -> str | None:
             f"Clocks disagree by {duration(max(offsets) - min(offsets))} with no clear majority:"
             f" {listed([clock.id for clock in divided])}. Name a good one with --reference."
         )
-    hops = {clock.wrong_hop[1]: clock for clock in clocks if clock.wrong_hop}
+    hops = {clock.wrong_hop.least: clock for clock in clocks if clock.wrong_hop}
     return explanation(hops[max(hops)]) if hops else None
 
 

@@ -61,6 +61,11 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield words.NO_CROSS_CLOCK_EDGE
     if findings.unnamed:
         yield words.unnamed_clocks(findings.unnamed)
+    if suspect := _common_to_violations(findings):
+        yield (
+            f"Most of the violations between clocks involve {suspect}, but they are too few or too"
+            " brief to measure it by. Narrowing a capture with --since and --until may name it."
+        )
     if findings.survey.contradictions:
         yield clock_words.contradiction(findings.survey)
     if findings.judge.evidence.untracked:
@@ -70,6 +75,17 @@ def caveats(findings: Findings) -> Iterator[str]:
             f"Not judged: {counted(findings.tally.unresolved, 'edge')} whose cause is not among"
             " these spans."
         )
+
+
+def _common_to_violations(findings: Findings) -> str | None:
+    """The one good-looking clock at an end of most violations, where no clock is named."""
+    clocks, involved = findings.survey.clocks, Counter[str]()
+    if findings.survey.contradictions or any(clock.is_wrong for clock in clocks.values()):
+        return None
+    for key, hop in findings.tally.hops.items():
+        involved.update(dict.fromkeys(key, hop.violations if key[0] in clocks else 0))
+    (first, most), (_, next_most), *_ = *involved.most_common(2), ("", 0), ("", 0)
+    return first if first in clocks and most > next_most and 3 * most > involved.total() else None
 
 
 def _clocks(findings: Findings) -> Iterator[str]:

@@ -34,7 +34,7 @@ class Watch:
     def __init__(self, settings: Settings, judge: Judge, now: Callable[[], float]) -> None:
         self._settings, self._judge, self._now = settings, judge, now
         self._memory = settings.remember / SECOND
-        self._adopt(Survey(settings.threshold))
+        self._adopt(Survey(settings.threshold, settings.reference))
         self.leads: TTLCache[str, int] = TTLCache(settings.max_series, _LEAD_SECONDS, now)
         # The page's totals cover the last `remember`, in a few periods that expire in turn.
         self._tallies: TTLCache[int, Tally] = TTLCache(_TALLY_PERIODS + 1, self._memory, now)
@@ -47,7 +47,7 @@ class Watch:
 
     def _adopt(self, survey: Survey) -> None:
         self.survey = survey
-        self.repairer = Repairer(self._judge.graph, survey, self._settings.max_shift, live=True)
+        self.repairer = Repairer(self._judge.graph, survey, self._settings.max_shift)
 
     async def run(self) -> None:
         while True:
@@ -68,7 +68,7 @@ class Watch:
         except Exception:  # a fault of ours must not stop the spans
             if self._telling.allows("failure"):
                 log.exception("Could not estimate the clocks' offsets.")
-            survey = Survey(settings.threshold)
+            survey = Survey(settings.threshold, settings.reference)
         self._tell_changes(survey)
         self._adopt(survey)
 

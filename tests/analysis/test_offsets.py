@@ -21,11 +21,13 @@ def wrong(clocks):
     return {name: clock.verdict for name, clock in clocks.items() if clock.is_wrong}
 
 
-def calls(count, server_ms=0, client="a", server="b", **more):
+def calls(count, server_ms=0, client="a", server="b", took=3, **more):
     for n in range(count):
         trace, at = f"{client}{server}{n}", 1000 * n
         ahead = server_ms(n) if callable(server_ms) else server_ms
-        yield Sketch("ask", at, at + 3, client, kind=CLIENT, trace=trace)
+        yield Sketch(
+            "ask", at - (took - 3) / 2, at + (took + 3) / 2, client, kind=CLIENT, trace=trace
+        )
         yield Sketch(
             "answer", at + 0.2 + ahead, at + 2.8 + ahead, server, "ask", SERVER, trace, **more
         )
@@ -89,6 +91,32 @@ def pipeline(errors, seed=1):
     return Traffic(seed, errors).run(Traffic.pipeline, 1000)
 
 
+def test_a_server_that_works_after_replying_is_measured_by_its_requests():
+    offset = clocks_of(shop({"login-0": steady(-5)}))["login-0"].offset
+    assert offset == pytest.approx(-5 * MS, abs=100 * US)
+
+
+def test_one_clock_far_outside_a_scattered_fleet_is_still_named():
+    offsets = {"a": 0, "b": 2.4, "c": -2.2, "d": 1.2, "e": -1.1, "f": 500}
+    pairs = [(client, server) for client in offsets for server in offsets if client != server]
+    traffic = Traffic(1, {host: steady(ms) for host, ms in offsets.items()})
+    clocks = clocks_of(traffic.run(lambda t, at: t.call(*t.random.choice(pairs), at), 2000))
+    assert [(c.id, c.verdict) for c in clocks.values() if c.is_blamed] == [("f", "ahead")]
+
+
+def test_a_hub_that_only_distant_peers_vouch_for_gets_no_near_peer_blamed():
+    # The hub is 5 ms ahead. Requests to the far leaves take 10 ms longer than replies.
+    near = [s for leaf in ("x", "y") for s in calls(20, -5, "hub", leaf)]
+    far = [s for n in range(10) for s in calls(20, 0, "hub", f"far{n}", took=20)]
+    assert wrong(findings(*near, *far).survey.clocks) == dict.fromkeys(["hub", "x", "y"], "suspect")
+
+
+def test_a_brief_fault_is_pointed_out():
+    blip = {"price-1": lambda true: 200 * MS * (60 < true / SECOND < 61.5)}
+    found = examine(decoded(*shop(blip, traces=1500).requests()))
+    assert "price-1" in headline(found) + "".join(caveats(found))
+
+
 def test_one_way_traffic_proves_a_hop_but_not_an_end():
     clocks = clocks_of(pipeline({"detect-0": steady(5)}))
     assert wrong(clocks) == {"detect-0": "suspect", "track-0": "suspect"}
@@ -114,6 +142,14 @@ def test_a_queue_that_backs_up_is_no_clock():
     assert (
         wrong(clocks_of(pipeline(dict.fromkeys(["detect-0", "track-0", "store-0"], later)))) == {}
     )
+
+
+def test_a_queue_that_fills_while_the_next_drains_is_no_clock():
+    # These errors make the gaps grow on one hop, and shrink half as fast on the next.
+    errors = {"detect-0": drifting(0, 500)} | dict.fromkeys(
+        ["track-0", "store-0"], drifting(90, 250)
+    )
+    assert wrong(clocks_of(pipeline(errors))) == {}
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -96,6 +96,13 @@ def test_across_a_suspect_hop_the_roots_side_stays(tmp_path):
     assert {s.origin.clock for s in decoded(*requests) if s.shift} == {"track-0", "store-0"}
 
 
+def test_the_reference_never_moves(tmp_path):
+    traffic = Traffic(1, {"detect-0": steady(50)}).run(Traffic.pipeline, 50)
+    requests = requests_in(repaired(traffic.write(tmp_path / "in"), "--reference", "track-0"))
+    assert examine(decoded(*requests)).violations == []
+    assert {s.origin.clock for s in decoded(*requests) if s.shift} == {"detect-0"}
+
+
 def test_a_lone_trace_moves_by_the_least_that_will_do(tmp_path):
     assert shifts(tmp_path, ASK, EARLY) == {"ask": 0, "answer": 7 * MS}
 

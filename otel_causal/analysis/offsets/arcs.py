@@ -186,10 +186,14 @@ def pooled_estimate(clock: str, peers: dict[str, int], arcs: Arcs) -> Estimate |
 
     def pool(by_peer: dict[str, Arc], sign: int) -> Arc:
         gaps = [(arc.low + sign * peers[peer], 0) for peer, arc in by_peer.items()]
-        replies = [(gap + sign * peers[p], at) for p in trusted for gap, at in by_peer[p].replies]
+        replies = [
+            (gap + sign * peers[p], at) for p in trusted or known for gap, at in by_peer[p].replies
+        ]
         return Arc(gaps, replies=replies)
 
     if not known:
         return None
     inward = pool({peer: arcs[peer, clock] for peer in known}, 1)
-    return estimate(inward, pool({peer: arcs[clock, peer] for peer in known}, -1))
+    found = estimate(inward, pool({peer: arcs[clock, peer] for peer in known}, -1))
+    # Pairs that are sound alone but not together mean that the peers' offsets are not as given.
+    return found if found.low <= found.high and found.trusted == bool(trusted) else None

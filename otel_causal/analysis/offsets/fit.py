@@ -88,11 +88,11 @@ def _least_deviation(ties: list[_Tie], offsets: dict[str, int]) -> int:
 
 
 def _majority(offsets: dict[str, int], threshold: int) -> int:
-    """The middle of the largest set of clocks that agree."""
+    """The middle of the clocks that agree, if they are most; else the middle of all."""
     values = sorted(offsets.values())
     ranges = ((start, bisect_right(values, v + threshold)) for start, v in enumerate(values))
     start, end = max(ranges, key=lambda found: found[1] - found[0])
-    return median_low(values[start:end])
+    return median_low(values[start:end] if 2 * (end - start) > len(values) else values)
 
 
 def settled(offsets: dict[str, int], peers: Collection[str], threshold: int) -> dict[str, int]:

@@ -14,6 +14,8 @@ from otel_causal.analysis.offsets.movers import marks_of
 from otel_causal.analysis.offsets.track import Mark, Piece, fit_track
 
 _BASELINE_EDGES = 20
+_MOST_PIECES = 3  # a move, and the move back
+_STEEPEST = 600e-6  # NTP slews by at most 500 ppm
 
 
 def movement(clock: str, peers: Iterable[str], arcs: Arcs, threshold: int) -> list[Piece]:
@@ -35,9 +37,22 @@ def movement(clock: str, peers: Iterable[str], arcs: Arcs, threshold: int) -> li
     zero = _zero(track, [arcs[pair] for pair in pairs])
     track = [replace(piece, offset=piece.offset - zero) for piece in track]
     moved = [piece for piece in track if abs(piece.offset) > threshold]
-    # Wide bounds mean that one side changed far more than the other: a queue, not a clock.
-    matched = all(p.width - threshold <= max(threshold, 0.3 * abs(p.offset)) for p in moved)
-    return track if moved and matched else []
+    marks = [mark._replace(value=mark.value - zero) for mark in marks]
+    is_clock = all(_is_rigid(piece, marks, threshold) for piece in track)
+    return track if moved and is_clock and len(track) <= _MOST_PIECES else []
+
+
+def _is_rigid(piece: Piece, marks: list[Mark], threshold: int) -> bool:
+    """A clock moves both sides' gaps alike, to the end. Queues that fill and drain do not."""
+    if abs(piece.slope) > _STEEPEST:
+        return False
+    late = piece.end - (piece.end - piece.start) // 2
+    reach = threshold // 2 + max(threshold // 2, abs(piece.offset) // 50)
+    for is_ceiling, sign in ((True, 1), (False, -1)):
+        side = (m for m in marks if m.is_ceiling == is_ceiling and late <= m.at <= piece.end)
+        if min((sign * (m.value - piece.at(m.at)) for m in side), default=0) > reach:
+            return False
+    return True
 
 
 def _baseline(arc: Arc) -> int | None:

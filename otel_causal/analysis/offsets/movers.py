@@ -56,7 +56,7 @@ def marks_of(clock: str, peers: dict[str, int], arcs: Arcs) -> list[Mark]:
 def _refined(clock: str, piece: Piece, peers: dict[str, int], arcs: Arcs) -> Piece:
     """Replies place the offset better than the middle of the bounds does."""
     found = pooled_estimate(clock, peers, as_of(clock, piece, peers, arcs))
-    return replace(piece, offset=found.value) if found and found.low <= found.high else piece
+    return replace(piece, offset=found.value) if found else piece
 
 
 def as_of(clock: str, piece: Piece, peers: dict[str, int], arcs: Arcs) -> Arcs:

@@ -43,7 +43,7 @@ def solve(
         arcs = _restated(arcs, tracks, fitted, threshold, live)
         fitted, bounds = _steady(arcs, threshold, reference)
 
-    survey = Survey(threshold, clocks, margins, _contradictions(arcs, bounds.impossible))
+    survey = Survey(threshold, reference, clocks, margins, _contradictions(arcs, bounds.impossible))
     Verdicts(survey, arcs, fitted, bounds, reference, live).decide(tracks)
     return survey
 

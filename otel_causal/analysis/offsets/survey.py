@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from otel_causal.analysis.offsets.evidence import Pair
 from otel_causal.analysis.offsets.track import Piece, Step
@@ -15,12 +15,19 @@ Basis = Literal[
     "proven",
     "margins",
     "no-majority",
-    "one-way",
+    "wrong-hop",
     "unproven",
     "contradictory",
     "too-little-evidence",
     "unnamed",
 ]
+
+
+class WrongHop(NamedTuple):
+    cause: str
+    effect: str
+    least: int  # by how much the cause's clock is ahead
+    other_is_sound: bool  # the reference, or a majority, vouches for the other end
 
 
 @dataclass
@@ -36,7 +43,7 @@ class Clock:
     track: list[Piece] = field(default_factory=list)  # only if it moved
     steps: list[Step] = field(default_factory=list)
     group: int | None = None  # shared with the clocks that two-way traffic joins it to
-    wrong_hop: tuple[Pair, int] | None = None  # for "one-way": the hop, and by how much at least
+    wrong_hop: WrongHop | None = None
 
     @property
     def is_blamed(self) -> bool:
@@ -50,6 +57,7 @@ class Clock:
 @dataclass
 class Survey:
     threshold: int = MS
+    reference: str | None = None
     clocks: dict[str, Clock] = field(default_factory=dict)
     margins: dict[Pair, int] = field(default_factory=dict)
     contradictions: list[Pair] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from otel_causal.analysis.offsets.arcs import Arcs, neighbours_in, pooled_estimate
@@ -9,11 +10,12 @@ from otel_causal.analysis.offsets.bounds import Bounds, Limits
 from otel_causal.analysis.offsets.fit import Fit
 from otel_causal.analysis.offsets.margins import movement
 from otel_causal.analysis.offsets.movers import piece_to_report
-from otel_causal.analysis.offsets.survey import Clock, Survey
+from otel_causal.analysis.offsets.survey import Clock, Survey, WrongHop
 from otel_causal.analysis.offsets.track import Piece, steps
 
 LEAST_EDGES = 5
 _LEAST_WITNESSES = 3
+_ACCOUNTED = ("proven", "no-majority")
 
 
 class Verdicts:
@@ -47,7 +49,7 @@ class Verdicts:
         for name, track in tracks.items():
             self._set_track(self._clocks[name], track)
         self._judge_margins()
-        self._judge_one_way_hops()
+        self._judge_wrong_hops()
         self._report_bounds()
 
     def _admit(self) -> None:
@@ -72,15 +74,40 @@ class Verdicts:
             self._refine(clock, good)
             self._blame_if_proven(clock, limits)
         blamed = [clock for clock in off if clock.is_blamed]
-        if 3 * len(blamed) > len(judged) and self._reference not in good:
-            for clock in [*blamed, *(self._clocks[name] for name in good)]:
+        if self._reference not in good:
+            for clock in self._without_majority(blamed, good, judged):
                 clock.verdict, clock.basis = "suspect", "no-majority"
+
+    def _without_majority(
+        self, blamed: list[Clock], good: set[str], judged: list[Clock]
+    ) -> list[Clock]:
+        if 3 * len(blamed) > len(judged):
+            # Clocks that scatter by a few ms still agree that one far outside them is wrong.
+            spread = sorted(abs(c.offset or 0) for c in judged)[(2 * len(judged) - 1) // 3]
+            near = [clock for clock in blamed if abs(clock.offset or 0) <= 5 * spread]
+            return [*near, *(self._clocks[name] for name in good)]
+        found = []
+        for verdict in ("ahead", "behind"):
+            accused = [clock for clock in blamed if clock.verdict == verdict]
+            accusers = self._accusers(accused, good, verdict)
+            # One wrong hub is likelier than several peers wrong by the same amount.
+            offsets = [clock.offset or 0 for clock in accused]
+            if len(accusers) < len(accused) and max(offsets) - min(offsets) <= self._threshold:
+                found += [*accused, *(self._clocks[name] for name in accusers)]
+        return found
+
+    def _accusers(self, accused: list[Clock], good: set[str], verdict: str) -> set[str]:
+        """The good clocks that are proven to differ from these, and not only estimated to."""
+        limits = self._bounds.against(clock.id for clock in accused)
+        if verdict == "ahead":
+            return {name for name in good if limits.highest.get(name, 0) < 0}
+        return {name for name in good if limits.lowest.get(name, 0) > 0}
 
     def _refine(self, clock: Clock, good: set[str]) -> None:
         """Small biases add up along the fit's paths; against good clocks at zero they do not."""
         peers = dict.fromkeys(self._peers[clock.id] & good, 0)
         found = pooled_estimate(clock.id, peers, self._arcs)
-        if found and found.trusted:
+        if found:
             clock.offset = found.value
 
     def _blame_if_proven(self, clock: Clock, limits: Limits) -> None:
@@ -110,23 +137,30 @@ class Verdicts:
                     clock.verdict = "ahead" if clock.offset > 0 else "behind"
                     clock.basis = "margins"
 
-    def _judge_one_way_hops(self) -> None:
+    def _judge_wrong_hops(self) -> None:
+        """Hops that are proven wrong, with no blamed clock to account for it."""
         sizes = Counter(clock.group for clock in self._clocks.values() if clock.verdict == "ok")
         broken = [(pair, arc) for pair, arc in self._arcs.items() if arc.low < 0]
         for pair, arc in sorted(broken, key=lambda item: -item[1].low):
             first, second = ends = self._clocks[pair[0]], self._clocks[pair[1]]
-            if first.group is not None and first.group == second.group:
-                continue
             witnesses = min(self._witnesses[end.id] for end in ends)
             if witnesses < _LEAST_WITNESSES or self._is_explained(first, second, arc.low):
                 continue
+            if "contradictory" in (first.basis, second.basis):
+                continue
             backing = [self._backing(end, sizes) for end in ends]
+            if first.group == second.group and math.inf not in backing:
+                backing = [0, 0]  # a group cannot vouch for one of its own against another
             for end, own, other in zip(ends, backing, backing[::-1], strict=True):
-                if own <= other and end.basis in ("agrees", "one-way"):
-                    end.verdict, end.basis, end.wrong_hop = "suspect", "one-way", (pair, -arc.low)
+                if own <= other and end.basis in ("agrees", "unproven", "wrong-hop"):
+                    end.verdict, end.basis = "suspect", "wrong-hop"
+                    end.wrong_hop = WrongHop(*pair, -arc.low, other_is_sound=own < other)
 
     def _is_explained(self, first: Clock, second: Clock, gap: int) -> bool:
         """Whether known offsets cover the gap, or leave too little of it to point at anyone."""
+        if first.group is not None and first.group == second.group:
+            named = first.basis in _ACCOUNTED or second.basis in _ACCOUNTED
+            return named or gap >= -self._threshold
         if first.offset is None and second.offset is None:
             return False
         earliest = min([second.offset or 0, *(piece.offset for piece in second.track)])
@@ -137,7 +171,7 @@ class Verdicts:
     def _backing(self, clock: Clock, sizes: Counter[int | None]) -> float:
         """How many clocks vouch for it through two-way traffic. Two are no majority."""
         if clock.id == self._reference:
-            return float("inf")
+            return math.inf
         agreeing = sizes[clock.group] if clock.group is not None and clock.basis == "agrees" else 0
         return agreeing if agreeing > 2 else 0
 
@@ -163,13 +197,13 @@ class Verdicts:
                 clock.offset = min(max(clock.offset, low), high)
 
     def _merit_as_reference(self, clock: Clock) -> tuple[object, ...]:
-        is_central = abs(clock.offset or 0) <= self._threshold // 10
+        off_centre = abs(clock.offset or 0) // (self._threshold // 10 + 1)
         is_source = any((clock.id, peer) in self._arcs for peer in self._peers[clock.id])
         return (
             clock.id == self._reference,
             clock.verdict == "ok",
             not clock.track,
-            is_central,
+            -off_centre,
             # Bounds are tightest against a direct peer.
             sum(self._clocks[peer].is_blamed for peer in self._peers[clock.id]),
             is_source,

@@ -116,7 +116,7 @@ function timeSection({ clocks, timeline }, width) {
   return section(
     "time", "Over time", `From ${dayOf(domain[0])} ${timeOfDay(domain[0])} UTC.`,
     tracked.length > 0 && offsetChart(tracked, x, width),
-    html("h3", {}, "Share of edges with a violation"),
+    html("h3", {}, "Share of edges between clocks with a violation"),
     rateChart(timeline, bucket, x, width),
   );
 }
