@@ -55,12 +55,25 @@ def main(folder: Path) -> None:
     print(f"\n{check(skewed, '--html', page)['summary']}\nThe report is in {page}.")
 
 
+def keep_sending(otlp_address: str) -> None:
+    while True:
+        outputs = run_stages(otlp_address, {"inference": AHEAD_MS})
+        print(f"{len(outputs)} requests traced to {otlp_address}, {SKEWED}", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="build/demo", help="folder for the captures")
+    parser.add_argument(
+        "--send-to", metavar="HOST:PORT", help="repeat the skewed run, to this OTLP/gRPC address"
+    )
+    arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, and so stops the children
     try:
-        main(parser.parse_args().out)
+        if arguments.send_to:
+            keep_sending(arguments.send_to)
+        else:
+            main(arguments.out)
     except (Failure, subprocess.TimeoutExpired) as failure:
         sys.exit(f"\nThe example failed: {failure}")
     except KeyboardInterrupt:
