@@ -1,0 +1,181 @@
+# promtool test rules deploy/prometheus/rules.test.yaml
+rule_files: [rules.yaml]
+tests:
+  - name: a hop pages once for all its replicas, and then clears
+    interval: 1m
+    input_series:
+      - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+1000x40}
+      - {series: 'causal_hop_edges_total{job="g", instance="1", cause_clock="a", clock="b"}', values: 0+1000x40}
+      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+50x15 750x25}
+      - {series: 'causal_hop_violations_total{job="g", instance="1", cause_clock="a", clock="b"}', values: 0+50x15 750x25}
+      # A second job's healthy edges must not dilute the first's.
+      - {series: 'causal_hop_edges_total{job="s", instance="0", cause_clock="a", clock="b"}', values: 0+90000x40}
+      - {series: 'causal_hop_violations_total{job="s", instance="0", cause_clock="a", clock="b"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: CausalViolationRateHigh, eval_time: 4m}
+      - alertname: CausalViolationRateHigh
+        eval_time: 10m
+        exp_alerts: &a_to_b
+          - exp_labels: {severity: critical, job: g, cause_clock: a, clock: b}
+            exp_annotations:
+              summary: Effects on b precede their causes on a.
+              runbook: deploy/runbooks.md#causalviolationratehigh
+      - {alertname: CausalViolationRateHigh, eval_time: 25m}
+
+  - name: a hop whose edges are counted under _other still pages
+    interval: 1m
+    input_series:
+      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+50x15}
+    alert_rule_test:
+      - {alertname: CausalViolationRateHigh, eval_time: 10m, exp_alerts: *a_to_b}
+
+  - name: rare violations, one burst and devices page nobody
+    interval: 1m
+    input_series:
+      - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+1000x20}
+      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+5x20}
+      - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="c"}', values: 0+1000x20}
+      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="c"}', values: 0x5 900x15}
+      - {series: 'causal_violations_total{job="g", instance="0", class="device"}', values: 0+900x20}
+    alert_rule_test:
+      - {alertname: CausalViolationRateHigh, eval_time: 10m}
+      - {alertname: CausalViolationRateHigh, eval_time: 11m}
+
+  - name: only a blamed clock is off, whatever its reference
+    interval: 1m
+    input_series:
+      - {series: 'causal_clock_verdict{job="g", instance="0", clock="a", verdict="behind"}', values: 1x10 stale}
+      - {series: 'causal_clock_offset_seconds{job="g", instance="0", clock="a", reference="x"}', values: -0.005x3 stale}
+      - {series: 'causal_clock_offset_seconds{job="g", instance="0", clock="a", reference="y"}', values: _x4 -0.005x16}
+      - {series: 'causal_clock_verdict{job="g", instance="1", clock="a", verdict="unknown"}', values: 1x20}
+      - {series: 'causal_clock_offset_seconds{job="g", instance="1", clock="a", reference="x"}', values: 0x20}
+      - {series: 'causal_clock_verdict{job="g", instance="0", clock="b", verdict="suspect"}', values: 1x20}
+      - {series: 'causal_clock_offset_seconds{job="g", instance="0", clock="b", reference="x"}', values: 0.02x20}
+    alert_rule_test:
+      - alertname: CausalClockOff
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, clock: a}
+            exp_annotations:
+              summary: The clock of a is off by -5ms.
+              runbook: deploy/runbooks.md#causalclockoff
+      - {alertname: CausalClockOff, eval_time: 15m}
+
+  - name: a margin collapses against its own past only
+    interval: 1m
+    input_series:
+      - {series: 'causal_margin_seconds{job="g", instance="0", cause_clock="a", clock="b"}', values: 0.004x60 0.0005x30}
+      - {series: 'causal_margin_seconds{job="g", instance="1", cause_clock="a", clock="b"}', values: 0.005x60 0.002x30}
+      - {series: 'causal_margin_seconds{job="g", instance="0", cause_clock="a", clock="always-thin"}', values: 0.0002x60 0.00001x30}
+      - {series: 'causal_margin_seconds{job="g", instance="0", cause_clock="a", clock="halved"}', values: 0.04x60 0.02x30}
+      - {series: 'causal_margin_seconds{job="g", instance="0", cause_clock="a", clock="paging"}', values: 0.004x60 -0.003x30}
+      - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="paging"}', values: 0+100x90}
+      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="paging"}', values: 0x60 0+90x30}
+    alert_rule_test:
+      - {alertname: CausalMarginCollapsed, eval_time: 60m}
+      - alertname: CausalMarginCollapsed
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, cause_clock: a, clock: b}
+            exp_annotations:
+              summary: The margin from a to b fell to 500us.
+              runbook: deploy/runbooks.md#causalmargincollapsed
+
+  - name: a job is blind if it has traffic and no replica has a health
+    interval: 1m
+    input_series:
+      - {series: 'causal_spans_received_total{job="blind", instance="0"}', values: 0+100x40}
+      - {series: 'causal_spans_received_total{job="idle", instance="0"}', values: 7x40}
+      - {series: 'causal_spans_received_total{job="g", instance="0"}', values: 0+100x40}
+      - {series: 'causal_spans_received_total{job="g", instance="1"}', values: 0+100x40}
+      - {series: 'causal_health{job="g", instance="1"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: CausalNothingToJudge, eval_time: 20m}
+      - alertname: CausalNothingToJudge
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: blind}
+            exp_annotations:
+              summary: Spans arrive, but no edge joins two named clocks.
+              runbook: deploy/runbooks.md#causalnothingtojudge
+
+  - name: lasting refusals page; a brief one, a shutdown and bad ids do not
+    interval: 1m
+    input_series:
+      - {series: 'causal_spans_refused_total{job="g", instance="g-0", reason="spool"}', values: 0+100x20 2000x10}
+      - {series: 'causal_spans_refused_total{job="g", instance="g-1", reason="memory"}', values: 0x8 500x22}
+      - {series: 'causal_spans_refused_total{job="g", instance="g-1", reason="shutdown"}', values: 0+100x30}
+      - {series: 'causal_spans_refused_total{job="g", instance="g-1", reason="bad_id"}', values: 0+100x30}
+    alert_rule_test:
+      - alertname: CausalSpansRefused
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: g, instance: g-0, reason: spool}
+            exp_annotations:
+              summary: "g-0 refuses spans: its spool is full."
+              runbook: deploy/runbooks.md#causalspansrefused
+      - {alertname: CausalSpansRefused, eval_time: 30m}
+
+  - name: a stalled exporter pages; a busy or idle one does not
+    interval: 1m
+    input_series:
+      - {series: 'causal_queue_bytes{job="g", instance="g-0", exporter="dead"}', values: 0+1000x20 0x10}
+      - {series: 'causal_spans_exported_total{job="g", instance="g-0", exporter="dead"}', values: 5x20 900x10}
+      - {series: 'causal_queue_bytes{job="g", instance="g-0", exporter="busy"}', values: 1000x30}
+      - {series: 'causal_spans_exported_total{job="g", instance="g-0", exporter="busy"}', values: 0+100x30}
+      - {series: 'causal_queue_bytes{job="g", instance="g-1", exporter="idle"}', values: 0x30}
+      - {series: 'causal_spans_exported_total{job="g", instance="g-1", exporter="idle"}', values: 5x30}
+    alert_rule_test:
+      - alertname: CausalExportStalled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: g, instance: g-0, exporter: dead}
+            exp_annotations:
+              summary: g-0 delivers nothing to dead.
+              runbook: deploy/runbooks.md#causalexportstalled
+      - {alertname: CausalExportStalled, eval_time: 25m}
+
+  - name: one lost span is told
+    interval: 1m
+    input_series:
+      - {series: 'causal_spans_rejected_total{job="g", instance="0", exporter="tempo"}', values: 0x5 1x25}
+      - {series: 'causal_spans_rejected_total{job="g", instance="1", exporter="tempo"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: CausalSpansRejected, eval_time: 4m}
+      - alertname: CausalSpansRejected
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, exporter: tempo}
+            exp_annotations:
+              summary: tempo refused spans for good.
+              runbook: deploy/runbooks.md#causalspansrejected
+      - {alertname: CausalSpansRejected, eval_time: 25m}
+
+  - name: a dead replica and a vanished job are down; a restart, a scale-down and other jobs are not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="otel-causal", instance="g-0"}', values: 1x5 0 0 1x20}
+      - {series: 'up{job="otel-causal", instance="g-1"}', values: 1x5 0x20}
+      - {series: 'up{job="otel-causal", instance="g-2"}', values: 1x5 stale}
+      - {series: 'up{job="otel-causal-sidecar", instance="s"}', values: 1x5 stale}
+      - {series: 'up{job="node", instance="n"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: CausalDown, eval_time: 7m}
+      - alertname: CausalDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: otel-causal, instance: g-1}
+            exp_annotations: {summary: Prometheus cannot reach g-1., runbook: "deploy/runbooks.md#causaldown"}
+          - exp_labels: {severity: critical, job: otel-causal-sidecar}
+            exp_annotations: {summary: Prometheus cannot reach otel-causal-sidecar., runbook: "deploy/runbooks.md#causaldown"}
+
+  - name: no job at all is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="node", instance="n"}', values: 1x10}
+    alert_rule_test:
+      - alertname: CausalDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: Prometheus cannot reach otel-causal., runbook: "deploy/runbooks.md#causaldown"}

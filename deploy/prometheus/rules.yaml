@@ -1,0 +1,98 @@
+# Replicas within a job are summed. Jobs never are: chained instances count a violation again.
+# Browsers and phones are in no hop or clock metric, so no rule here can see their clocks.
+groups:
+  - name: otel-causal-clocks
+    rules:
+      - record: job_hop:causal_hop_violations:rate5m
+        expr: sum by (job, cause_clock, clock) (rate(causal_hop_violations_total[5m]))
+      - record: job_hop:causal_hop_edges:rate5m
+        expr: sum by (job, cause_clock, clock) (rate(causal_hop_edges_total[5m]))
+      - record: job_hop:causal_hop_violations_per_edge:ratio_rate5m
+        expr: job_hop:causal_hop_violations:rate5m / job_hop:causal_hop_edges:rate5m
+      - record: job_hop:causal_margin_seconds:min
+        expr: min by (job, cause_clock, clock) (causal_margin_seconds)
+      - record: job_hop:causal_margin_seconds:past_median
+        expr: quantile_over_time(0.5, job_hop:causal_margin_seconds:min[6h] offset 30m)
+
+      - alert: CausalViolationRateHigh
+        # `unless`, because past --max-series a hop may have violations and no count of edges.
+        expr: |
+          job_hop:causal_hop_violations:rate5m > 0
+          unless job_hop:causal_hop_violations_per_edge:ratio_rate5m <= 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Effects on {{ $labels.clock }} precede their causes on {{ $labels.cause_clock }}.
+          runbook: deploy/runbooks.md#causalviolationratehigh
+
+      - alert: CausalClockOff
+        expr: |
+          avg by (job, clock) (
+            causal_clock_offset_seconds
+            and on (job, instance, clock) causal_clock_verdict{verdict=~"ahead|behind"}
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.clock }} is off by {{ $value | humanizeDuration }}.
+          runbook: deploy/runbooks.md#causalclockoff
+
+      - alert: CausalMarginCollapsed
+        # It has lost three quarters, and over 1 ms. A hop that pages already needs no warning.
+        expr: |
+          job_hop:causal_margin_seconds:min < job_hop:causal_margin_seconds:past_median / 4
+          and job_hop:causal_margin_seconds:past_median - job_hop:causal_margin_seconds:min > 0.001
+          unless job_hop:causal_hop_violations_per_edge:ratio_rate5m > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The margin from {{ $labels.cause_clock }} to {{ $labels.clock }} fell to {{ $value | humanizeDuration }}.
+          runbook: deploy/runbooks.md#causalmargincollapsed
+
+      - alert: CausalNothingToJudge
+        expr: sum by (job) (rate(causal_spans_received_total[5m])) > 0 unless on (job) causal_health
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Spans arrive, but no edge joins two named clocks.
+          runbook: deploy/runbooks.md#causalnothingtojudge
+
+  - name: otel-causal-delivery
+    rules:
+      - alert: CausalSpansRefused
+        expr: |
+          sum by (job, instance, reason) (
+            rate(causal_spans_refused_total{reason=~"memory|spool"}[5m])
+          ) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses spans: its {{ $labels.reason }} is full."
+          runbook: deploy/runbooks.md#causalspansrefused
+
+      - alert: CausalExportStalled
+        expr: min_over_time(causal_queue_bytes[5m]) > 0 and rate(causal_spans_exported_total[5m]) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} delivers nothing to {{ $labels.exporter }}."
+          runbook: deploy/runbooks.md#causalexportstalled
+
+      - alert: CausalSpansRejected
+        expr: sum by (job, exporter) (rate(causal_spans_rejected_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.exporter }} refused spans for good."
+          runbook: deploy/runbooks.md#causalspansrejected
+
+      - alert: CausalDown
+        # An instance that does not answer; a job whose targets have all gone; no job at all.
+        expr: |
+          up{job=~"otel-causal.*"} == 0
+          or (group by (job) (last_over_time(up{job=~"otel-causal.*"}[1h])) unless on (job) up)
+          or on () absent(up{job=~"otel-causal.*"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot reach {{ or $labels.instance $labels.job "otel-causal" }}.
+          runbook: deploy/runbooks.md#causaldown
