@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test interop lint bench lock
 
 install: $(READY)
 
@@ -18,6 +18,11 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q
+
+# Real programs on loopback; deploy/README.md says what they need.
+interop: $(READY)
+	$(BIN)/python -m tests.interop.programs
+	$(BIN)/pytest -q tests/interop
 
 lint: $(READY)
 	$(BIN)/ruff check .

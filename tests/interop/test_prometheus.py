@@ -1,0 +1,127 @@
+"""The shipped rules and dashboard, under the real Prometheus and promtool."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import pytest
+import yaml
+
+from tests.interop import programs
+from tests.interop.prometheus import RULES, running_prometheus
+from tests.interop.shift_clock import shifted
+from tests.support.running import Sidecar, eventually
+
+DEPLOY = programs.ROOT / "deploy"
+RULE_TESTS = RULES.with_name("rules.test.yaml")
+ALL_RULES = [rule for g in yaml.safe_load(RULES.read_text())["groups"] for rule in g["rules"]]
+ALERTS = {rule["alert"]: rule for rule in ALL_RULES if "alert" in rule}
+DASHBOARD = json.loads((DEPLOY / "grafana" / "otel-causal.json").read_text())
+QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
+
+
+@contextmanager
+def traffic(otlp_address, receiver_env):
+    def end(name, **options):
+        command = [sys.executable, "-m", "tests.interop.hop", name, otlp_address]
+        process = stack.enter_context(subprocess.Popen(command, cwd=programs.ROOT, **options))
+        stack.callback(process.kill)
+        return process
+
+    with ExitStack() as stack:
+        sender = end("sender", stdout=subprocess.PIPE)
+        end("receiver", stdin=sender.stdout, env=os.environ | receiver_env)
+        yield
+
+
+@pytest.fixture(scope="module")
+def sidecar():
+    with Sidecar("--hold", "200ms") as sidecar:
+        yield sidecar
+
+
+@pytest.fixture(scope="module")
+def ask(sidecar, tmp_path_factory):
+    with running_prometheus(sidecar.admin, tmp_path_factory.mktemp("prometheus")) as ask:
+        yield ask
+
+
+def test_the_violation_alert_fires_on_a_shifted_clock_and_clears_on_a_true_one(sidecar, ask):
+    def alerts():
+        found = ask("alerts")["alerts"]
+        return [a for a in found if a["labels"]["alertname"] == "CausalViolationRateHigh"]
+
+    # Seconds, so that a busy machine's delays cannot hide the skew.
+    with traffic(sidecar.grpc, shifted(-5000)):
+        (alert,) = eventually(lambda: [a for a in alerts() if a["state"] == "firing"], 60)
+    assert alert["annotations"]["summary"] == "Effects on receiver precede their causes on sender."
+    assert ask("query_exemplars", query="causal_violations_total")
+
+    # Silence would clear it too. This ratio is 0 only while healthy edges flow.
+    healthy = "job_hop:causal_hop_violations_per_edge:ratio_rate5m == 0"
+    with traffic(sidecar.grpc, {}):
+        eventually(lambda: ask("query", query=healthy)["result"] and not alerts(), 60)
+    assert {rule["health"] for g in ask("rules")["groups"] for rule in g["rules"]} == {"ok"}
+
+
+def test_every_dashboard_query_runs_for_one_job(ask):
+    for query in QUERIES:
+        assert query.count("{") == query.count('{job="$job"') > 0, query
+        query = query.replace("$job", "otel-causal").replace("$__rate_interval", "1m")
+        assert ask("query", query=query)["resultType"] == "vector"
+
+
+def test_queries_and_rules_name_only_metrics_that_are_exported(sidecar):
+    exported = set(re.findall(r"^# TYPE (\w+)", sidecar.get("/metrics").text, re.MULTILINE))
+    variables = [variable["query"] for variable in DASHBOARD["templating"]["list"]]
+    text = " ".join([*QUERIES, *variables, *(rule["expr"] for rule in ALL_RULES)])
+    named = set(re.findall(r"[\w:]*(?:causal|process)_[\w:]+|\w+(?=\{)", text))
+    assert named - exported == {"up", *(rule["record"] for rule in ALL_RULES if "record" in rule)}
+
+
+def test_the_rule_tests_pass():
+    assert "SUCCESS" in programs.output_of(programs.promtool(), "test", "rules", RULE_TESTS)
+
+
+@pytest.mark.parametrize("name", ALERTS)
+def test_an_alert_has_a_runbook_and_tests_of_firing_and_of_silence(name):
+    tests = yaml.safe_load(RULE_TESTS.read_text())["tests"]
+    cases = [c for test in tests for c in test["alert_rule_test"] if c["alertname"] == name]
+    assert {"exp_alerts" in case for case in cases} == {True, False}
+    assert ALERTS[name]["annotations"]["runbook"] == f"deploy/runbooks.md#{name.lower()}"
+    assert f"\n## {name}\n" in (DEPLOY / "runbooks.md").read_text()
+
+
+def test_the_compose_stack_has_a_valid_prometheus_configuration():
+    config = DEPLOY / "compose" / "prometheus.yaml"
+    checked = programs.output_of(programs.promtool(), "check", "config", "--syntax-only", config)
+    assert "SUCCESS" in checked
+
+
+def pod(name, port="causal-metrics", init="false", phase="Running"):
+    labels = {"name": name, "container_port_name": port, "container_init": init, "phase": phase}
+    labels = {f"__meta_kubernetes_pod_{key}": value for key, value in labels.items()}
+    return {"targets": ["127.0.0.1:9464"], "labels": labels | {"__meta_kubernetes_namespace": "n"}}
+
+
+@pytest.mark.parametrize("shape", ["gateway", "sidecar"])
+def test_a_kubernetes_job_keeps_only_its_own_pods(shape, tmp_path):
+    config = yaml.safe_load(RULES.with_name("kubernetes.yaml").read_text())
+    pods = [
+        pod("gateway"),
+        pod("sidecar", init="true"),
+        pod("app", "web"),
+        pod("x", phase="Failed"),
+    ]
+    for job in config["scrape_configs"]:
+        del job["kubernetes_sd_configs"]  # Debian's build lacks it
+        job["static_configs"] = pods
+    (file := tmp_path / "prometheus.yaml").write_text(json.dumps(config))
+    check = "check", "service-discovery", "--timeout=1s", file, f"otel-causal-{shape}"
+    targets = json.loads(programs.output_of(programs.promtool(), *check))
+    assert [target["labels"]["instance"] for target in targets if target["labels"]] == [
+        f"n/{shape}"
+    ]
