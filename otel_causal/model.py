@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from otel_causal.clocks.stamp import Stamp
@@ -44,17 +44,18 @@ class Span:
     trace_id: bytes
     span_id: bytes
     parent_id: bytes
-    name: str
+    raw_name: bytes
     kind: int
     start: int
     end: int
     origin: Origin
-    # Its wire bytes, and its resource's and scope's. Both are dropped once it has left.
+    # Its wire bytes, and its resource's and scope's.
     raw: bytes = b""
     envelope: tuple[bytes, bytes] = (b"", b"")
+    # `unanswered`, or how to read that from the bytes: few spans are ever asked.
+    outcome: bool | Callable[[int, bytes], bool] = False
     # True while a parent is its only cause and its times are in order: the common, fast case.
     plain: bool = True
-    unanswered: bool = False  # an end of a call whose caller may not have waited
     backdated: bool = False
     links: tuple[SpanKey, ...] = ()
     stamps: tuple[Stamp, ...] = ()
@@ -63,6 +64,17 @@ class Span:
     hlc: int = 0
     shift: int | None = None
     resolution: int | None = None  # worked out when first needed
+
+    @property
+    def name(self) -> str:
+        return self.raw_name.decode("utf-8", "replace")
+
+    @property
+    def unanswered(self) -> bool:
+        """Whether this is an end of a call whose caller may not have waited."""
+        if callable(self.outcome):
+            self.outcome = self.outcome(self.kind, self.raw)
+        return self.outcome
 
     @property
     def implausible(self) -> bool:

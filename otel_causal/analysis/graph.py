@@ -117,7 +117,7 @@ class Graph:
             allowance = self.allowance(sender, span)
         else:
             origin = self._sender(stamp, span.origin)
-            sender = Span(*key, b"", "", 0, stamp.sent_ns, 0, origin)
+            sender = Span(*key, b"", b"", 0, stamp.sent_ns, 0, origin)
             coarse = origin.clock == span.origin.clock or stamp.sent_ns % MS == 0
             allowance = max(MS if coarse else 0, origin.resolution or 0, self._resolution(span))
         return rules.against_stamp(sender, stamp.sent_ns, span, with_parent, allowance)

@@ -77,8 +77,8 @@ def is_answered_call(client: Span, server: Span) -> bool:
     return (
         server.kind == SERVER
         and client.kind == CLIENT
-        and not (client.unanswered or server.unanswered)
         and 0 <= server.end - server.start <= client.end - client.start
+        and not (client.unanswered or server.unanswered)
     )
 
 

@@ -42,7 +42,11 @@ def period_options(command: Command) -> Command:
 
 def with_settings(serving: bool = False) -> Callable[[Command], Command]:
     """Give a command a flag for each of its settings, and pass it the merged `settings`."""
-    specs = {name: spec for name, spec in config.SPECS.items() if serving or not spec.serve_only}
+    specs = {
+        name: spec
+        for name, spec in config.SPECS.items()
+        if (serving or not spec.serve_only) and not spec.secret
+    }
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
@@ -12,17 +13,18 @@ from otel_causal.otlp.schema import OpaqueRequest, parse
 
 # Most backends refuse a gRPC request of 4 MiB.
 LARGEST_REQUEST = 4 * 2**20 - 2**16
-_FRAMING = 5  # at most, for each length-delimited field
+_FIRST_FIELD, _SECOND_FIELD = b"\x0a", b"\x12"  # the tags of length-delimited fields
 
-# Records that share a resource and a scope, behind the bytes of those two.
-Run = tuple[tuple[bytes, bytes], list[bytes]]
+# The bytes of a resource and of a scope, and records that share them.
+Envelope = tuple[bytes, bytes]
+Run = tuple[Envelope, list[bytes]]
 # A request's bytes, and how many records it holds.
 Payload = tuple[bytes, int]
 
 
 def grouped(spans: Iterable[Span]) -> list[Run]:
     """The fewest runs, for spans whose order does not matter."""
-    runs: dict[tuple[bytes, bytes], list[bytes]] = defaultdict(list)
+    runs: dict[Envelope, list[bytes]] = defaultdict(list)
     for span in spans:
         runs[span.envelope].append(span.raw)
     return list(runs.items())
@@ -48,20 +50,24 @@ def runs_of(data: bytes) -> list[Run]:
     return runs
 
 
+def count_records(data: bytes) -> int:
+    groups = parse(OpaqueRequest, data).groups
+    return sum(len(scope.records) for group in groups for scope in group.scopes)
+
+
 def pack(runs: Iterable[Run], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:
     """Requests of at most `limit` bytes, but for a single record that is larger."""
-    request, size, count = OpaqueRequest(), 0, 0
+    parts: list[bytes] = []
+    size = count = 0
     for run in runs:
-        for ((resource, scope), records), run_size in _pieces(run, limit):
+        for framed, run_size, records in _framed(run, limit):
             if count and size + run_size > limit:
-                yield request.SerializeToString(), count
-                request, size, count = OpaqueRequest(), 0, 0
-            group = request.groups.add()
-            group.MergeFromString(resource)
-            group.scopes.add(records=records).MergeFromString(scope)
-            size, count = size + run_size, count + len(records)
+                yield b"".join(parts), count
+                parts, size, count = [], 0, 0
+            parts += framed
+            size, count = size + run_size, count + records
     if count:
-        yield request.SerializeToString(), count
+        yield b"".join(parts), count
 
 
 def halves(data: bytes) -> Iterator[Payload]:
@@ -73,12 +79,27 @@ def halves(data: bytes) -> Iterator[Payload]:
         yield from pack((envelope, [record for _, record in run]) for envelope, run in runs)
 
 
-def _pieces(run: Run, limit: int) -> Iterator[tuple[Run, int]]:
-    envelope, records = run
-    size = sum(map(len, (*envelope, *records))) + _FRAMING * (len(records) + 2)
-    if size <= limit or len(records) <= 1:
-        yield run, size
+def _framed(run: Run, limit: int) -> Iterator[tuple[list[bytes], int, int]]:
+    """A run's parts, size and count, in pieces that fit. Protobuf would copy each span thrice."""
+    (resource, scope), records = run
+    body = records * 2
+    body[::2], body[1::2] = map(_second_field, map(len, records)), records
+    scope_size = len(scope) + sum(map(len, body))
+    head = resource + _second_field(scope_size)
+    head = _FIRST_FIELD + _second_field(len(head) + scope_size)[1:] + head
+    if len(head) + scope_size <= limit or len(records) <= 1:
+        yield [head, scope, *body], len(head) + scope_size, len(records)
     else:
         middle = len(records) // 2
-        yield from _pieces((envelope, records[:middle]), limit)
-        yield from _pieces((envelope, records[middle:]), limit)
+        yield from _framed((run[0], records[:middle]), limit)
+        yield from _framed((run[0], records[middle:]), limit)
+
+
+@lru_cache(maxsize=8192)
+def _second_field(length: int) -> bytes:
+    """The tag and the length, as a varint."""
+    header = bytearray(_SECOND_FIELD)
+    while length > 0x7F:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*header, length])

@@ -1,7 +1,7 @@
 """Three views of OTLP's wire format, each cheaper or more tolerant than the stock classes.
 
 whole   every field, with strings as bytes: the Collector forwards invalid UTF-8, so we must
-thin    a span's attributes as a map, since a KeyValue has a map entry's encoding
+thin    only the fields that the rules need; attributes as a map, as a KeyValue is encoded like one
 opaque  records as bytes and the rest as unknown fields, to regroup without re-encoding
 """
 
@@ -35,6 +35,7 @@ GRPC_SERVICES: dict[Signal, str] = {
 }
 
 _SPAN = "opentelemetry.proto.trace.v1.Span"
+_STATUS = "opentelemetry.proto.trace.v1.Status"
 _ANY_VALUE = "opentelemetry.proto.common.v1.AnyValue"
 _pool = descriptor_pool.DescriptorPool()
 _copied: list[str] = []
@@ -81,29 +82,25 @@ def _with_attributes(name: str, number: int, /, **fields: tuple[int, str]) -> De
 def _views() -> list[DescriptorProto]:
     return [
         _with_attributes(
-            "Span",
+            "SpanColumns",
             9,
-            trace_id=(1, "bytes"),
-            span_id=(2, "bytes"),
-            trace_state=(3, "bytes"),
-            parent_span_id=(4, "bytes"),
-            name=(5, "bytes"),
-            kind=(6, "int32"),
-            start=(7, "fixed64"),
-            end=(8, "fixed64"),
+            trace_id=(1, "bytes[]"),
+            span_id=(2, "bytes[]"),
+            trace_state=(3, "bytes[]"),
+            parent_id=(4, "bytes[]"),
+            name=(5, "bytes[]"),
+            kind=(6, "int32[]"),
+            start=(7, "fixed64[]"),
+            end=(8, "fixed64[]"),
             events=(11, f"{_SPAN}.Event[]"),
-            links=(13, f"{_SPAN}.Link[]"),
-            status=(15, "opentelemetry.proto.trace.v1.Status"),
-            flags=(16, "fixed32"),
+            link=(13, "bytes[]"),
+            status=(15, _STATUS),
         ),
-        _message(
-            "Scope",
-            scope=(1, "opentelemetry.proto.common.v1.InstrumentationScope"),
-            spans=(2, "views.Span[]"),
+        _with_attributes(
+            "Details", 9, links=(13, f"{_SPAN}.Link[]"), status=(15, _STATUS), flags=(16, "fixed32")
         ),
         _with_attributes("Resource", 1),
-        _message("Group", resource=(1, "views.Resource"), scopes=(2, "views.Scope[]")),
-        _message("Request", groups=(1, "views.Group[]")),
+        _message("ResourceHeader", resource=(1, "views.Resource")),
         _message("OpaqueScope", records=(2, "bytes[]")),
         _message("OpaqueGroup", scopes=(2, "views.OpaqueScope[]")),
         _message("OpaqueRequest", groups=(1, "views.OpaqueGroup[]")),
@@ -128,7 +125,10 @@ _pool.Add(
 
 WHOLE: dict[Signal, Any] = {signal: _class(stock.full_name) for signal, stock in STOCK.items()}
 WholeSpan = _class(_SPAN)
-ThinRequest = _class("views.Request")
+Details = _class("views.Details")
+SpanColumns = _class("views.SpanColumns")
+ResourceHeader = _class("views.ResourceHeader")
+ScopeHeader = _class("opentelemetry.proto.trace.v1.ScopeSpans")
 # All three signals nest resource, scope and records under the same field numbers,
 # and answer in the same shape.
 OpaqueRequest = _class("views.OpaqueRequest")

@@ -10,12 +10,13 @@ from otel_causal.report.page import render_page
 from otel_causal.report.terminal import caveats, headline
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
+from otel_causal.server.security import NO_TOKEN, Security
 
 
 class Admin:
-    def __init__(self, pipeline: Pipeline, metrics: Metrics) -> None:
+    def __init__(self, security: Security, pipeline: Pipeline, metrics: Metrics) -> None:
         self.listening = False
-        self._pipeline, self._metrics = pipeline, metrics
+        self._security, self._pipeline, self._metrics = security, pipeline, metrics
         self.application = web.Application()
         self.application.add_routes(
             [
@@ -27,11 +28,18 @@ class Admin:
             ]
         )
 
+    def _require_token(self, request: web.Request) -> None:
+        if not self._security.allows(request.headers.get("Authorization", "")):
+            challenge = {"WWW-Authenticate": 'Basic realm="otel-causal: the token is the password"'}
+            raise web.HTTPUnauthorized(headers=challenge, text=NO_TOKEN)
+
     async def _report(self, request: web.Request) -> web.Response:
+        self._require_token(request)
         page = render_page(self._pipeline.watch.page_data())
         return web.Response(text=page, content_type="text/html")
 
     async def _clocks(self, request: web.Request) -> web.Response:
+        self._require_token(request)
         findings = self._pipeline.watch.findings()
         report: dict[str, object] = {
             "summary": headline(findings),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
-from contextlib import AsyncExitStack
+import ssl
+from contextlib import AsyncExitStack, closing
 
 from aiohttp import web
 
@@ -22,41 +24,89 @@ from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
 from otel_causal.server.receivers.grpc import GrpcReceiver
 from otel_causal.server.receivers.http import HttpReceiver
+from otel_causal.server.security import Security
+from otel_causal.server.spool.spool import Spool
+from otel_causal.server.spool.store import Store
 from otel_causal.server.units import Address
 
 log = logging.getLogger(__name__)
 
 
 async def serve(settings: Settings) -> bool:
-    """Run until SIGTERM or SIGINT; return whether everything accepted was delivered."""
+    """Run until SIGTERM or SIGINT; return whether all that was accepted is safe."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     _check_ports(settings)
+    security = Security(settings)
     async with AsyncExitStack() as stack:
+        store = None
+        if settings.spool:
+            store = stack.enter_context(closing(Store(settings.spool, settings.max_spool)))
         senders: dict[str, Sender] = {}
         stack.push_async_callback(_close, senders)
-        add_senders(senders, settings)
-        metrics = Metrics(settings.max_series)
-        exporters = Exporters(senders, metrics)
-        pipeline = Pipeline(settings, exporters, metrics)
-        admin = Admin(pipeline, metrics)
-        await _listen(stack, admin.application, settings.metrics)
-        await _start_receivers(stack, settings, pipeline, metrics)
-        admin.listening = True
+        add_senders(senders, settings, os.environ)
+        sidecar = _Sidecar(settings, senders, store)
+        await sidecar.listen(stack, security)
         _announce(settings, list(senders))
         _calm_the_collector()
+        return await sidecar.run(stop)
 
+
+class _Sidecar:
+    def __init__(self, settings: Settings, senders: dict[str, Sender], store: Store | None) -> None:
+        self._settings = settings
+        self._metrics = Metrics(settings.max_series)
+        self._exporters = Exporters(senders, self._metrics)
+        self._pipeline = Pipeline(settings, self._exporters, self._metrics)
+        self._spool = Spool(store, self._pipeline, settings) if store else None
+        self._metrics.spool_bytes.set_function(lambda: store.size if store else 0)
+
+    async def listen(self, stack: AsyncExitStack, security: Security) -> None:
+        settings, accept = self._settings, (self._spool or self._pipeline).accept
+        admin = Admin(security, self._pipeline, self._metrics)
+        await _listen(stack, admin.application, settings.metrics, None)
+        over_http = HttpReceiver(settings, security, accept, self._metrics)
+        await _listen(stack, over_http.application, settings.http, security.http_tls)
+        over_grpc = GrpcReceiver(settings, security, accept, self._metrics)
+        await over_grpc.start()
+        stack.push_async_callback(over_grpc.stop)
+        admin.listening = True
+
+    async def run(self, stop: asyncio.Event) -> bool:
         # A worker that fails ends the process, which is better than acknowledging into a void.
         async with asyncio.TaskGroup() as group:
-            jobs = pipeline.run(), pipeline.watch.run(), exporters.run()
+            jobs = self._pipeline.run(), self._pipeline.watch.run(), self._exporters.run()
             workers = [group.create_task(job) for job in jobs]
+            if self._spool:
+                group.create_task(self._spool.run())
             await stop.wait()
             stop.clear()
-            delivered = await _drain(settings, pipeline, exporters, stop)
+            await self._drain(give_up=stop)
             for worker in workers:
                 worker.cancel()
-        return delivered
+            if self._spool:
+                self._spool.close()
+        return self._is_all_safe()
+
+    async def _drain(self, give_up: asyncio.Event) -> None:
+        log.info(
+            "Stopping: delivering what is held, for up to %s (--drain). Signal again to give up.",
+            duration(self._settings.drain),
+        )
+        self._pipeline.accepting = False
+        asyncio.get_running_loop().call_later(self._settings.drain / SECOND, give_up.set)
+        await self._pipeline.flush(everything=True)
+        while self._exporters.cost and not give_up.is_set():
+            await asyncio.sleep(0.02)
+
+    def _is_all_safe(self) -> bool:
+        if self._exporters.cost and self._spool:
+            log.warning("What is undelivered stays in the spool for the next start.")
+        elif self._exporters.cost:
+            log.error("Gave up with %d spans undelivered.", self._exporters.undelivered_spans)
+            return False
+        return True
 
 
 def _check_ports(settings: Settings) -> None:
@@ -75,20 +125,16 @@ def _check_ports(settings: Settings) -> None:
             probe.close()
 
 
-async def _start_receivers(
-    stack: AsyncExitStack, settings: Settings, pipeline: Pipeline, metrics: Metrics
+async def _listen(
+    stack: AsyncExitStack,
+    application: web.Application,
+    address: Address,
+    tls: ssl.SSLContext | None,
 ) -> None:
-    await _listen(stack, HttpReceiver(settings, pipeline, metrics).application, settings.http)
-    receiver = GrpcReceiver(settings, pipeline, metrics)
-    await receiver.start()
-    stack.push_async_callback(receiver.stop)
-
-
-async def _listen(stack: AsyncExitStack, application: web.Application, address: Address) -> None:
     runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=2)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, *address).start()
+    await web.TCPSite(runner, *address, ssl_context=tls).start()
 
 
 def _announce(settings: Settings, exporters: list[str]) -> None:
@@ -104,25 +150,7 @@ def _calm_the_collector() -> None:
     """Spans form no cycles, so the default collections would walk them over and over in vain."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
-
-
-async def _drain(
-    settings: Settings, pipeline: Pipeline, exporters: Exporters, give_up: asyncio.Event
-) -> bool:
-    log.info(
-        "Stopping: delivering what is held, for up to %s (--drain). Signal again to give up.",
-        duration(settings.drain),
-    )
-    pipeline.accepting = False
-    await pipeline.flush(everything=True)
-    asyncio.get_running_loop().call_later(settings.drain / SECOND, give_up.set)
-    while exporters.cost and not give_up.is_set():
-        await asyncio.sleep(0.02)
-    if not exporters.cost:
-        return True
-    log.error("Gave up with %d spans undelivered.", exporters.undelivered_spans)
-    return False
+    gc.set_threshold(200_000, 10, 10)
 
 
 async def _close(senders: dict[str, Sender]) -> None:

@@ -29,13 +29,14 @@ class Spec(NamedTuple):
     default: str | None = None
     many: bool = False
     serve_only: bool = True
+    secret: bool = False  # has no flag, which any user of the machine could read
 
 
 def _setting(*args: Any, **kwargs: Any) -> Any:
     spec = Spec(*args, **kwargs)
     unset = () if spec.many else None
     default = unset if spec.default is None else spec.parse(spec.default)
-    return field(default=default, metadata={"spec": spec})
+    return field(default=default, repr=not spec.secret, metadata={"spec": spec})
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,15 @@ class Settings:
     drain: int = _setting(
         units.duration, "DURATION", "How long a shutdown waits for the backends.", "25s"
     )
+    spool: Path | None = _setting(Path, "DIR", "Store each request here until it is delivered.")
+    tls_cert: Path | None = _setting(Path, "FILE", "The receivers' PEM certificate chain.")
+    tls_key: Path | None = _setting(Path, "FILE", "Its PEM key.")
+    tls_client_ca: Path | None = _setting(Path, "FILE", "Require client certificates from this CA.")
+    token_file: Path | None = _setting(
+        Path, "FILE", "Require this bearer token. OTEL_CAUSAL_TOKEN can hold it instead."
+    )
+    token: str | None = _setting(str, "", "", secret=True)
+    max_spool: int = _setting(units.size, "SIZE", "Budget for the spool.", "1GiB")
     max_request: int = _setting(
         units.size, "SIZE", "Largest request, after decompression.", "64MiB"
     )

@@ -52,13 +52,6 @@ class Explainer:
         if self._refusals.allows(cause):
             log.warning("Refusing new requests, for their senders to retry: %s.", cause)
 
-    def nothing_known(self, signal: str) -> None:
-        """OTLP says to ignore unknown keys, so a misspelt one is no error. It still loses all."""
-        if self._advice.allows(signal):
-            log.warning(
-                "A JSON request to /v1/%s held no %s under a key of OTLP's.", signal, signal
-            )
-
     def note_request(self, decoded: Decoded) -> None:
         if new := [service for service in decoded.unnamed if self._advice.allows((service,))]:
             log.warning("%s", words.unnamed_clocks(new))

@@ -59,13 +59,16 @@ class Metrics(Collector):
         self.other_rejected = counter(
             "passthrough_rejected", "Metrics and logs a backend refused.", ("exporter", "signal")
         )
-        for reason in ("bad_id", "memory", "shutdown"):
+        for reason in ("bad_id", "memory", "spool", "shutdown"):
             self.refused.expect((reason,))
-        for reason in ("undecodable", "too_large"):
+        for reason in ("undecodable", "too_large", "unauthorised"):
             self.bad_requests.expect((reason,))
         self.registry = CollectorRegistry()
         self.queue_bytes = Gauge(
             "causal_queue_bytes", "Bytes awaiting delivery.", ["exporter"], registry=self.registry
+        )
+        self.spool_bytes = Gauge(
+            "causal_spool_bytes", "Bytes in the spool.", registry=self.registry
         )
         self._sizes = Histogram(
             "causal_violation_seconds",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import NamedTuple
 
@@ -12,8 +12,17 @@ from otel_causal.analysis.judge import Judged
 from otel_causal.analysis.order import causal_order
 from otel_causal.model import Span, Violation
 from otel_causal.otlp.annotate import annotate
-from otel_causal.otlp.decode import Decoder
-from otel_causal.otlp.encode import LARGEST_REQUEST, Payload, Run, grouped, in_order, pack, runs_of
+from otel_causal.otlp.decode import Decoded, Decoder
+from otel_causal.otlp.encode import (
+    LARGEST_REQUEST,
+    Payload,
+    Run,
+    count_records,
+    grouped,
+    in_order,
+    pack,
+    runs_of,
+)
 from otel_causal.otlp.schema import WHOLE, Response, Signal, parse
 from otel_causal.otlp.shift import shift
 from otel_causal.server.clock_metrics import ClockMetrics
@@ -22,7 +31,7 @@ from otel_causal.server.explainer import Explainer
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.watch import Watch
-from otel_causal.server.window import SPAN_COST, Receipt, Release, Window
+from otel_causal.server.window import SPAN_COST, Receipt, Release, Window, cost_of
 
 _BAD_IDS = "a trace id must be 16 bytes and a span id 8, and neither may be zero"
 _TICK = 0.1
@@ -46,6 +55,26 @@ class Accepted(NamedTuple):
         return {"partialSuccess": partial} if self.rejected else {}
 
 
+class Request(NamedTuple):
+    """Decoded and sound, but not yet taken."""
+
+    signal: Signal
+    data: bytes
+    decoded: Decoded | None  # None for what is forwarded as it is
+    payloads: list[Payload]
+
+    @property
+    def cost(self) -> int:
+        return len(self.data) + (cost_of(self.decoded) if self.decoded else 0)
+
+    @property
+    def accepted(self) -> Accepted:
+        return Accepted(len(self.decoded.bad_spans) if self.decoded else 0)
+
+
+Accept = Callable[[Signal, bytes], Awaitable[Accepted]]
+
+
 class Pipeline:
     def __init__(
         self,
@@ -62,20 +91,23 @@ class Pipeline:
         self._decoder = Decoder(settings.quirks)
         self._exporters = exporters
         self._metrics = metrics
-        self.explainer = Explainer(now)
+        self._explainer = Explainer(now)
 
     async def accept(self, signal: Signal, data: bytes) -> Accepted:
         """Take a request whole, or raise Busy or InputError and take none of it."""
-        if not self.accepting:
-            raise self.refusal(signal, data, "shutdown", "the sidecar is shutting down")
+        self.refuse_if_stopping(signal, data)
         if not self.has_room(len(data)):
             raise self.refusal(signal, data, "memory", "the memory budget is full")
         return self.take(signal, data)
 
+    def refuse_if_stopping(self, signal: Signal, data: bytes) -> None:
+        if not self.accepting:
+            raise self.refusal(signal, data, "shutdown", "the sidecar is shutting down")
+
     def refusal(self, signal: Signal, data: bytes, reason: str, message: str) -> Busy:
         if signal == "traces":
-            self._metrics.refused.add((reason,), _count(runs_of(data)))
-        self.explainer.refusing(message)
+            self._metrics.refused.add((reason,), count_records(data))
+        self._explainer.refusing(message)
         return Busy(message)
 
     def has_room(self, size: int) -> bool:
@@ -83,35 +115,42 @@ class Pipeline:
         return not used or used + size <= self._budget
 
     def take(self, signal: Signal, data: bytes, receipt: Receipt | None = None) -> Accepted:
-        if signal != "traces":
-            self._exporters.put(signal, _untouched(signal, data), [receipt] if receipt else [])
-            return Accepted()
-        if self._is_too_much_to_hold(data):
-            return self._take_unanalysed(data, receipt)
-        decoded = self._decoder.decode(data)
-        self.window.add(decoded.spans, len(data), receipt)
-        self._metrics.record_request(decoded)
-        self.explainer.note_request(decoded)
-        self.watch.note_request(decoded)
-        while self.window.is_full and (release := self.window.release()):
-            self._forward(release)
-        return Accepted(len(decoded.bad_spans))
+        request = self.prepare(signal, data)
+        self.count(request)
+        self.admit(request, receipt)
+        return request.accepted
 
-    def _is_too_much_to_hold(self, data: bytes) -> bool:
+    def prepare(self, signal: Signal, data: bytes) -> Request:
+        if signal == "traces" and self._can_hold(data):
+            return Request(signal, data, self._decoder.decode(data), [])
+        return Request(signal, data, None, _untouched(signal, data))
+
+    def _can_hold(self, data: bytes) -> bool:
         room = self._budget // 2 - len(data)
         smallest_span = 30
-        if len(data) // smallest_span * SPAN_COST <= room:
-            return False
-        return _count(runs_of(data)) * SPAN_COST > room
+        return (
+            len(data) // smallest_span * SPAN_COST <= room
+            or count_records(data) * SPAN_COST <= room
+        )
 
-    def _take_unanalysed(self, data: bytes, receipt: Receipt | None) -> Accepted:
-        payloads = _untouched("traces", data)
-        self._exporters.put("traces", payloads, [])
-        self.window.add([], 0, receipt)  # receipts must keep their order
-        spans = sum(records for _, records in payloads)
-        self._metrics.received.add((), spans)
-        self._metrics.unanalysed.add(("too_large",), spans)
-        return Accepted()
+    def count(self, request: Request) -> None:
+        if request.decoded:
+            self._metrics.record_request(request.decoded)
+            self._explainer.note_request(request.decoded)
+            self.watch.note_request(request.decoded)
+        elif request.signal == "traces":
+            spans = sum(records for _, records in request.payloads)
+            self._metrics.received.add((), spans)
+            self._metrics.unanalysed.add(("too_large",), spans)
+
+    def admit(self, request: Request, receipt: Receipt | None) -> None:
+        """Call `receipt` once every exporter has all of the request."""
+        if request.decoded is None:
+            self._exporters.put(request.signal, request.payloads, [receipt] if receipt else [])
+            return
+        self.window.add(request.decoded.spans, request.cost, receipt)
+        while self.window.is_full and (release := self.window.release()):
+            self._forward(release)
 
     async def run(self) -> None:
         for tick in count():
@@ -126,7 +165,7 @@ class Pipeline:
             await asyncio.sleep(0)  # let the receivers answer between releases
         tally = self.window.judge.take_tally()
         self._metrics.record_tally(tally)
-        self.explainer.note_tally(tally)
+        self._explainer.note_tally(tally)
         self.watch.note_tally(tally)
 
     def _forward(self, release: Release) -> None:
@@ -151,9 +190,9 @@ class Pipeline:
         self.window.remember(release.judged)
         self._metrics.unanalysed.add(("error",), release.unanalysed)
         self._metrics.record_violations(found)
-        self.explainer.explain(found)
+        self._explainer.explain(found)
         if runs:
-            self.explainer.note_traffic()
+            self._explainer.note_traffic()
 
     def _repair(self, judged: Judged) -> None:
         outcome = self.watch.repairer.repair(judged)
@@ -165,13 +204,11 @@ class Pipeline:
                 shift(span, by, by + (span.shift or 0))
 
 
-def _count(runs: list[Run]) -> int:
-    return sum(len(records) for _, records in runs)
-
-
 def _untouched(signal: Signal, data: bytes) -> list[Payload]:
-    parse(WHOLE[signal], data)  # garbage would spoil the batch that it joined
-    runs = runs_of(data)
     if len(data) > LARGEST_REQUEST:
-        return list(pack(runs))
-    return [(data, _count(runs))] if data else []
+        payloads = list(pack(runs_of(data)))
+    else:
+        payloads = [(data, count_records(data))] if data else []
+    for piece, _ in payloads:
+        parse(WHOLE[signal], piece)  # garbage would spoil the batch that it joined
+    return payloads

@@ -38,6 +38,6 @@ def status_body(code: int, message: str) -> bytes:
 def status_message(body: bytes) -> str:
     """What an HTTP error's body says, be it a Status or a proxy's text."""
     try:
-        return str(Status.FromString(body).message)[:200]
+        return str(Status.FromString(body).message)
     except DecodeError:
-        return body[:200].decode(errors="replace")
+        return body.decode(errors="replace")

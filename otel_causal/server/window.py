@@ -11,7 +11,8 @@ from cachetools import TTLCache
 
 from otel_causal.analysis.judge import Judge, Judged
 from otel_causal.analysis.trace import Trace
-from otel_causal.model import SECOND, Span
+from otel_causal.model import CLIENT, SECOND, Span
+from otel_causal.otlp.decode import Decoded
 from otel_causal.server.config import Settings
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,10 @@ _BUDGET_A_SLICE = 8000  # a slice of evidence takes up to a fifth of this
 _NO_ENVELOPE = b"", b""
 
 Receipt = Callable[[], None]
+
+
+def cost_of(decoded: Decoded) -> int:
+    return SPAN_COST * (len(decoded.spans) + decoded.extras)
 
 
 class _Arrival(NamedTuple):
@@ -86,9 +91,9 @@ class Window:
         self._memory = _Memory(self.judge, self._budget, settings.remember / SECOND, now)
         self._generations = 0
 
-    def add(self, spans: list[Span], size: int, receipt: Receipt | None = None) -> None:
+    def add(self, spans: list[Span], cost: int, receipt: Receipt | None = None) -> None:
         begun = self.judge.graph.add(spans)
-        cost = size + SPAN_COST * len(spans) + _TRACE_COST * len(begun)
+        cost += _TRACE_COST * len(begun)
         self._arrivals.append(_Arrival(self._now() + self._hold, begun, cost, receipt))
         self.cost += cost
 
@@ -129,14 +134,18 @@ class Window:
         """Keep a summary of spans that have been encoded."""
         self._generations += 1
         traces, self.judge.placeholders = self.judge.placeholders, []
-        for trace, spans, _ in judged:
-            traces.append(trace)
-            for span in spans:
-                span.raw, span.envelope = b"", _NO_ENVELOPE
-        cost = 0
+        kept = 0
+        traces += [part.trace for part in judged]
+        for span in [span for part in judged for span in part.spans]:
+            span.envelope = _NO_ENVELOPE
+            if span.kind == CLIENT:  # a late server span may yet ask how the call ended
+                kept += len(span.raw)
+            else:
+                span.raw = b""
+        cost = kept + _TRACE_COST * len(traces)
         for trace in traces:
             trace.generation = self._generations
-            cost += _TRACE_COST + SPAN_COST * (len(trace.by_id) + len(trace.waiting or ()))
+            cost += SPAN_COST * (len(trace.by_id) + len(trace.waiting or ()))
         if cost > self._budget:  # one endless trace must not outgrow the budget
             for trace in traces:
                 if not trace.pending:

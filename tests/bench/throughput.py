@@ -5,11 +5,14 @@ python -m tests.bench.throughput [SPANS] [NAME_PART]...
 
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources import files
 
 from tests.bench.load import record
 from tests.bench.meter import Sink, measure
+from tests.interop.collector import running_collector
 from tests.support.running import Sidecar, free_address
 
 HOLD = "1s"
@@ -37,10 +40,37 @@ def rotel(sink):
             process.kill()
 
 
+@contextmanager
+def spooling(sink):
+    with tempfile.TemporaryDirectory() as folder, ours(sink, "--spool", folder) as running:
+        yield running
+
+
+@contextmanager
+def collector(sink, **processors):
+    address = free_address()
+    exporter = {"endpoint": sink.address, "tls": {"insecure": True}, "compression": "none"}
+    exporter["sending_queue"] = {"block_on_overflow": True}
+    processors["batch"] = {}
+    pipeline = {"receivers": ["otlp"], "processors": list(processors), "exporters": ["otlp_grpc"]}
+    config = {
+        "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": address}}}},
+        "processors": processors,
+        "exporters": {"otlp_grpc": exporter},
+        "service": {"pipelines": {"traces": pipeline}},
+    }
+    with running_collector(config) as process:
+        yield process.pid, address
+
+
 # Name: how to start it, and the share of its traces that violate.
 CONTENDERS = {
     "otel-causal, healthy": (ours, 0),
     "otel-causal, 10% violating": (ours, 0.1),
+    "otel-causal, with spool": (spooling, 0),
+    "otel-causal, 10% repaired": (lambda sink: ours(sink, "--repair"), 0.1),
+    "Collector, batch": (collector, 0),
+    "Collector, groupbytrace": (partial(collector, groupbytrace={"wait_duration": HOLD}), 0),
     "Rotel": (rotel, 0),
 }
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 import grpc
 
 from otel_causal.otlp.schema import GRPC_SERVICES
+from otel_causal.server.exporters.environment import Options
 from otel_causal.server.exporters.sender import (
-    TIMEOUT_SECONDS,
     Batch,
     Rejected,
     Retry,
     TooLarge,
     raise_for_partial_success,
+    redacted,
 )
 from otel_causal.server.status import retry_delay
 
@@ -31,28 +33,38 @@ _OPTIONS = [("grpc.initial_reconnect_backoff_ms", 200), ("grpc.max_reconnect_bac
 
 
 class GrpcSender:
-    def __init__(self, target: str, secure: bool) -> None:
+    def __init__(self, target: str, secure: bool, options: Options) -> None:
+        self._options = options
+        compression = grpc.Compression.Gzip if options.gzip else None
         self._channel = (
-            grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(), _OPTIONS)
+            grpc.aio.secure_channel(target, _credentials(options), _OPTIONS, compression)
             if secure
-            else grpc.aio.insecure_channel(target, _OPTIONS)
+            else grpc.aio.insecure_channel(target, _OPTIONS, compression)
+        )
+        self._export: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
+            f"/{GRPC_SERVICES[options.signal]}/Export"
         )
 
     async def send(self, batch: Batch) -> None:
-        export: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-        export = self._channel.unary_unary(f"/{GRPC_SERVICES[batch.signal]}/Export")
+        metadata = tuple(self._options.headers.items())
         try:
-            reply = await export(batch.data, timeout=TIMEOUT_SECONDS)
+            reply = await self._export(batch.data, timeout=self._options.timeout, metadata=metadata)
         except grpc.aio.AioRpcError as error:
-            raise _meaning_of(error) from None
-        raise_for_partial_success(reply)
+            raise _meaning_of(error, self._options.headers.values()) from None
+        raise_for_partial_success(reply, self._options.headers.values())
 
     async def close(self) -> None:
         await self._channel.close(None)
 
 
-def _meaning_of(error: grpc.aio.AioRpcError) -> Exception:
-    code, reason = error.code(), f"{error.code().name}: {error.details()}"
+def _credentials(options: Options) -> grpc.ChannelCredentials:
+    _ = options.tls  # checks the files
+    paths = options.authority, options.key, options.cert
+    return grpc.ssl_channel_credentials(*(path.read_bytes() if path else None for path in paths))
+
+
+def _meaning_of(error: grpc.aio.AioRpcError, secrets: Iterable[str]) -> Exception:
+    code, reason = error.code(), redacted(f"{error.code().name}: {error.details()}", secrets)
     delay = retry_delay(dict(tuple(error.trailing_metadata() or ())))
     exhausted = code == grpc.StatusCode.RESOURCE_EXHAUSTED
     if code in _RETRYABLE or (exhausted and delay is not None):

@@ -102,19 +102,26 @@ class _Queue:
 
     async def _send_until_answered(self, batch: Batch) -> None:
         backoff, complained = _FIRST_BACKOFF, False
-        while True:
-            try:
-                await self._sender.send(batch)
-                if complained:
-                    log.info("%s is taking batches again.", self.name)
-                return
-            except Retry as failure:
-                if self._limiter.allows("retry"):
-                    complained = True
-                    log.warning("%s failed; will keep trying: %s", self.name, failure)
-                delay = max(min(failure.delay, _LONGEST_DELAY), backoff * random.uniform(0.5, 1))
-            await asyncio.sleep(delay)
+        while failure := await self._try(batch):
+            if self._limiter.allows("retry"):
+                complained = True
+                log.warning("%s failed; will keep trying: %s", self.name, failure)
+            asked = min(failure.delay, _LONGEST_DELAY)
+            await asyncio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
             backoff = min(2 * backoff, _LONGEST_BACKOFF)
+        if complained:
+            log.info("%s is taking batches again.", self.name)
+
+    async def _try(self, batch: Batch) -> Retry | None:
+        try:
+            await self._sender.send(batch)
+        except Rejected:
+            raise
+        except Retry as failure:
+            return failure.with_traceback(None)
+        except Exception as error:  # unforeseen, so keep the spans; its text may hold a secret
+            return Retry(type(error).__name__)
+        return None
 
 
 def _merged(batches: list[Batch]) -> Batch:

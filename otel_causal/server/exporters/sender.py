@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from google.protobuf.message import DecodeError
 
 from otel_causal.otlp.schema import Response, Signal
-
-TIMEOUT_SECONDS = 30
 
 
 class Batch(NamedTuple):
@@ -45,10 +43,17 @@ class Sender(Protocol):
     async def close(self) -> None: ...
 
 
-def raise_for_partial_success(reply: bytes) -> None:
+def redacted(reason: str, secrets: Iterable[str]) -> str:
+    """A backend's error may quote the credentials that it was sent."""
+    for word in (word for secret in secrets for word in secret.split() if len(word) > 3):
+        reason = reason.replace(word, "***")
+    return reason[:300]
+
+
+def raise_for_partial_success(reply: bytes, secrets: Iterable[str]) -> None:
     try:
         partial = Response.FromString(reply).partial
     except DecodeError:  # the status said that it was taken
         return
     if partial.rejected > 0:
-        raise Rejected(partial.reason.decode(errors="replace"), partial.rejected)
+        raise Rejected(redacted(partial.reason.decode(errors="replace"), secrets), partial.rejected)

@@ -3,42 +3,84 @@
 from __future__ import annotations
 
 import socket
+from collections.abc import Mapping
 from pathlib import Path
 
 from yarl import URL
 
 from otel_causal.model import InputError
+from otel_causal.otlp.schema import SIGNALS, Signal
 from otel_causal.server.config import Settings
+from otel_causal.server.exporters.environment import PREFIX, Options
 from otel_causal.server.exporters.grpc import GrpcSender
 from otel_causal.server.exporters.http import HttpSender
 from otel_causal.server.exporters.local import ConsoleSender, FileSender
-from otel_causal.server.exporters.sender import Sender
+from otel_causal.server.exporters.sender import Batch, Sender
 from otel_causal.server.units import Address
 
 _FORMS = "grpc://HOST:PORT, grpcs://HOST:PORT, http://..., https://..., file:PATH or console"
 _DEFAULT_PORTS = {"grpc": 4317, "grpcs": 4317, "http": 80, "https": 443}
 
 
-def add_senders(senders: dict[str, Sender], settings: Settings) -> None:
+class _BySignal:
+    def __init__(self, senders: dict[Signal, Sender]) -> None:
+        self._senders = senders
+
+    async def send(self, batch: Batch) -> None:
+        await self._senders[batch.signal].send(batch)
+
+    async def close(self) -> None:
+        for sender in self._senders.values():
+            await sender.close()
+
+
+def add_senders(senders: dict[str, Sender], settings: Settings, environ: Mapping[str, str]) -> None:
     """Fill `senders`, by names that are fit for logs and labels."""
+    if not settings.export and (
+        environ.get(f"{PREFIX}ENDPOINT") or environ.get(f"{PREFIX}TRACES_ENDPOINT")
+    ):
+        try:
+            senders.update([_otlp_sender(None, settings, environ)])
+        except InputError as error:
+            raise InputError(f"{error} (with no --export, {PREFIX}ENDPOINT is used)") from None
+        return
     for text in dict.fromkeys(settings.export or ["console"]):
-        name, sender = _sender(text, settings)
+        name, sender = _sender(text, settings, environ)
         senders[f"{name} ({len(senders) + 1})" if name in senders else name] = sender
 
 
-def _sender(text: str, settings: Settings) -> tuple[str, Sender]:
+def _sender(text: str, settings: Settings, environ: Mapping[str, str]) -> tuple[str, Sender]:
     if text == "console":
         return text, ConsoleSender()
     if text.startswith("file:") and (path := text.removeprefix("file:").removeprefix("//")):
         return text, FileSender(Path(path).expanduser(), settings.max_file)
-    url = _network_url(text)
-    target = Address(url.host or "", url.explicit_port or _DEFAULT_PORTS[url.scheme])
-    name = f"{url.scheme}://{target}"
-    if any(_reaches(target, own) for own in (settings.grpc, settings.http, settings.metrics)):
-        raise InputError(f"the exporter {name} points at this sidecar's own listener")
-    if url.scheme.startswith("grpc"):
-        return name, GrpcSender(str(target), secure=url.scheme == "grpcs")
-    return name, HttpSender(url)
+    return _otlp_sender(text, settings, environ)
+
+
+def _otlp_sender(
+    text: str | None, settings: Settings, environ: Mapping[str, str]
+) -> tuple[str, Sender]:
+    names, senders = {}, dict[Signal, Sender]()
+    for signal in SIGNALS:
+        options = Options(environ, signal)
+        endpoint, is_whole = (
+            (text, False) if text is not None else options.endpoint() or ("", False)
+        )
+        url = _network_url(endpoint)
+        target = Address(url.host or "", url.explicit_port or _DEFAULT_PORTS[url.scheme])
+        names[signal] = f"{url.scheme}://{target}"
+        if any(_reaches(target, own) for own in (settings.grpc, settings.http, settings.metrics)):
+            raise InputError(f"the exporter {names[signal]} points at this sidecar's own listener")
+        if url.scheme.startswith("grpc"):
+            senders[signal] = GrpcSender(str(target), url.scheme == "grpcs", options)
+        else:
+            senders[signal] = HttpSender(url if is_whole else _for_signal(url, signal), options)
+    return names["traces"], _BySignal(senders)
+
+
+def _for_signal(url: URL, signal: Signal) -> URL:
+    base = url.path.rstrip("/").removesuffix("/v1/traces")
+    return url.with_path(f"{base}/v1/{signal}").with_query(url.query)
 
 
 def _network_url(text: str) -> URL:

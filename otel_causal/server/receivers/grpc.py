@@ -11,13 +11,17 @@ from otel_causal.model import InputError
 from otel_causal.otlp.schema import GRPC_SERVICES, Signal
 from otel_causal.server.config import Settings
 from otel_causal.server.metrics import Metrics
-from otel_causal.server.pipeline import Busy, Pipeline
+from otel_causal.server.pipeline import Accept, Busy
+from otel_causal.server.security import NO_TOKEN, Security
 from otel_causal.server.status import retry_trailers
 
 
 class GrpcReceiver:
-    def __init__(self, settings: Settings, pipeline: Pipeline, metrics: Metrics) -> None:
-        self._address, self._pipeline, self._metrics = settings.grpc, pipeline, metrics
+    def __init__(
+        self, settings: Settings, security: Security, accept: Accept, metrics: Metrics
+    ) -> None:
+        self._address, self._limit = str(settings.grpc), settings.max_request
+        self._security, self._accept, self._metrics = security, accept, metrics
         options = [
             ("grpc.max_receive_message_length", min(settings.max_request, 2**31 - 1)),
             ("grpc.so_reuseport", 0),  # or a second instance would silently share the port
@@ -30,7 +34,10 @@ class GrpcReceiver:
         return grpc.method_handlers_generic_handler(service, {"Export": export})
 
     async def start(self) -> None:
-        self._server.add_insecure_port(str(self._address))
+        if self._security.grpc_tls:
+            self._server.add_secure_port(self._address, self._security.grpc_tls)
+        else:
+            self._server.add_insecure_port(self._address)
         await self._server.start()
 
     async def stop(self) -> None:
@@ -39,8 +46,12 @@ class GrpcReceiver:
     async def _export(
         self, signal: Signal, data: bytes, context: grpc.aio.ServicerContext[bytes, bytes]
     ) -> bytes:
+        metadata = dict(context.invocation_metadata() or ())
+        if not self._security.allows(str(metadata.get("authorization", ""))):
+            self._metrics.bad_requests.add(("unauthorised",))
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, NO_TOKEN)
         try:
-            return (await self._pipeline.accept(signal, data)).as_protobuf()
+            return (await self._accept(signal, data)).as_protobuf()
         except InputError as error:
             self._metrics.bad_requests.add(("undecodable",))
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))

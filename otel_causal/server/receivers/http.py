@@ -5,6 +5,8 @@ from __future__ import annotations
 import gzip
 import io
 import json
+import logging
+import time
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -17,13 +19,18 @@ from otel_causal.model import InputError
 from otel_causal.otlp.json_format import from_json
 from otel_causal.otlp.schema import SIGNALS, Signal
 from otel_causal.server.config import Settings
+from otel_causal.server.explainer import Limiter
 from otel_causal.server.metrics import Metrics
-from otel_causal.server.pipeline import Busy, Pipeline
+from otel_causal.server.pipeline import Accept, Busy
+from otel_causal.server.security import NO_TOKEN, Security
 from otel_causal.server.status import status_body
+
+log = logging.getLogger(__name__)
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _RPC_CODES = {
     400: code_pb2.INVALID_ARGUMENT,
+    401: code_pb2.UNAUTHENTICATED,
     413: code_pb2.RESOURCE_EXHAUSTED,
     415: code_pb2.INVALID_ARGUMENT,
     503: code_pb2.UNAVAILABLE,
@@ -46,20 +53,24 @@ class _Refusal(Exception):
 
 
 class HttpReceiver:
-    def __init__(self, settings: Settings, pipeline: Pipeline, metrics: Metrics) -> None:
-        self._limit, self._pipeline, self._metrics = settings.max_request, pipeline, metrics
+    def __init__(
+        self, settings: Settings, security: Security, accept: Accept, metrics: Metrics
+    ) -> None:
+        self._limit, self._security = settings.max_request, security
+        self._accept, self._metrics = accept, metrics
+        self._warnings = Limiter(len(SIGNALS), 3600, time.monotonic)
         self.application = web.Application(client_max_size=self._limit + 1)
         for signal in SIGNALS:
             self.application.router.add_post(f"/v1/{signal}", partial(self._export, signal))
 
     async def _export(self, signal: Signal, request: web.Request) -> web.Response:
         try:
-            accepted = await self._pipeline.accept(signal, await self._protobuf(signal, request))
+            accepted = await self._accept(signal, await self._protobuf(signal, request))
         except InputError as error:
             self._metrics.bad_requests.add(("undecodable",))
             return _error(request, 400, str(error))
         except _Refusal as refusal:
-            reason = "too_large" if refusal.status == 413 else "undecodable"
+            reason = {401: "unauthorised", 413: "too_large"}.get(refusal.status, "undecodable")
             self._metrics.bad_requests.add((reason,))
             return _error(request, refusal.status, str(refusal))
         except Busy as busy:
@@ -71,6 +82,8 @@ class HttpReceiver:
         return web.Response(body=accepted.as_protobuf(), content_type=_PROTOBUF)
 
     async def _protobuf(self, signal: Signal, request: web.Request) -> bytes:
+        if not self._security.allows(request.headers.get("Authorization", "")):
+            raise _Refusal(401, NO_TOKEN)
         if request.content_type not in (_JSON, _PROTOBUF):
             raise _Refusal(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
         body = await self._body(request)
@@ -81,8 +94,9 @@ class HttpReceiver:
         except (ValueError, RecursionError) as error:
             raise InputError(f"not valid JSON: {error}") from None
         data = from_json(signal, document)
-        if document and not data:
-            self._pipeline.explainer.nothing_known(signal)
+        # OTLP says to ignore unknown keys, so a misspelt one is no error. It still loses all.
+        if document and not data and self._warnings.allows(signal):
+            log.warning("A JSON request to /v1/%s held nothing under OTLP's keys.", signal)
         return data
 
     async def _body(self, request: web.Request) -> bytes:

@@ -1,0 +1,82 @@
+"""Who may send to us: TLS, client certificates and the bearer token."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import ssl
+from pathlib import Path
+
+import grpc
+
+from otel_causal.model import InputError
+from otel_causal.server.config import Settings
+
+NO_TOKEN = "a valid bearer token is required"
+
+
+class Security:
+    def __init__(self, settings: Settings) -> None:
+        self._token = _token(settings)
+        self.http_tls: ssl.SSLContext | None = None
+        self.grpc_tls: grpc.ServerCredentials | None = None
+        cert, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+        if cert and key:
+            self.http_tls = tls_context(ssl.Purpose.CLIENT_AUTH, client_ca, cert, key)
+            self.http_tls.verify_mode = ssl.CERT_REQUIRED if client_ca else ssl.CERT_NONE
+            roots = read_file(client_ca) if client_ca else None
+            pair = read_file(key), read_file(cert)
+            self.grpc_tls = grpc.ssl_server_credentials([pair], roots, bool(client_ca))
+        elif cert or key or client_ca:
+            raise InputError("TLS needs both --tls-cert and --tls-key")
+
+    def allows(self, authorization: str) -> bool:
+        """A bearer token, or the same as a Basic password, which is all a browser can ask for."""
+        if self._token is None:
+            return True
+        scheme, _, value = authorization.partition(" ")
+        offered = value.strip().encode(errors="replace")
+        if scheme.lower() == "basic":
+            try:
+                offered = base64.b64decode(offered).partition(b":")[2]
+            except ValueError:
+                return False
+        return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(offered, self._token)
+
+
+def _token(settings: Settings) -> bytes | None:
+    if settings.token_file is None:
+        return settings.token.strip().encode() if settings.token else None
+    token = read_file(settings.token_file).decode("utf-8-sig", "replace").strip()
+    if not token or not token.isascii() or not token.isprintable():
+        raise InputError(f"{settings.token_file}: expected a token, as one line of ASCII")
+    return token.encode()
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        # A key or token pasted in place of its path must not reach the log.
+        shown = path if path.parent.is_dir() and "BEGIN" not in str(path) else "a TLS or token file"
+        raise InputError(f"cannot read {shown}: {error.strerror}") from None
+
+
+def tls_context(
+    purpose: ssl.Purpose, authority: Path | None, cert: Path | None, key: Path | None
+) -> ssl.SSLContext:
+    """Also how files meant for gRPC are checked, since it accepts bad ones in silence."""
+    for path in filter(None, (authority, cert, key)):
+        read_file(path)
+    try:
+        context = ssl.create_default_context(purpose, cafile=authority)
+    except ssl.SSLError:
+        raise InputError(f"{authority}: not a PEM certificate") from None
+    try:
+        if cert:
+            context.load_cert_chain(cert, key, password="")
+    except ssl.SSLError:
+        raise InputError(
+            f"{cert} and {key}: not a PEM certificate and its unencrypted key"
+        ) from None
+    return context

@@ -1,0 +1,140 @@
+"""The spool's SQLite file. Every method blocks, and only one thread may be in any at a time."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_causal.model import InputError
+from otel_causal.otlp.schema import Signal
+
+log = logging.getLogger(__name__)
+
+# A released version must stay readable: add a migration and a test with each new one.
+VERSION = 1
+FILE_NAME = "spool.sqlite3"
+_PAGE = 2**14
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE requests (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, signal TEXT NOT NULL, data BLOB NOT NULL
+    );
+    PRAGMA user_version = {VERSION};
+    COMMIT;
+"""
+# A rollback journal, not a write-ahead log: a request is written once rather than twice, and
+# the journal keeps its space, so that delivered requests can be deleted from a full disk.
+_PRAGMAS = f"""
+    PRAGMA page_size = {_PAGE};
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA journal_mode = PERSIST;
+    PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = OFF;
+"""
+
+
+class Row(NamedTuple):
+    id: int
+    signal: Signal
+    data: bytes
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """SQLite's corruption errors have no subclass; a full or failing disk's do."""
+    return type(error) is sqlite3.DatabaseError
+
+
+class Store:
+    def __init__(self, folder: Path, budget: int) -> None:
+        self._path, self._budget = folder / FILE_NAME, budget
+        self.size = 0
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = (folder / "lock").open("a")
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._open_or_replace()
+        except BlockingIOError:
+            raise InputError(f"the spool {folder} is in use by another process") from None
+        except (OSError, sqlite3.Error) as error:
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"cannot use the spool {folder}: {cause}") from None
+
+    def _open_or_replace(self) -> None:
+        try:
+            self._open()
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise
+            self.set_aside(str(error))
+
+    def _open(self) -> None:
+        self._db = sqlite3.connect(self._path, check_same_thread=False)
+        version = self._pragma("user_version")
+        if version > VERSION:
+            raise InputError(
+                f"{self._path} has format {version}, and this release reads up to {VERSION}:"
+                " run the release that wrote it, or give --spool another folder"
+            )
+        self._db.executescript(_PRAGMAS)
+        if not self._pragma("schema_version"):
+            self._db.executescript(_SCHEMA)
+        if self._db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            raise sqlite3.DatabaseError("its integrity check failed")
+        if self._pragma("user_version") != VERSION:
+            raise sqlite3.DatabaseError("it is another program's database")
+        self._pragma(f"max_page_count = {max(self._budget // _PAGE, 4)}")
+        self._measure()
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+    def _measure(self) -> None:
+        self.size = (self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE
+
+    def set_aside(self, cause: str) -> None:
+        """Keep the damaged file under another name, and begin an empty one."""
+        with suppress(sqlite3.Error):
+            self._db.close()
+        aside = self._path.with_name(f"damaged-{time.time_ns()}.sqlite3")
+        for suffix in ("-journal", ""):
+            with suppress(FileNotFoundError):
+                Path(f"{self._path}{suffix}").rename(f"{aside}{suffix}")
+        log.error("The spool is damaged (%s). It is kept as %s; a new one begins.", cause, aside)
+        self._open()
+
+    def keep_undecodable(self, row: Row) -> None:
+        aside = self._path.with_name(f"damaged-{time.time_ns()}.pb")
+        aside.write_bytes(row.data)
+        log.error("A request in the spool is damaged. It is kept as %s.", aside)
+
+    def write(
+        self, requests: Sequence[tuple[Signal, bytes]], delivered: Sequence[int]
+    ) -> list[int]:
+        """Add some and delete others, all or nothing; return the new ids."""
+        with self._db as db:
+            db.executemany("DELETE FROM requests WHERE id = ?", [(id_,) for id_ in delivered])
+            insert = "INSERT INTO requests (signal, data) VALUES (?, ?)"
+            ids = [db.execute(insert, request).lastrowid or 0 for request in requests]
+        self._measure()
+        return ids
+
+    def read(self, first_id: int, size: int) -> list[Row]:
+        """Rows from this id on, until they come to `size` bytes."""
+        rows = []
+        query = "SELECT id, signal, data FROM requests WHERE id >= ? ORDER BY id"
+        cursor = self._db.execute(query, (first_id,))
+        while size > 0 and (found := cursor.fetchone()):
+            rows.append(Row(*found))
+            size -= len(rows[-1].data) + 1000
+        cursor.close()
+        return rows
+
+    def close(self) -> None:
+        self._db.close()
+        self._lock.close()
