@@ -5,6 +5,7 @@ A program that cannot be had is a failure, never a skip.
 
 import fcntl
 import hashlib
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,6 +14,13 @@ HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 CACHE = ROOT / ".cache" / "programs"
 _BUILDER = "go.opentelemetry.io/collector/cmd/builder@v0.165.0"
+_COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+_POM = """<project><modelVersion>4.0.0</modelVersion>
+<groupId>local</groupId><artifactId>jars</artifactId><version>0</version>
+<dependencies>{}</dependencies></project>"""
+_DEPENDENCY = (
+    "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+)
 
 
 def output_of(*command, **options):
@@ -52,6 +60,29 @@ def _from_conda_forge(name, version):
     return _installed(name, version, install) / "bin" / name
 
 
+def maven_classpath(*coordinates):
+    """The jars of each "group:artifact:version" and of what it needs, joined as a class path."""
+
+    def install(folder):
+        folder.mkdir()
+        dependencies = "".join(_DEPENDENCY.format(*each.split(":")) for each in coordinates)
+        (folder / "pom.xml").write_text(_POM.format(dependencies))
+        mvn = _on_path("mvn", "install Maven")
+        output_of(mvn, "-B", "-q", _COPY_JARS, f"-DoutputDirectory={folder}", cwd=folder)
+
+    folder = _installed(coordinates[0].split(":")[1], " ".join(coordinates), install)
+    return os.pathsep.join(map(str, sorted(folder.glob("*.jar"))))
+
+
+def java():
+    return _on_path("java", "install a JDK, 17 or later")
+
+
+def kafka():
+    """A class path. The broker logs through SLF4J, and brings no logger of its own."""
+    return maven_classpath("org.apache.kafka:kafka_2.13:4.1.1", "org.slf4j:slf4j-simple:1.7.36")
+
+
 def collector():
     recipe = HERE / "collector-build.yaml"
 
@@ -61,6 +92,41 @@ def collector():
         output_of(go, "run", _BUILDER, "--config", recipe, cwd=folder)
 
     return _installed("otelcol", _BUILDER + recipe.read_text(), install) / "out" / "otelcol"
+
+
+def jaeger():
+    """Jaeger 2.12, from its v1.75.0 module. A long build, so only `make jaeger` asks for it."""
+    package, version = "github.com/jaegertracing/jaeger/cmd/jaeger", "v1.75.0"
+
+    def install(folder):
+        folder.mkdir()
+        go = _on_path("go", "it builds Jaeger")
+        # Not `go install`, which refuses a module with a `replace` line.
+        output_of(go, "mod", "init", "build", cwd=folder)
+        output_of(go, "get", "-tool", f"{package}@{version}", cwd=folder)
+        output_of(go, "build", "-o", "jaeger", package, cwd=folder)
+
+    return _installed("jaeger", version, install) / "jaeger"
+
+
+def java_agent():
+    return maven_classpath("io.opentelemetry.javaagent:opentelemetry-javaagent:2.34.0")
+
+
+def node():
+    return _on_path("node", "install Node.js 20 or later")
+
+
+def node_modules():
+    manifests = [HERE / "languages" / name for name in ("package.json", "package-lock.json")]
+
+    def install(folder):
+        folder.mkdir()
+        for manifest in manifests:
+            shutil.copy(manifest, folder)
+        output_of(_on_path("npm", "it installs the Node SDK"), "ci", "--ignore-scripts", cwd=folder)
+
+    return _installed("node", manifests[1].read_text(), install) / "node_modules"
 
 
 def prometheus():
@@ -93,3 +159,4 @@ def clock_shifter():
 if __name__ == "__main__":  # ahead of the tests, whose time limit a build would pass
     for program in (prometheus, promtool, clock_shifter, kustomize, compose, collector):
         print(program(), flush=True)
+    kafka()
