@@ -36,6 +36,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.accuracy
 	$(BIN)/python -m tests.bench.scale
 	$(BIN)/python -m tests.bench.throughput
+	$(BIN)/python -m tests.bench.limits
 
 # Needs uv. The lock pins development; the package itself keeps wide ranges.
 lock:

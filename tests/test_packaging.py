@@ -20,7 +20,7 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
 
 
 def test_the_manual_names_every_setting_and_metric():
-    names = [config.flag(name) for name in config.SPECS]
+    names = [config.flag(name) for name, spec in config.SPECS.items() if not spec.secret]
     names += [family.name for family in Metrics(10).registry.collect()]
     ours = [name for name in names if not name.startswith("process_") and "created" not in name]
     assert [name for name in ours if f"`{name}" not in MANUAL] == []

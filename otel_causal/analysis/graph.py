@@ -31,18 +31,18 @@ class Graph:
 
     def add(self, spans: Iterable[Span]) -> list[Trace]:
         """Index spans; return the traces that had none pending before."""
-        traces, begun = self.traces, []
+        traces, begun, trace_id = self.traces, [], b""
         for span in spans:
-            trace = traces.get(span.trace_id)
-            if trace is None:
-                trace = traces[span.trace_id] = Trace(span.trace_id)
-            if not trace.pending:
-                begun.append(trace)
+            if span.trace_id != trace_id:  # a trace's spans tend to come together
+                trace = traces.get(span.trace_id) or traces.setdefault(
+                    span.trace_id, Trace(span.trace_id)
+                )
+                trace_id = trace.trace_id
+                if not trace.pending:
+                    begun.append(trace)
             trace.pending.append(span)
-            span.trace_id = trace.trace_id  # one object a trace, not one a span
-            if trace.by_id.setdefault(span.span_id, span) is span:
-                trace.fresh.append(span)
-            else:
+            span.trace_id = trace_id  # one object a trace, not one a span
+            if trace.by_id.setdefault(span.span_id, span) is not span:
                 trace.index(span)
         return begun
 

@@ -52,8 +52,9 @@ class Judge:
             self.tally.unresolved += trace.unresolved
 
     def _judge_trace(self, trace: Trace, crossings: _Crossings) -> Judged:
-        spans, fresh = trace.pending, trace.fresh
-        trace.pending, trace.fresh = [], []
+        spans, copies = trace.pending, trace.copies
+        fresh = [span for span in spans if span not in copies] if copies else spans
+        trace.pending, trace.copies = [], None
         violations: list[Violation] = []
         if len(trace.by_id) > len(fresh):
             self.tally.late_spans += len(fresh)

@@ -14,8 +14,8 @@ _MOST_TWINS = 16
 class Trace:
     __slots__ = (
         "by_id",
+        "copies",
         "effects",
-        "fresh",
         "generation",
         "pending",
         "shifts",
@@ -27,7 +27,7 @@ class Trace:
     def __init__(self, trace_id: bytes) -> None:
         self.trace_id = trace_id
         self.pending: list[Span] = []  # not yet judged, copies included
-        self.fresh: list[Span] = []  # those of them that are indexed, less the copies
+        self.copies: set[Span] | None = None  # those of them that were delivered before
         self.by_id: dict[bytes, Span] = {}
         self.twins: dict[bytes, list[Span]] | None = None  # different spans under one id
         # Effects that have left, by the id of the cause they wait for. The flag says
@@ -42,9 +42,9 @@ class Trace:
         """Index a span whose id is taken: a copy, a retry, or half of a shared span."""
         known = self.find(span.span_id)
         if any(_is_copy(span, other) for other in known):
-            return
-        self.fresh.append(span)
-        if len(known) < _MOST_TWINS:
+            self.copies = self.copies or set()
+            self.copies.add(span)
+        elif len(known) < _MOST_TWINS:
             self.twins = self.twins or {}
             self.twins[span.span_id] = [*known, span]
 

@@ -42,12 +42,12 @@ class Decoder:
 
     def decode(self, data: bytes) -> Decoded:
         runs = runs_of(data)
-        spans, columns = self._common_parts(runs)
+        origins = [self._origin(resource) for (resource, _), _ in runs]
+        spans, columns = _common_parts(runs, origins)
         found = Decoded(spans, extras=len(runs))
         if not _are_all_regular(columns):
             found.spans = [span for span in spans if _regularise(span, found)]
         self._read_particulars(spans, columns, found)
-        origins = {self._origin(resource) for (resource, _), _ in runs}
         if not all(origin.named for origin in origins) or self._quirks.backdated:
             self._read_names(found)
         if not self._keep_bytes:
@@ -55,22 +55,6 @@ class Decoder:
                 span.outcome = span.kind in (CLIENT, SERVER) and span.unanswered
                 span.raw, span.envelope = b"", (b"", b"")
         return found
-
-    def _common_parts(self, runs: list[Run]) -> tuple[list[Span], Columns]:
-        records: list[bytes] = []
-        origins: list[Origin] = []
-        envelopes: list[Envelope] = []
-        for envelope, run in runs:
-            parse(ScopeHeader, envelope[1])
-            records += run
-            origins += [self._origin(envelope[0])] * len(run)
-            envelopes += [envelope] * len(run)
-        found = columns_of(records)
-        ids = found.trace_ids, found.span_ids, found.parent_ids
-        own = found.names, found.kinds, found.starts, found.ends
-        return list(
-            map(Span, *ids, *own, origins, records, envelopes, repeat(is_unanswered))
-        ), found
 
     def _origin(self, resource: bytes, clock: str = "", host: str = "") -> Origin:
         key = resource, clock, host
@@ -125,6 +109,21 @@ class Decoder:
                 span.backdated, span.plain = True, False
         origins = [span.origin for span in found.spans]
         found.unnamed.update([o.service for o in origins if not o.named and not o.device])
+
+
+def _common_parts(runs: list[Run], run_origins: list[Origin]) -> tuple[list[Span], Columns]:
+    records: list[bytes] = []
+    origins: list[Origin] = []
+    envelopes: list[Envelope] = []
+    for (envelope, run), origin in zip(runs, run_origins, strict=True):
+        parse(ScopeHeader, envelope[1])
+        records += run
+        origins += [origin] * len(run)
+        envelopes += [envelope] * len(run)
+    found = columns_of(records)
+    ids = found.trace_ids, found.span_ids, found.parent_ids
+    own = found.names, found.kinds, found.starts, found.ends
+    return list(map(Span, *ids, *own, origins, records, envelopes, repeat(is_unanswered))), found
 
 
 def _are_all_regular(columns: Columns) -> bool:

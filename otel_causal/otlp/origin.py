@@ -9,6 +9,7 @@ from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.model import Origin, Quirks
 from otel_causal.otlp.values import text
 
+_LANGUAGE = "telemetry.sdk.language"
 _WEAKER_KEYS = (
     names.HOST,
     "host.id",
@@ -22,17 +23,19 @@ _WEAKER_KEYS = (
 
 def origin_of(resource: Any, quirks: Quirks, span_clock: str = "", span_host: str = "") -> Origin:
     """The origin of spans under these resource attributes, given their own clock attributes."""
-    service = text(resource, "service.name") or "unknown_service"
-    candidates = (
-        span_clock,
-        *(text(resource, key) for key in names.MACHINE_KEYS),
-        span_host,
-        *(text(resource, key) for key in _WEAKER_KEYS),
+    keys = {key for key in resource if isinstance(key, str)}
+
+    def machine_in(candidates: tuple[str, ...]) -> str | None:
+        values = (text(resource, key) for key in candidates if key in keys)
+        return next(filter(names_a_machine, values), None)
+
+    own_clock, own_host = (
+        name if names_a_machine(name) else None for name in (span_clock, span_host)
     )
-    clock = next(filter(names_a_machine, candidates), None)
-    keys = [key for key in resource if isinstance(key, str)]
-    device = text(resource, "telemetry.sdk.language") == "webjs" or any(
-        key.startswith(("browser.", "device.")) for key in keys
+    clock = own_clock or machine_in(names.MACHINE_KEYS) or own_host or machine_in(_WEAKER_KEYS)
+    service = text(resource, "service.name") or "unknown_service"
+    device = any(key.startswith(("browser.", "device.")) for key in keys) or (
+        _LANGUAGE in keys and text(resource, _LANGUAGE) == "webjs"
     )
     return Origin(
         service=service,

@@ -10,6 +10,7 @@ import signal
 import socket
 import ssl
 from contextlib import AsyncExitStack, closing
+from itertools import count
 
 from aiohttp import web
 
@@ -49,7 +50,6 @@ async def serve(settings: Settings) -> bool:
         sidecar = _Sidecar(settings, senders, store)
         await sidecar.listen(stack, security)
         _announce(settings, list(senders))
-        _calm_the_collector()
         return await sidecar.run(stop)
 
 
@@ -76,7 +76,8 @@ class _Sidecar:
     async def run(self, stop: asyncio.Event) -> bool:
         # A worker that fails ends the process, which is better than acknowledging into a void.
         async with asyncio.TaskGroup() as group:
-            jobs = self._pipeline.run(), self._pipeline.watch.run(), self._exporters.run()
+            jobs = [self._pipeline.run(), self._pipeline.watch.run(), self._exporters.run()]
+            jobs.append(_collect_garbage(self._metrics))
             workers = [group.create_task(job) for job in jobs]
             if self._spool:
                 group.create_task(self._spool.run())
@@ -146,11 +147,20 @@ def _announce(settings: Settings, exporters: list[str]) -> None:
         log.info("Exporting to %s.", ", ".join(exporters))
 
 
-def _calm_the_collector() -> None:
-    """Spans form no cycles, so the default collections would walk them over and over in vain."""
+async def _collect_garbage(metrics: Metrics) -> None:
+    """Spans form no cycles, so Python's own schedule would walk them over and over in vain.
+
+    Failures do form cycles, which may hold a request's bytes. So collect while there are any.
+    """
     gc.collect()
     gc.freeze()
-    gc.set_threshold(200_000, 10, 10)
+    gc.disable()
+    failures = 0
+    for second in count(1):
+        await asyncio.sleep(1)
+        before, failures = failures, metrics.refused.total + metrics.bad_requests.total
+        if second % 30 == 0 or failures != before:
+            gc.collect(2 if second % 30 == 0 else 0)
 
 
 async def _close(senders: dict[str, Sender]) -> None:

@@ -47,18 +47,18 @@ class Security:
 def _token(settings: Settings) -> bytes | None:
     if settings.token_file is None:
         return settings.token.strip().encode() if settings.token else None
-    token = read_file(settings.token_file).decode("utf-8-sig", "replace").strip()
+    token = read_file(settings.token_file, "--token-file").decode("utf-8-sig", "replace").strip()
     if not token or not token.isascii() or not token.isprintable():
         raise InputError(f"{settings.token_file}: expected a token, as one line of ASCII")
     return token.encode()
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Path, what: str = "a TLS file") -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
         # A key or token pasted in place of its path must not reach the log.
-        shown = path if path.parent.is_dir() and "BEGIN" not in str(path) else "a TLS or token file"
+        shown = path if path.suffix in (".pem", ".crt", ".key", ".txt") else what
         raise InputError(f"cannot read {shown}: {error.strerror}") from None
 
 

@@ -126,7 +126,7 @@ class Window:
         except Exception:  # a fault of ours must not cost the user a span
             log.exception("Could not analyse %d traces; forwarding them.", len(traces))
         for trace in traces:
-            trace.pending, trace.fresh = [], []
+            trace.pending, trace.copies = [], None
         unjudged = [Judged(trace, spans, []) for trace, spans in zip(traces, pending, strict=True)]
         return Release(unjudged, receipts, sum(map(len, pending)))
 

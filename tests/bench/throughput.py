@@ -9,13 +9,14 @@ import tempfile
 from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
+from statistics import median
 
 from tests.bench.load import record
 from tests.bench.meter import Sink, measure
 from tests.interop.collector import running_collector
 from tests.support.running import Sidecar, free_address
 
-HOLD = "1s"
+HOLD, ROUNDS = "1s", 3
 
 
 @contextmanager
@@ -75,17 +76,21 @@ CONTENDERS = {
 }
 
 
-def main(spans="600000", *wanted):
+def main(spans="400000", *wanted):
     loads = {share: record(int(spans), share) for share in (0, 0.1)}
-    results = {}
-    for name, (start, share) in CONTENDERS.items():
-        if not wanted or any(part in name for part in wanted):
+    results = {name: [] for name in CONTENDERS if not wanted or any(w in name for w in wanted)}
+    for _ in range(ROUNDS):  # in turns, so that a slow spell of the machine falls on all alike
+        for name, figures in results.items():
+            start, share = CONTENDERS[name]
             with Sink() as sink, start(sink) as (pid, address):
-                results[name] = measure(pid, address, sink, loads[share])
-    first = next(iter(results.values())).spans_per_cpu_second
-    print(f"{'':32}{'spans/CPU-s':>12}{'to the first':>14}{'peak MiB':>10}")
-    for name, (rate, peak) in results.items():
-        print(f"{name:32}{rate:12,.0f}{rate / first:14.2f}{peak:10.0f}")
+                figures.append(measure(pid, address, sink, loads[share]))
+    rates = {name: [rate for rate, _ in figures] for name, figures in results.items()}
+    first = median(next(iter(rates.values())))
+    print("| Program | Spans per CPU-second | Range | Ratio | Peak MiB |\n|---|---|---|---|---|")
+    for name, figures in results.items():
+        rate, low, high = (round(pick(rates[name]), -3) for pick in (median, min, max))
+        ratio, peak = median(rates[name]) / first, max(peak for _, peak in figures)
+        print(f"| {name} | {rate:,.0f} | {low:,.0f} to {high:,.0f} | {ratio:.2f} | {peak:.0f} |")
 
 
 if __name__ == "__main__":

@@ -49,13 +49,24 @@ class GrpcReceiver:
         metadata = dict(context.invocation_metadata() or ())
         if not self._security.allows(str(metadata.get("authorization", ""))):
             self._metrics.bad_requests.add(("unauthorised",))
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, NO_TOKEN)
+            return _fail(context, grpc.StatusCode.UNAUTHENTICATED, NO_TOKEN)
         try:
             return (await self._accept(signal, data)).as_protobuf()
         except InputError as error:
             self._metrics.bad_requests.add(("undecodable",))
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            return _fail(context, grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except Busy as busy:
             code = grpc.StatusCode.UNAVAILABLE
-            trailers = retry_trailers(code.value[0], str(busy), busy.retry_after)
-            await context.abort(code, str(busy), trailers)
+            context.set_trailing_metadata(
+                retry_trailers(code.value[0], str(busy), busy.retry_after)
+            )
+            return _fail(context, code, str(busy))
+
+
+def _fail(
+    context: grpc.aio.ServicerContext[bytes, bytes], code: grpc.StatusCode, message: str
+) -> bytes:
+    """Not `abort`, whose exception keeps the request's bytes alive in a reference cycle."""
+    context.set_code(code)
+    context.set_details(message)
+    return b""

@@ -100,20 +100,20 @@ class HttpReceiver:
         return data
 
     async def _body(self, request: web.Request) -> bytes:
-        too_large = _Refusal(413, f"request too large: the limit is {self._limit:,} bytes")
+        too_large = f"request too large: the limit is {self._limit:,} bytes"
         encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
         if encoding not in _DECOMPRESSORS:
             raise _Refusal(415, "Content-Encoding must be gzip, deflate or zstd")
         if (request.content_length or 0) > self._limit:
-            raise too_large
+            raise _Refusal(413, too_large)
         try:
             body = _DECOMPRESSORS[encoding](await request.read(), self._limit + 1)
         except web.HTTPRequestEntityTooLarge:
-            raise too_large from None
+            raise _Refusal(413, too_large) from None
         except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
             raise InputError(f"the body is not valid {encoding}: {error}") from None
         if len(body) > self._limit:
-            raise too_large
+            raise _Refusal(413, too_large)
         return body
 
 
