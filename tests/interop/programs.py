@@ -83,6 +83,19 @@ def kafka():
     return maven_classpath("org.apache.kafka:kafka_2.13:4.1.1", "org.slf4j:slf4j-simple:1.7.36")
 
 
+def aeron_stages():
+    """A class path: the example's Java stages, compiled, with Aeron and the Java SDK."""
+    sdk = (f"io.opentelemetry:opentelemetry-{part}:1.62.0" for part in ("sdk", "exporter-otlp"))
+    jars = maven_classpath("io.aeron:aeron-all:1.47.4", *sdk)
+    sources = sorted((ROOT / "examples" / "inference_pipeline" / "aeron").glob("*.java"))
+
+    def install(folder):
+        output_of(_on_path("javac", "install a JDK"), "-cp", jars, "-d", folder, *sources)
+
+    recipe = jars + "".join(source.read_text() for source in sources)
+    return f"{_installed('aeron-stages', recipe, install)}{os.pathsep}{jars}"
+
+
 def collector():
     recipe = HERE / "collector-build.yaml"
 
@@ -160,3 +173,6 @@ if __name__ == "__main__":  # ahead of the tests, whose time limit a build would
     for program in (prometheus, promtool, clock_shifter, kustomize, compose, collector):
         print(program(), flush=True)
     kafka()
+    aeron_stages()
+    java_agent()
+    node_modules()

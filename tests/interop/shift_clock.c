@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <sys/time.h>
 #include <time.h>
 
 static int (*true_gettime)(clockid_t, struct timespec *);
@@ -25,5 +26,13 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
   long long ns = time->tv_sec * 1000000000LL + time->tv_nsec;
   ns += offset + (long long)((ns - since) * ppm / 1e6);
   *time = (struct timespec){ns / 1000000000, ns % 1000000000};
+  return 0;
+}
+
+/* Node's Date.now() asks this way, which does not pass through the function above. */
+int gettimeofday(struct timeval *restrict time, void *restrict zone) {
+  struct timespec now;
+  if (clock_gettime(CLOCK_REALTIME, &now)) return -1;
+  *time = (struct timeval){now.tv_sec, now.tv_nsec / 1000};
   return 0;
 }
