@@ -1,6 +1,7 @@
 """Every name that otel-causal writes into a trace, and the ones that name a clock."""
 
 TRACESTATE_KEY = "causal"
+REPLAY_TRACESTATE_KEY = "causal-replay"
 
 # Set by the SDK add-on.
 HLC_START = "causal.hlc.start"
@@ -9,6 +10,17 @@ CLOCK = "causal.clock"
 HOST = "causal.host"
 RECEIVED = "causal.received"
 RECEIVED_AT = "causal.received_at"
+
+# Set by the SDK add-on when the replay clock is on.
+REPLAY_START = "causal.replay.start"
+REPLAY_END = "causal.replay.end"
+REPLAY_FAULT = "causal.replay.fault"
+
+# The values of `causal.replay.fault`.
+TOO_LARGE = "too-large"
+INDEX_CLASH = "index-clash"
+MIXED_PARAMETERS = "mixed-parameters"
+SKEW_EXCEEDED = "skew-exceeded"
 
 # Set by the processor.
 VIOLATION = "causal.violation"
@@ -27,5 +39,12 @@ MACHINE_KEYS = (CLOCK, "k8s.node.name", "host.name", "hostname")
 
 # The SDK add-on's environment variables, which `serve` may see in the same pod.
 SDK_VARIABLES = frozenset(
-    {"OTEL_CAUSAL_CLOCK", "OTEL_CAUSAL_TRUST_INCOMING", "OTEL_CAUSAL_SEND_STAMPS"}
+    {
+        "OTEL_CAUSAL_CLOCK",
+        "OTEL_CAUSAL_TRUST_INCOMING",
+        "OTEL_CAUSAL_SEND_STAMPS",
+        "OTEL_CAUSAL_REPLAY_SKEW",
+        "OTEL_CAUSAL_REPLAY_EPOCH",
+        "OTEL_CAUSAL_REPLAY_PROCESS",
+    }
 )
