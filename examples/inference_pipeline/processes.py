@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 import sysconfig
 import time
 import urllib.request
@@ -12,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pipeline import Pipeline
 from workload import STAGES
 
 OTEL_CAUSAL = Path(sysconfig.get_path("scripts")) / "otel-causal"
@@ -21,7 +21,6 @@ ENVIRONMENT = {
     for name, value in os.environ.items()
     if not name.startswith("OTEL_") and not name.lower().endswith("_proxy")
 }
-_HERE = Path(__file__).parent
 _PATIENCE_S = 45
 
 
@@ -31,7 +30,8 @@ class Failure(Exception):
 
 @contextmanager
 def _running(*command: object, **options: Any) -> Iterator[subprocess.Popen[str]]:
-    with subprocess.Popen(list(map(str, command)), env=ENVIRONMENT, text=True, **options) as child:
+    options.setdefault("env", ENVIRONMENT)
+    with subprocess.Popen(list(map(str, command)), text=True, **options) as child:
         try:
             yield child
         finally:
@@ -73,25 +73,25 @@ def serving(capture: Path) -> Iterator[str]:
             raise Failure(f"otel-causal serve did not drain; see {log.name}")
 
 
-def run_stages(otlp_address: str, ahead_ms: dict[str, float]) -> list[str]:
-    """The pipeline's outputs, with the named stages' clocks set ahead."""
+def run_stages(otlp_address: str, pipeline: Pipeline) -> list[str]:
+    """The pipeline's outputs."""
     with ExitStack() as stack:
-        stages = [
-            stack.enter_context(_stage(name, otlp_address, ahead_ms.get(name, 0)))
-            for name in STAGES
-        ]
+        stages = [stack.enter_context(_stage(name, otlp_address, pipeline)) for name in STAGES]
         addresses = [stage.stdout.readline().strip() for stage in stages]
         if not all(addresses):
             raise Failure(f"the {STAGES[addresses.index('')]} stage did not start")
         for stage, downstream in zip(stages, [*addresses[1:], ""], strict=True):
             print(downstream, file=stage.stdin, flush=True)
-        outputs = stages[-1].communicate(timeout=_PATIENCE_S)[0].splitlines()
+        outputs = stages[-1].communicate(timeout=_PATIENCE_S + pipeline.requests / 50)[0]
+        for stage in stages:
+            stage.stdin.close()
         for name, stage in zip(STAGES, stages, strict=True):
             if stage.wait(_PATIENCE_S):
                 raise Failure(f"the {name} stage failed")
-        return outputs
+        return outputs.splitlines()
 
 
-def _stage(name: str, otlp_address: str, ahead_ms: float) -> Any:
-    command = sys.executable, _HERE / "skewed.py", ahead_ms, _HERE / "stage.py", name, otlp_address
-    return _running(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+def _stage(name: str, otlp_address: str, pipeline: Pipeline) -> Any:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    env = ENVIRONMENT | pipeline.variables(name)
+    return _running(*pipeline.command(name, otlp_address), env=env, **pipes)

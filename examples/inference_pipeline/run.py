@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from pipeline import TRANSPORTS, Pipeline, prepared
 from processes import ENVIRONMENT, OTEL_CAUSAL, Failure, run_stages, serving
 from show import show_hops, show_trace
 from workload import REQUESTS, STAGES, right_answers
@@ -25,29 +26,30 @@ def check(capture: Path, *flags: object) -> dict[str, Any]:
     return json.loads(done.stdout)
 
 
-def run(title: str, capture: Path, ahead_ms: dict[str, float]) -> dict[str, Any]:
+def run(title: str, capture: Path, pipeline: Pipeline) -> dict[str, Any]:
     print(f"  {title + ':':<24}", end="", flush=True)
     with serving(capture) as otlp_address:
-        outputs = run_stages(otlp_address, ahead_ms)
+        outputs = run_stages(otlp_address, pipeline)
     report = check(capture)
-    right = sum(map(operator.eq, outputs, right_answers()))
+    right = sum(map(operator.eq, outputs, right_answers(REQUESTS)))
     print(f"{right} of {REQUESTS} outputs right, {len(report['violations'])} violations")
-    if right != REQUESTS or report["spans"] != REQUESTS * len(STAGES):
+    if right != REQUESTS or report["spans"] != pipeline.spans:
         raise Failure(f"outputs or spans were lost: {capture} holds {report['spans']} spans")
     return report
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, pipeline: Pipeline) -> None:
     captures, page = folder / "captures", folder / "report.html"
     captures.mkdir(parents=True, exist_ok=True)
     skewed = captures / "skewed.jsonl"
-    print(f"{REQUESTS} requests through {' -> '.join(STAGES)}")
+    print(f"{REQUESTS} requests through {' -> '.join(STAGES)}, over {pipeline.title}")
     reports = {
-        TRUE: run(TRUE, captures / "true.jsonl", {}),
-        SKEWED: run(SKEWED, skewed, {"inference": AHEAD_MS}),
+        TRUE: run(TRUE, captures / "true.jsonl", pipeline),
+        SKEWED: run(SKEWED, skewed, pipeline.ahead(AHEAD_MS)),
     }
     show_hops(reports)
-    show_trace(skewed)
+    if not pipeline.broker:  # on Kafka each stage has a trace of its own, with nothing to reorder
+        show_trace(skewed)
     if reports[TRUE]["violations"]:
         raise Failure("true clocks gave a violation")
     if not reports[SKEWED]["violations"]:
@@ -55,9 +57,9 @@ def main(folder: Path) -> None:
     print(f"\n{check(skewed, '--html', page)['summary']}\nThe report is in {page}.")
 
 
-def keep_sending(otlp_address: str) -> None:
+def keep_sending(otlp_address: str, pipeline: Pipeline) -> None:
     while True:
-        outputs = run_stages(otlp_address, {"inference": AHEAD_MS})
+        outputs = run_stages(otlp_address, pipeline.ahead(AHEAD_MS))
         print(f"{len(outputs)} requests traced to {otlp_address}, {SKEWED}", flush=True)
 
 
@@ -67,13 +69,18 @@ if __name__ == "__main__":
     parser.add_argument(
         "--send-to", metavar="HOST:PORT", help="repeat the skewed run, to this OTLP/gRPC address"
     )
+    parser.add_argument("--transport", choices=TRANSPORTS, default="zeromq")
+    parser.add_argument(
+        "--broker", metavar="HOST:PORT", default="", help="for Kafka; without it, one is started"
+    )
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, and so stops the children
     try:
-        if arguments.send_to:
-            keep_sending(arguments.send_to)
-        else:
-            main(arguments.out)
+        with prepared(arguments.transport, arguments.broker) as chosen:
+            if arguments.send_to:
+                keep_sending(arguments.send_to, chosen)
+            else:
+                main(arguments.out, chosen)
     except (Failure, subprocess.TimeoutExpired) as failure:
         sys.exit(f"\nThe example failed: {failure}")
     except KeyboardInterrupt:

@@ -55,7 +55,7 @@ def _violating_traces(capture: Path) -> dict[str, list[Span]]:
     for line in capture.read_text().splitlines():
         for group in json.loads(line)["resourceSpans"]:
             for span in (span for scope in group["scopeSpans"] for span in scope["spans"]):
-                values = {each["key"]: each["value"] for each in span["attributes"]}
+                values = {each["key"]: each["value"] for each in span.get("attributes", [])}
                 if "causal.order" in values:
                     traces[span["traceId"]].append(_read_span(span, values))
     return traces

@@ -1,12 +1,12 @@
-"""One process of the pipeline: stage.py NAME OTLP_ADDRESS
+"""One process of the pipeline: stage.py NAME OTLP_ADDRESS REQUESTS DELAY_MS [KAFKA_BROKER]
 
 It prints its address, then reads the next stage's. The last stage prints the outputs.
+It leaves once its work is done and its input is closed.
 """
 
 import json
 import sys
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from opentelemetry import trace
@@ -15,12 +15,9 @@ from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from workload import REQUESTS, STAGES, WORK
-from zeromq_transport import Transport
+from workload import STAGES, WORK
 
 import otel_causal
-
-END = b""  # the body that follows the last request
 
 
 def start_tracing(name: str, otlp_address: str) -> TracerProvider:
@@ -33,40 +30,44 @@ def start_tracing(name: str, otlp_address: str) -> TracerProvider:
     return provider
 
 
-def new_requests() -> Iterator[tuple[Context, Any]]:
-    for number in range(REQUESTS):
-        time.sleep(0.01)  # time spent in a queue would hide the skew
-        yield Context(), number
+def open_transport(delay_s: float, broker: str) -> Any:
+    """Each is imported only if it is used, as is its client library."""
+    if broker:
+        import kafka_transport
+
+        return kafka_transport.Transport(delay_s, broker)
+    import zeromq_transport
+
+    return zeromq_transport.Transport(delay_s)
 
 
-def received(transport: Transport) -> Iterator[tuple[Context, Any]]:
-    while (message := transport.receive())[1] != END:
-        context, body = message
-        yield otel_causal.context_from_bytes(context), json.loads(body)
+def new_request(number: int) -> tuple[Context, bytes]:
+    time.sleep(0.01)  # time spent in a queue would hide the skew
+    return Context(), b"%d" % number
 
 
-def work(name: str, transport: Transport) -> None:
+def work(name: str, transport: Any, requests: int) -> None:
     first, last = name == STAGES[0], name == STAGES[-1]
     tracer = trace.get_tracer("inference_pipeline")
     kind = trace.SpanKind.PRODUCER if first else trace.SpanKind.CONSUMER
-    for context, value in new_requests() if first else received(transport):
+    for number in range(requests):
+        context, body = new_request(number) if first else transport.receive()
         with tracer.start_as_current_span(name, context, kind):
-            result = WORK[name](value)
+            result = WORK[name](json.loads(body))
             if last:
                 print(result)
             else:
-                transport.send(otel_causal.context_to_bytes(), json.dumps(result).encode())
-    if not last:
-        transport.send(b"", END)
+                transport.send(json.dumps(result).encode())
 
 
-def main(name: str, otlp_address: str) -> None:
+def main(name: str, otlp_address: str, requests: str, delay_ms: str, broker: str = "") -> None:
     provider = start_tracing(name, otlp_address)
-    transport = Transport()
+    transport = open_transport(float(delay_ms) / 1000, broker)
     print(transport.address, flush=True)
     if downstream := input():
         transport.connect(downstream)
-    work(name, transport)
+    work(name, transport, int(requests))
+    sys.stdin.read()  # shutting down now would take the processor from requests still on their way
     transport.close()
     provider.shutdown()
 

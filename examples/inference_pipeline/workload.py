@@ -1,6 +1,5 @@
 """What the pipeline computes: a toy sentiment model, whose right answers are known."""
 
-import random
 import time
 
 STAGES = ("producer", "preprocess", "inference", "postprocess", "observer")
@@ -9,7 +8,9 @@ _WEIGHTS = {"great": 2, "good": 1, "the": 0, "film": 0, "dull": -1, "awful": -2}
 
 
 def review(number: int) -> str:
-    return " ".join(random.Random(number).choices(list(_WEIGHTS), k=6)).title()
+    """Six words, by arithmetic that aeron/Workload.java can repeat."""
+    words = list(_WEIGHTS)
+    return " ".join(words[number * 28837 // 6**place % 6] for place in range(6)).title()
 
 
 def tokenize(text: str) -> list[str]:
@@ -28,5 +29,5 @@ def label(total: int) -> str:
 WORK = dict(zip(STAGES, (review, tokenize, score, label, str), strict=True))
 
 
-def right_answers() -> list[str]:
-    return [label(score(tokenize(review(number)))) for number in range(REQUESTS)]
+def right_answers(requests: int) -> list[str]:
+    return [label(score(tokenize(review(number)))) for number in range(requests)]

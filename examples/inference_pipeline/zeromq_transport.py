@@ -1,12 +1,18 @@
 """One stage's ends of the pipeline, over ZeroMQ. A message is a context and a body."""
 
+import time
+
 import zmq
+from opentelemetry.context import Context
+
+import otel_causal
 
 _PATIENCE_MS = 60_000  # so that a stage whose neighbour died does not wait for ever
 
 
 class Transport:
-    def __init__(self) -> None:
+    def __init__(self, delay_s: float) -> None:
+        self._delay_s = delay_s
         self._zmq = zmq.Context()
         self._inbox = self._zmq.socket(zmq.PULL)
         self._outbox = self._zmq.socket(zmq.PUSH)
@@ -17,12 +23,14 @@ class Transport:
     def connect(self, downstream: str) -> None:
         self._outbox.connect(downstream)
 
-    def send(self, context: bytes, body: bytes) -> None:
-        self._outbox.send_multipart([context, body])
+    def send(self, body: bytes) -> None:
+        self._outbox.send_multipart([otel_causal.context_to_bytes(), body])
 
-    def receive(self) -> tuple[bytes, bytes]:
+    def receive(self) -> tuple[Context, bytes]:
         context, body = self._inbox.recv_multipart()
-        return context, body
+        if self._delay_s:
+            time.sleep(self._delay_s)
+        return otel_causal.context_from_bytes(context), body
 
     def close(self) -> None:
         """Returns once everything sent has left."""
