@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test interop lint bench lock
+.PHONY: install demo test interop lint bench experiment lock
 
 install: $(READY)
 
@@ -37,6 +37,11 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.scale
 	$(BIN)/python -m tests.bench.throughput
 	$(BIN)/python -m tests.bench.limits
+	$(BIN)/python -m tests.bench.kafka
+
+# Rewrites the results in docs/experiment.md. Needs Linux, a JDK, Maven and a C compiler.
+experiment: $(READY)
+	$(BIN)/python -m tests.bench.experiment
 
 # Needs uv. The lock pins development; the package itself keeps wide ranges.
 lock:

@@ -145,7 +145,7 @@ tests:
       - alertname: CausalSpansRejected
         eval_time: 7m
         exp_alerts:
-          - exp_labels: {severity: warning, job: g, exporter: tempo}
+          - exp_labels: {severity: critical, job: g, exporter: tempo}
             exp_annotations:
               summary: tempo refused spans for good.
               runbook: deploy/runbooks.md#causalspansrejected

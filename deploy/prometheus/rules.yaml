@@ -80,7 +80,7 @@ groups:
 
       - alert: CausalSpansRejected
         expr: sum by (job, exporter) (rate(causal_spans_rejected_total[15m])) > 0
-        labels: {severity: warning}
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.exporter }} refused spans for good."
           runbook: deploy/runbooks.md#causalspansrejected

@@ -40,7 +40,7 @@ def examine(
     judged: list[Judged] = []
     for start in range(0, len(traces), _TRACES_AT_ONCE):
         judged += judge.judge(traces[start : start + _TRACES_AT_ONCE])
-    judge.tally.unresolved = sum(trace.unresolved for trace in judge.graph.traces.values())
+    judge.tally.unresolved = sum(len(trace.unresolved) for trace in judge.graph.traces.values())
     origins = {span.origin for part in judged for span in part.spans}
     return Findings(
         spans=sum(len(part.spans) for part in judged),

@@ -49,7 +49,9 @@ class Judge:
     def forget(self, trace: Trace) -> None:
         del self.graph.traces[trace.trace_id]
         if trace.waiting:
-            self.tally.unresolved += trace.unresolved
+            for effect in trace.unresolved:
+                self.tally.unresolved += 1
+                self.tally.unresolved_links += effect.trace_id != trace.trace_id
 
     def _judge_trace(self, trace: Trace, crossings: _Crossings) -> Judged:
         spans, copies = trace.pending, trace.copies

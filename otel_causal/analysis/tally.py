@@ -26,6 +26,7 @@ class Tally:
     spans: int = 0
     violations: int = 0
     unresolved: int = 0
+    unresolved_links: int = 0  # those of them whose cause is in another trace
     late_spans: int = 0
 
     def count(self, cause: Origin, effect: Origin, edges: int = 1) -> None:

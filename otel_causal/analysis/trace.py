@@ -49,10 +49,10 @@ class Trace:
             self.twins[span.span_id] = [*known, span]
 
     @property
-    def unresolved(self) -> int:
-        """Edges that wait for one of its spans, with no stamp to judge them by meanwhile."""
+    def unresolved(self) -> list[Span]:
+        """Effects that wait for one of its spans, with no stamp to judge them by meanwhile."""
         waiting = (self.waiting or {}).values()
-        return sum(not counted for effects in waiting for _, counted in effects)
+        return [effect for effects in waiting for effect, counted in effects if not counted]
 
     def note_effects(self, comparisons: list[Comparison]) -> None:
         self.effects = self.effects or []

@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter, itemgetter
 
 from otel_causal.model import Span
-from otel_causal.otlp.schema import OpaqueRequest, parse
+from otel_causal.otlp.schema import OpaqueRequest, TraceId, parse
 
 # Most backends refuse a gRPC request of 4 MiB.
 LARGEST_REQUEST = 4 * 2**20 - 2**16
@@ -48,6 +48,18 @@ def runs_of(data: bytes) -> list[Run]:
         resource = group.SerializeToString()
         runs += [((resource, scope), records) for scope, records in scopes]
     return runs
+
+
+def by_trace(runs: Iterable[Run]) -> dict[bytes, list[Run]]:
+    """Each trace's spans, in the order given."""
+    traces: dict[bytes, list[Run]] = defaultdict(list)
+    for envelope, records in runs:
+        for record in records:
+            found = traces[TraceId.FromString(record).trace_id]
+            if not found or found[-1][0] is not envelope:
+                found.append((envelope, []))
+            found[-1][1].append(record)
+    return traces
 
 
 def count_records(data: bytes) -> int:

@@ -99,6 +99,7 @@ def _views() -> list[DescriptorProto]:
         _with_attributes(
             "Details", 9, links=(13, f"{_SPAN}.Link[]"), status=(15, _STATUS), flags=(16, "fixed32")
         ),
+        _message("TraceId", trace_id=(1, "bytes")),
         _with_attributes("Resource", 1),
         _message("ResourceHeader", resource=(1, "views.Resource")),
         _message("OpaqueScope", records=(2, "bytes[]")),
@@ -126,6 +127,7 @@ _pool.Add(
 WHOLE: dict[Signal, Any] = {signal: _class(stock.full_name) for signal, stock in STOCK.items()}
 WholeSpan = _class(_SPAN)
 Details = _class("views.Details")
+TraceId = _class("views.TraceId")
 SpanColumns = _class("views.SpanColumns")
 ResourceHeader = _class("views.ResourceHeader")
 ScopeHeader = _class("opentelemetry.proto.trace.v1.ScopeSpans")

@@ -21,14 +21,17 @@ from otel_causal.server.config import Settings, flag
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.exporters.sender import Sender
 from otel_causal.server.exporters.urls import add_senders
+from otel_causal.server.kafka import Endpoint
 from otel_causal.server.metrics import Metrics
-from otel_causal.server.pipeline import Pipeline
+from otel_causal.server.pipeline import Busy, Pipeline
 from otel_causal.server.receivers.grpc import GrpcReceiver
 from otel_causal.server.receivers.http import HttpReceiver
+from otel_causal.server.receivers.kafka import KafkaReceiver
 from otel_causal.server.security import Security
 from otel_causal.server.spool.spool import Spool
 from otel_causal.server.spool.store import Store
 from otel_causal.server.units import Address
+from otel_causal.server.window import Receipt
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +63,29 @@ class _Sidecar:
         self._exporters = Exporters(senders, self._metrics)
         self._pipeline = Pipeline(settings, self._exporters, self._metrics)
         self._spool = Spool(store, self._pipeline, settings) if store else None
-        self._metrics.spool_bytes.set_function(lambda: store.size if store else 0)
+        self._kafka = None
+        if settings.kafka:
+            endpoint = Endpoint(settings.kafka, settings.kafka_option)
+            self._kafka = KafkaReceiver(endpoint, self._offer, self._metrics)
+        if store:
+            self._metrics.spool_bytes.set_function(lambda: store.size)
+            self._metrics.spool_damaged.set_function(store.damaged_files)
+
+    async def _offer(self, data: bytes, receipt: Receipt) -> bool:
+        """For a source that can wait, and needs to know when the spans are safe."""
+        if not self._pipeline.accepting:
+            return False
+        if self._spool:
+            try:
+                await self._spool.accept("traces", data)
+            except Busy:
+                return False
+            receipt()
+        elif self._pipeline.has_room(len(data)):
+            self._pipeline.take("traces", data, receipt)
+        else:
+            return False
+        return True
 
     async def listen(self, stack: AsyncExitStack, security: Security) -> None:
         settings, accept = self._settings, (self._spool or self._pipeline).accept
@@ -79,15 +104,16 @@ class _Sidecar:
             jobs = [self._pipeline.run(), self._pipeline.watch.run(), self._exporters.run()]
             jobs.append(_collect_garbage(self._metrics))
             workers = [group.create_task(job) for job in jobs]
-            if self._spool:
-                group.create_task(self._spool.run())
+            finishers = [part for part in (self._spool, self._kafka) if part]
+            for part in finishers:
+                group.create_task(part.run())
             await stop.wait()
             stop.clear()
             await self._drain(give_up=stop)
             for worker in workers:
                 worker.cancel()
-            if self._spool:
-                self._spool.close()
+            for part in finishers:
+                part.close()
         return self._is_all_safe()
 
     async def _drain(self, give_up: asyncio.Event) -> None:
@@ -103,7 +129,10 @@ class _Sidecar:
 
     def _is_all_safe(self) -> bool:
         if self._exporters.cost and self._spool:
-            log.warning("What is undelivered stays in the spool for the next start.")
+            spans = self._exporters.undelivered_spans
+            log.warning(
+                "At least %d undelivered spans stay in the spool for the next start.", spans
+            )
         elif self._exporters.cost:
             log.error("Gave up with %d spans undelivered.", self._exporters.undelivered_spans)
             return False
@@ -141,6 +170,12 @@ async def _listen(
 def _announce(settings: Settings, exporters: list[str]) -> None:
     log.info("Receiving OTLP on %s (gRPC) and %s (HTTP).", settings.grpc, settings.http)
     log.info("The report is on %s, at /, and metrics at /metrics.", settings.metrics)
+    guards = {
+        "TLS": settings.tls_cert,
+        "a client certificate": settings.tls_client_ca,
+        "the token": settings.token or settings.token_file,
+    }
+    log.info("Senders need %s.", ", ".join(name for name, on in guards.items() if on) or "no login")
     if exporters == ["console"]:
         log.info("Findings are printed here and spans go no further; --export URL forwards them.")
     else:

@@ -54,9 +54,13 @@ class Settings:
     export: tuple[str, ...] = _setting(
         str,
         "URL",
-        "Where spans go: grpc://, grpcs://, http://, https://, file:PATH or console."
+        "Where spans go: grpc://, grpcs://, http://, https://, kafka://, file:PATH or console."
         " Repeat it for several.  [default: console]",
         many=True,
+    )
+    kafka: str | None = _setting(str, "URL", "Also consume spans from kafka://HOST:PORT/TOPIC.")
+    kafka_option: tuple[str, ...] = _setting(
+        str, "PROPERTY=VALUE", "A librdkafka property, as for TLS or SASL. Repeatable.", many=True
     )
     hold: int = _setting(
         units.duration, "DURATION", "How long a trace waits for more of its spans.", "10s"
@@ -111,6 +115,11 @@ class Settings:
     )
 
     @property
+    def largest_request(self) -> int:
+        """One that could never fit the spool would otherwise be retried for ever."""
+        return min(self.max_request, self.max_spool * 3 // 4) if self.spool else self.max_request
+
+    @property
     def quirks(self) -> Quirks:
         return Quirks(dict(self.resolution), frozenset(self.backdated))
 
@@ -151,6 +160,8 @@ def _from_file(path: Path) -> dict[str, Any]:
             raise InputError(f"{path}: {_unknown(key, SPECS)}")
         if isinstance(value, dict) and SPECS[name].many:
             value = [f"{left}={right}" for left, right in value.items()]
+        if SPECS[name].secret and not value:
+            raise InputError(f"{path}: {key} is empty; remove it to run without one")
         if value != "":
             values[name] = _parse(name, value, f"{path}: {key}")
     return values
@@ -161,6 +172,8 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for variable, value in environ.items():
         if name := known.get(variable):
+            if SPECS[name].secret and not value.strip():
+                raise InputError(f"{variable} is empty; unset it to run without one")
             if value:
                 items = [item.strip() for item in value.split(",")]
                 values[name] = _parse(name, items if SPECS[name].many else value, variable)

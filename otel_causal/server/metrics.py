@@ -47,6 +47,10 @@ class Metrics(Collector):
         )
         self.unnamed = counter("unnamed_spans", "Spans that name no machine.", ("service",), 1)
         self.unresolved = counter("unresolved_edges", "Edges whose cause never came.")
+        self.unresolved_links = counter(
+            "unresolved_links", "Those of them that led to another trace."
+        )
+        self.poison = counter("kafka_messages_skipped", "Kafka messages that were not OTLP.")
         self.bad_stamps = counter("bad_stamps", "Stamps ignored as malformed or too new.")
         self.received = counter("spans_received", "Spans accepted.")
         self.late = counter("spans_late", "Spans that came after part of their trace had left.")
@@ -69,6 +73,11 @@ class Metrics(Collector):
         )
         self.spool_bytes = Gauge(
             "causal_spool_bytes", "Bytes in the spool.", registry=self.registry
+        )
+        self.spool_damaged = Gauge(
+            "causal_spool_damaged_files",
+            "Files set aside in the spool's folder.",
+            registry=self.registry,
         )
         self._sizes = Histogram(
             "causal_violation_seconds",
@@ -105,6 +114,7 @@ class Metrics(Collector):
                 self.hop_edges.add(key, hop.edges)
                 self.hop_violations.expect(key)
         self.unresolved.add((), tally.unresolved)
+        self.unresolved_links.add((), tally.unresolved_links)
         self.late.add((), tally.late_spans)
         if tally.sees_named_clocks:
             self._last_named_edge = self._now()

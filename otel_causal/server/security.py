@@ -77,6 +77,6 @@ def tls_context(
             context.load_cert_chain(cert, key, password="")
     except ssl.SSLError:
         raise InputError(
-            f"{cert} and {key}: not a PEM certificate and its unencrypted key"
+            f"{cert} and {key}: not a PEM certificate and the unencrypted key that matches it"
         ) from None
     return context

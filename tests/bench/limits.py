@@ -68,7 +68,7 @@ def million_names():
 
 
 def oversized():
-    """Each would be 1 GiB, against a 512 MiB cap. The sidecar's CPU time leaves out the sender's."""
+    """Under a 512 MiB cap. Wall time would be mostly the sender's, so CPU time is shown."""
     bomb = gzip.compress(bytes(2**20)) * 1024
     attempts = {
         "HTTP, inflated": lambda s: s.post(bomb, Content_Encoding="gzip").status_code,
@@ -86,9 +86,8 @@ def oversized():
             except grpc.RpcError as refusal:
                 answer = refusal.code().name
             seconds = cpu_seconds(capped.process.pid) - before
-            print(
-                f"{name}: {answer} in {seconds:.2f} CPU-s, peak {memory_mib(capped.process.pid):.0f} MiB"
-            )
+            peak = memory_mib(capped.process.pid)
+            print(f"{name}: {answer} in {seconds:.2f} CPU-s, peak {peak:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -14,24 +14,18 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from tests.support.running import GrpcBackend, HttpBackend, Sidecar, eventually, free_address, run
+from tests.support.running import (
+    GrpcBackend,
+    HttpBackend,
+    Sidecar,
+    Switchable,
+    eventually,
+    free_address,
+    run,
+)
 from tests.support.spans import Sketch, span_id, wire
 
 Code = grpc.StatusCode
-
-
-class Switchable(GrpcBackend):
-    def __init__(self, down=False):
-        super().__init__(self._answer)
-        self.down = down
-
-    def _answer(self, data, context):
-        if self.down:
-            context.abort(Code.UNAVAILABLE, "down")
-
-    def wait_for_all(self, ids):
-        assert ids
-        eventually(lambda: ids <= {span.span_id for span in self.spans}, 60)
 
 
 class Sender:
@@ -233,6 +227,24 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     before = (tmp_path / "spool.sqlite3").read_bytes()
     assert "has format 99" in refusal(tmp_path)
     assert (tmp_path / "spool.sqlite3").read_bytes() == before
+
+
+def test_what_a_damaged_spool_still_yields_is_delivered(tmp_path):
+    sender, file = Sender(), tmp_path / "spool.sqlite3"
+    write_version_1(tmp_path, *(("traces", sender.request()[0]) for _ in range(20)))
+    with file.open("r+b") as spool:
+        spool.seek(file.stat().st_size // 2 // 4096 * 4096)
+        spool.write(b"\xff" * 8192)
+    with GrpcBackend() as backend, serving(backend, "--spool", tmp_path) as sidecar:
+        assert len(backend.wait_for(800)) < 1000
+        assert sidecar.total("causal_spool_damaged_files") >= 1
+
+
+def test_a_deleted_spool_acknowledges_nothing(tmp_path):
+    with Sidecar("--spool", tmp_path) as sidecar:
+        (tmp_path / "spool.sqlite3").unlink()
+        assert not Sender().offer(sidecar)
+        assert "has been deleted" in sidecar.output
 
 
 @pytest.mark.parametrize("damage", [lambda d: b"junk" + d[4:], lambda d: d[: len(d) // 2]])

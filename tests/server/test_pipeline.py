@@ -118,6 +118,7 @@ def test_what_is_remembered_expires_and_its_open_edges_are_counted():
         sidecar.advance(10)
         sidecar.advance(61)
         assert sidecar.total("causal_unresolved_edges_total") == 2
+        assert sidecar.total("causal_unresolved_links_total") == 1
         assert sidecar.pipeline.window.judge.graph.traces == {}
 
 

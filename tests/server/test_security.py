@@ -128,5 +128,7 @@ def test_bad_security_settings_stop_start_up_without_quoting_secrets(pem):
     assert "not a PEM certificate" in refusal("--tls-cert", pem["key"], "--tls-key", pem["key"])
     assert "not a PEM certificate" in refusal(export, CERTIFICATE=str(pem["key"]))
     assert "item 1 is not NAME=VALUE" in refusal(export, HEADERS=f"Bearer {SECRET}")
+    assert "Percent-encode" in refusal(f"--export=http://me:{SECRET}")
+    assert "is empty" in run("check", "-", env={"OTEL_CAUSAL_TOKEN": ""}).stderr
     assert "cannot read" in refusal("--token-file", SECRET)
     assert "OTEL_EXPORTER_OTLP_ENDPOINT" in refusal(ENDPOINT=f"http://me:{SECRET}@{own}")

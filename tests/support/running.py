@@ -164,6 +164,20 @@ class GrpcBackend(_Backend):
         self._server.stop(None).wait()
 
 
+class Switchable(GrpcBackend):
+    def __init__(self, down=False):
+        super().__init__(self._answer)
+        self.down = down
+
+    def _answer(self, data, context):
+        if self.down:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "down")
+
+    def wait_for_all(self, ids):
+        assert ids
+        eventually(lambda: ids <= {span.span_id for span in self.spans}, 60)
+
+
 class HttpBackend(_Backend):
     """Keeps what it gets. `answer(data, request)` may return a status and headers to refuse."""
 

@@ -65,6 +65,8 @@ class HttpSender:
             cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else ""
             raise Retry(f"{type(error).__name__} {cause}".strip()) from None
         if 200 <= reply.status < 300:
+            if reply.content_type == "text/html" and body:
+                raise Retry("it answered with a web page, as a login proxy would")
             return raise_for_partial_success(body, self._secrets)
         said = redacted(status_message(body) or reply.reason or "", self._secrets)
         reason = f"HTTP {reply.status} from {self._url.path}: {said}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import socket
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,11 +15,13 @@ from otel_causal.server.config import Settings
 from otel_causal.server.exporters.environment import PREFIX, Options
 from otel_causal.server.exporters.grpc import GrpcSender
 from otel_causal.server.exporters.http import HttpSender
+from otel_causal.server.exporters.kafka import KafkaSender
 from otel_causal.server.exporters.local import ConsoleSender, FileSender
 from otel_causal.server.exporters.sender import Batch, Sender
+from otel_causal.server.kafka import Endpoint
 from otel_causal.server.units import Address
 
-_FORMS = "grpc://HOST:PORT, grpcs://HOST:PORT, http://..., https://..., file:PATH or console"
+_FORMS = "grpc://, grpcs://, http://, https:// or kafka:// and HOST:PORT; file:PATH; or console"
 _DEFAULT_PORTS = {"grpc": 4317, "grpcs": 4317, "http": 80, "https": 443}
 
 
@@ -54,6 +57,11 @@ def _sender(text: str, settings: Settings, environ: Mapping[str, str]) -> tuple[
         return text, ConsoleSender()
     if text.startswith("file:") and (path := text.removeprefix("file:").removeprefix("//")):
         return text, FileSender(Path(path).expanduser(), settings.max_file)
+    if text.startswith("kafka:"):
+        endpoint = Endpoint(text, settings.kafka_option)
+        if settings.kafka and Endpoint(settings.kafka, ()).name == endpoint.name:
+            raise InputError(f"the exporter {endpoint.name} points at the topic that we consume")
+        return endpoint.name, KafkaSender(endpoint)
     return _otlp_sender(text, settings, environ)
 
 
@@ -90,8 +98,10 @@ def _network_url(text: str) -> URL:
             return url
     except ValueError:
         pass
-    shown = text.rpartition("@")[2].partition("?")[0]  # leave out what may be a secret
-    raise InputError(f"cannot export to {shown!r}: expected {_FORMS}")
+    if re.fullmatch(r"(\w+://)?[\w.-]*(:\d+)?", text):
+        raise InputError(f"cannot export to {text!r}: expected {_FORMS}")
+    # It may hold a secret, so it is not quoted.
+    raise InputError(f"an export URL is malformed: expected {_FORMS}. Percent-encode a password")
 
 
 def _reaches(target: Address, listener: Address) -> bool:

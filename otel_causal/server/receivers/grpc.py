@@ -20,10 +20,10 @@ class GrpcReceiver:
     def __init__(
         self, settings: Settings, security: Security, accept: Accept, metrics: Metrics
     ) -> None:
-        self._address, self._limit = str(settings.grpc), settings.max_request
+        self._address = str(settings.grpc)
         self._security, self._accept, self._metrics = security, accept, metrics
         options = [
-            ("grpc.max_receive_message_length", min(settings.max_request, 2**31 - 1)),
+            ("grpc.max_receive_message_length", min(settings.largest_request, 2**31 - 1)),
             ("grpc.so_reuseport", 0),  # or a second instance would silently share the port
         ]
         handlers = [self._handler(signal, service) for signal, service in GRPC_SERVICES.items()]

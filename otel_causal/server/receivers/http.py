@@ -56,7 +56,7 @@ class HttpReceiver:
     def __init__(
         self, settings: Settings, security: Security, accept: Accept, metrics: Metrics
     ) -> None:
-        self._limit, self._security = settings.max_request, security
+        self._limit, self._security = settings.largest_request, security
         self._accept, self._metrics = accept, metrics
         self._warnings = Limiter(len(SIGNALS), 3600, time.monotonic)
         self.application = web.Application(client_max_size=self._limit + 1)

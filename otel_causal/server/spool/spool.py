@@ -36,7 +36,7 @@ class Spool:
     async def accept(self, signal: Signal, data: bytes) -> Accepted:
         pipeline = self._pipeline
         pipeline.refuse_if_stopping(signal, data)
-        if len(data) > self._settings.max_spool:
+        if len(data) > self._settings.largest_request:
             raise InputError("the request is too large for the spool, even when that is empty")
         if self._unwritten_cost > self._settings.max_memory // 8:
             raise pipeline.refusal(signal, data, "spool", "the spool's disk is too slow")
@@ -81,7 +81,8 @@ class Spool:
             for id_, (request, _) in zip(ids, waiting, strict=True):
                 self._admit(id_, request)
         except sqlite3.Error as error:
-            failure = str(error)
+            is_full = getattr(error, "sqlite_errorname", "") == "SQLITE_FULL"
+            failure = "it has reached --max-spool, or its disk is full" if is_full else str(error)
             await self._recover(error)
         for request, written in waiting:
             self._unwritten_cost -= request.cost
@@ -97,7 +98,7 @@ class Spool:
     async def _recover(self, error: sqlite3.Error) -> None:
         if is_damage(error):
             # Receipts still out belong to the old file, and must not delete from the new one.
-            self._delivered, self._backlog = [], None
+            self._delivered, self._backlog = [], 0
             await asyncio.to_thread(self._store.set_aside, str(error))
             return
         # Deleting alone needs no new space, and may make some. A few at a time fit the journal.
@@ -113,6 +114,8 @@ class Spool:
             await self._recover(error)
             await asyncio.sleep(_IDLE_SECONDS)
             return
+        if rows and self._backlog == 0:
+            log.info("Sending what the spool holds from before: %d KiB.", self._store.size // 1024)
         self._backlog = rows[-1].id + 1 if rows else None
         for row in rows:
             self._reload(row)

@@ -6,8 +6,8 @@ import fcntl
 import logging
 import sqlite3
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +48,22 @@ class Row(NamedTuple):
 def is_damage(error: sqlite3.Error) -> bool:
     """SQLite's corruption errors have no subclass; a full or failing disk's do."""
     return type(error) is sqlite3.DatabaseError
+
+
+def _readable_requests(path: Path) -> Iterator[tuple[Signal, bytes]]:
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as db:
+        db.execute("PRAGMA writable_schema = ON")  # also makes it accept a file that is cut short
+        next_id = failures = 0
+        while failures < 10_000:
+            try:
+                query = "SELECT id FROM requests WHERE id >= ? ORDER BY id LIMIT 1"
+                if not (found := db.execute(query, (next_id,)).fetchall()):
+                    return
+                next_id = max(next_id, found[0][0])
+                yield from db.execute("SELECT signal, data FROM requests WHERE id = ?", (next_id,))
+            except sqlite3.DatabaseError:
+                failures += 1
+            next_id += 1
 
 
 class Store:
@@ -98,15 +114,23 @@ class Store:
         self.size = (self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE
 
     def set_aside(self, cause: str) -> None:
-        """Keep the damaged file under another name, and begin an empty one."""
+        """Keep the damaged file under another name, and begin anew with what it yields."""
         with suppress(sqlite3.Error):
             self._db.close()
         aside = self._path.with_name(f"damaged-{time.time_ns()}.sqlite3")
         for suffix in ("-journal", ""):
             with suppress(FileNotFoundError):
                 Path(f"{self._path}{suffix}").rename(f"{aside}{suffix}")
-        log.error("The spool is damaged (%s). It is kept as %s; a new one begins.", cause, aside)
         self._open()
+        saved = 0
+        with suppress(sqlite3.Error):
+            for request in _readable_requests(aside):
+                saved += len(self.write([request], []))
+        told = "The spool is damaged (%s). It is kept as %s; %d of its requests could be read."
+        log.error(told, cause, aside, saved)
+
+    def damaged_files(self) -> int:
+        return len(list(self._path.parent.glob("damaged-*")))
 
     def keep_undecodable(self, row: Row) -> None:
         aside = self._path.with_name(f"damaged-{time.time_ns()}.pb")
@@ -117,6 +141,8 @@ class Store:
         self, requests: Sequence[tuple[Signal, bytes]], delivered: Sequence[int]
     ) -> list[int]:
         """Add some and delete others, all or nothing; return the new ids."""
+        if requests and not self._path.exists():
+            raise sqlite3.OperationalError("its file has been deleted; restart to begin a new one")
         with self._db as db:
             db.executemany("DELETE FROM requests WHERE id = ?", [(id_,) for id_ in delivered])
             insert = "INSERT INTO requests (signal, data) VALUES (?, ?)"

@@ -1,0 +1,144 @@
+"""Consume OTLP spans from a Kafka topic, in a group. Offsets follow delivery, never lead it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from otel_causal.model import InputError
+from otel_causal.otlp.schema import OpaqueRequest, parse
+from otel_causal.server.explainer import Limiter
+from otel_causal.server.kafka import Endpoint
+from otel_causal.server.metrics import Metrics
+from otel_causal.server.window import Receipt
+
+log = logging.getLogger(__name__)
+
+# Takes a request and calls the receipt once it is safe; or returns False for "not now".
+Offer = Callable[[bytes, Receipt], Awaitable[bool]]
+
+_POLL_SECONDS, _POLL_MESSAGES, _CHUNK_BYTES = 0.1, 5000, 2**19
+_DEFAULTS = {
+    "group.id": "otel-causal",
+    "auto.offset.reset": "earliest",
+    "auto.commit.interval.ms": 1000,
+    "session.timeout.ms": 15_000,
+    "queued.max.messages.kbytes": 16_384,
+    "fetch.queue.backoff.ms": 50,
+}
+_REQUIRED = {"enable.auto.commit": True, "enable.auto.offset.store": False}
+
+
+@dataclass(slots=True)
+class _Chunk:
+    """Messages taken together, since requests laid end to end are one request."""
+
+    messages: list[Any]
+    ends: dict[int, int]  # by partition, the offset after its last message
+    is_safe: bool = False
+
+    @classmethod
+    def of(cls, messages: list[Any]) -> _Chunk:
+        return cls(messages, {message.partition(): message.offset() + 1 for message in messages})
+
+    def mark_safe(self) -> None:
+        self.is_safe = True
+
+
+class KafkaReceiver:
+    """Chunks are committed strictly in the order read, across rebalances too. So whoever takes
+    over a partition starts at or before the first span that is not yet safe.
+    """
+
+    def __init__(self, endpoint: Endpoint, offer: Offer, metrics: Metrics) -> None:
+        self._endpoint, self._offer, self._metrics = endpoint, offer, metrics
+        self._consumer = endpoint.client("Consumer", _DEFAULTS, _REQUIRED)
+        self._untaken: deque[_Chunk] = deque()
+        self._uncommitted: deque[_Chunk] = deque()
+        self._limiter = Limiter(10, 60, time.monotonic)
+        self._closing = self._paused = False
+
+    async def run(self) -> None:
+        self._consumer.subscribe([self._endpoint.topic], on_assign=self._assigned)
+        while not self._closing:
+            self._untaken += await asyncio.to_thread(self._poll, bool(self._untaken))
+            while self._untaken and await self._take(self._untaken[0]):
+                pass
+            self._store_offsets()
+        self._store_offsets()
+        await asyncio.to_thread(self._consumer.close)
+
+    def close(self) -> None:
+        """`run` returns once it has committed what is safe and left the group."""
+        self._closing = True
+
+    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        numbers = ", ".join(str(partition.partition) for partition in partitions) or "none"
+        log.info("Consuming %s, partitions: %s.", self._endpoint.name, numbers)
+        self._paused = True  # a partition may come back as it was left, so resume it
+
+    def _poll(self, is_full: bool) -> list[_Chunk]:
+        """Polls even when full, with nothing to fetch, or the group would think us dead."""
+        if is_full or self._paused:
+            (self._consumer.pause if is_full else self._consumer.resume)(
+                self._consumer.assignment()
+            )
+        self._paused = is_full
+        messages = []
+        for message in self._consumer.consume(_POLL_MESSAGES, _POLL_SECONDS):
+            if message.error():
+                self._endpoint.complain(message.error())
+            else:
+                messages.append(message)
+        return list(_chunks(messages))
+
+    async def _take(self, chunk: _Chunk) -> bool:
+        values = [message.value() or b"" for message in chunk.messages]
+        try:
+            for value in values:  # one that is cut short would swallow the start of the next
+                parse(OpaqueRequest, value)
+            if not await self._offer(b"".join(values), chunk.mark_safe):
+                return False
+        except InputError as error:
+            if len(values) > 1:
+                self._untaken.popleft()
+                self._untaken.extendleft(_Chunk.of([one]) for one in reversed(chunk.messages))
+                return True
+            self._skip(chunk, error)
+        chunk.messages = []
+        self._uncommitted.append(self._untaken.popleft())
+        return True
+
+    def _skip(self, chunk: _Chunk, error: InputError) -> None:
+        ((partition, end),) = chunk.ends.items()
+        self._metrics.poison.add(())
+        if self._limiter.allows((partition, end)):
+            place = f"{self._endpoint.name}, partition {partition}, offset {end - 1}"
+            log.warning("Skipped the message at %s: %s.", place, error)
+        chunk.mark_safe()
+
+    def _store_offsets(self) -> None:
+        from confluent_kafka import KafkaException, TopicPartition
+
+        ends: dict[int, int] = {}
+        while self._uncommitted and self._uncommitted[0].is_safe:
+            ends |= self._uncommitted.popleft().ends
+        for partition, end in ends.items():
+            with suppress(KafkaException):  # no longer ours, so its new owner reads these again
+                offset = TopicPartition(self._endpoint.topic, partition, end)
+                self._consumer.store_offsets(offsets=[offset])
+
+
+def _chunks(messages: list[Any]) -> Iterator[_Chunk]:
+    start = size = 0
+    for end, message in enumerate(messages, 1):
+        size += len(message)
+        if size >= _CHUNK_BYTES or end == len(messages):
+            yield _Chunk.of(messages[start:end])
+            start, size = end, 0
