@@ -9,7 +9,9 @@ import sys
 import click
 
 from otel_causal.cli.check import check
+from otel_causal.cli.feasibility import feasibility
 from otel_causal.cli.repair import repair
+from otel_causal.cli.replay import replay
 from otel_causal.cli.serve import serve
 from otel_causal.model import InputError
 from otel_causal.report.words import printable
@@ -25,7 +27,9 @@ def commands() -> None:
 
 
 commands.add_command(check)
+commands.add_command(feasibility)
 commands.add_command(repair)
+commands.add_command(replay)
 commands.add_command(serve)
 
 

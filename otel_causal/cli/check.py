@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -10,10 +11,13 @@ from otel_causal.analysis.repair import Repairer
 from otel_causal.cli import options
 from otel_causal.cli.loading import examine_with, load_period
 from otel_causal.cli.output import check_target, write_whole
+from otel_causal.model import InputError
+from otel_causal.replay import Replay
 from otel_causal.report import terminal
 from otel_causal.report.data import check_report
 from otel_causal.report.page import render_page
 from otel_causal.report.page_data import page_data, trace_view, worst_traces
+from otel_causal.report.replay_data import MOST_EVENTS
 from otel_causal.server.config import Settings
 
 
@@ -50,5 +54,10 @@ def check(
 def _page(findings: Findings, settings: Settings) -> str:
     graph = findings.judge.graph
     repairer = Repairer(graph, findings.survey, settings.max_shift)
-    views = [trace_view(graph, t, repairer.preview(t)) for t in worst_traces(findings.judged)]
-    return render_page(page_data(findings, views, live=False))
+    worst = worst_traces(findings.judged)
+    views = [trace_view(graph, judged, repairer.preview(judged)) for judged in worst]
+    data = page_data(findings, views, live=False)
+    if worst and 2 * len(worst[0].spans) <= MOST_EVENTS:
+        with suppress(InputError):  # its evidence may allow no order at all
+            data["replay"] = Replay(findings, worst[0].trace.trace_id.hex()).page_view()
+    return render_page(data, ["clocks", "replay"] if "replay" in data else ["clocks"])

@@ -68,11 +68,15 @@ def load_spans(
 
 
 def load_period(
-    paths: Sequence[Path], settings: Settings, since: int | None, until: int | None
+    paths: Sequence[Path],
+    settings: Settings,
+    since: int | None,
+    until: int | None,
+    keep_bytes: bool = False,
 ) -> list[Span]:
     if since is not None and until is not None and since > until:
         raise InputError("--since is later than --until")
-    spans = load_spans(paths, settings, Skipped())
+    spans = load_spans(paths, settings, Skipped(), keep_bytes)
     if chosen := within(spans, since, until):
         return chosen
     starts = [span.start for span in spans if span.start] or [0]

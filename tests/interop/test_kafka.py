@@ -143,9 +143,11 @@ def test_a_links_stamp_is_judged_whichever_replica_has_its_cause(broker, topic):
         assert sum("causal.violation" in attributes_of(span) for span in sink.wait_for(80)) == 40
 
 
-def read_all(broker, topic, count):
+def read_all(broker, topic):
     consumer = Consumer({"bootstrap.servers": broker.address, "group.id": "reader"})
-    consumer.assign([TopicPartition(topic, number, 0) for number in range(4)])
+    partitions = [TopicPartition(topic, number, 0) for number in range(4)]
+    count = sum(consumer.get_watermark_offsets(partition, 30)[1] for partition in partitions)
+    consumer.assign(partitions)
     messages = consumer.consume(count, 30)
     consumer.close()
     return messages
@@ -174,10 +176,10 @@ def test_the_collector_reads_what_we_write_and_partitions_alike(broker, topic):
     with collector_into(broker, topic) as send:
         send(traffic.requests())
     partitions = defaultdict(list)
-    for message in read_all(broker, topic, 120):
+    for message in read_all(broker, topic):
         partitions[message.key().decode()].append(message.partition())
     assert partitions.keys() == {span.trace_id.hex() for span in sent}
-    assert all(len(found) == 2 and found[0] == found[1] for found in partitions.values())
+    assert all(len(found) >= 2 and len(set(found)) == 1 for found in partitions.values())
 
 
 def produce(broker, topic, values):

@@ -1,0 +1,1 @@
+"""Every order in which events could have happened. docs/replay.md explains the evidence."""

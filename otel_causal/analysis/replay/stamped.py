@@ -1,0 +1,91 @@
+"""The order that replay-clock readings give, as few edges rather than a comparison of all pairs."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+
+from otel_causal.analysis.replay.partial_order import PartialOrder
+from otel_causal.clocks.replay import Reading, ReplayStamp
+from otel_causal.model import Violation
+
+_FAULTS = {
+    "too-large": "a reading was too large for tracestate",
+    "index-clash": "two processes share an index, or one restarted",
+    "mixed-parameters": "processes use different skew bounds or epoch lengths",
+    "skew-exceeded": "clocks differ by more than the skew bound",
+}
+
+
+def why_unusable(
+    readings: dict[int, Reading], faults: Iterable[str], violations: Iterable[Violation]
+) -> str | None:
+    found = set(faults)
+    if len({(reading.skew_ns, reading.epoch_ns) for reading in readings.values()}) > 1:
+        found.add("mixed-parameters")
+    runs = {(reading.process, reading.incarnation) for reading in readings.values()}
+    if len(runs) > len({process for process, _ in runs}):
+        found.add("index-clash")
+    bound = min((reading.skew_ns for reading in readings.values()), default=None)
+    if bound is not None and any(v.category == "skew" and v.by_ns > bound for v in violations):
+        found.add("skew-exceeded")
+    return " and ".join(_FAULTS.get(fault, fault) for fault in sorted(found)) or None
+
+
+def add_readings(order: PartialOrder, readings: dict[int, Reading]) -> None:
+    stamps = {event: reading.stamp for event, reading in readings.items()}
+    own = {event: r.stamp.entries[r.process] for event, r in readings.items()}
+    streams: dict[int, list[int]] = defaultdict(list)
+    for event in sorted(readings, key=own.__getitem__):
+        streams[readings[event].process].append(event)
+    _add_known(order, streams, stamps, own)
+    # Whatever lies a whole skew bound back precedes, known or not.
+    order.require_by_value(
+        ((stamp.mx + stamp.eps, event) for event, stamp in stamps.items()),
+        ((stamp.mx, event) for event, stamp in stamps.items()),
+        "replay-clock",
+    )
+    _add_laggards(order, stamps, {event: epoch for event, (epoch, _) in own.items()})
+
+
+def _add_known(
+    order: PartialOrder,
+    streams: dict[int, list[int]],
+    stamps: dict[int, ReplayStamp],
+    own: dict[int, tuple[int, int]],
+) -> None:
+    """From the latest event of each process that a reading names, where that is news."""
+    entries = {process: [own[event] for event in stream] for process, stream in streams.items()}
+    for process, stream in streams.items():
+        previous, known = None, dict[int, tuple[int, int]]()
+        for event in stream:
+            if previous is not None:
+                order.require(previous, event, "replay-clock")
+            for other, entry in stamps[event].entries.items():
+                if other != process and known.get(other) != entry and other in streams:
+                    known[other] = entry
+                    if count := bisect_right(entries[other], entry):
+                        order.require(streams[other][count - 1], event, "replay-clock")
+            previous = event
+
+
+def _add_laggards(
+    order: PartialOrder, stamps: dict[int, ReplayStamp], epochs: dict[int, int]
+) -> None:
+    """An event on a slow clock drops out of later readings before it is a whole bound back."""
+    by_mx: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for event, stamp in stamps.items():
+        if epochs[event] < stamp.mx:
+            by_mx[stamp.mx].append((epochs[event], event))
+    for laggards in by_mx.values():
+        laggards.sort()
+    present = sorted(by_mx)
+    for event, stamp in stamps.items():
+        floor = stamp.mx - stamp.eps
+        for mx in present[bisect_left(present, floor) : bisect_right(present, stamp.mx)]:
+            for epoch, other in by_mx[mx]:
+                if epoch >= floor:
+                    break
+                if stamps[other].precedes(stamp):
+                    order.require(other, event, "replay-clock")

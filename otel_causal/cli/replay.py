@@ -1,0 +1,187 @@
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_causal.analysis.repair_capture import take_back_shifts
+from otel_causal.analysis.replay.partial_order import Event
+from otel_causal.analysis.replay.properties import Result
+from otel_causal.cli import options
+from otel_causal.cli.loading import examine_with, load_period
+from otel_causal.cli.output import check_target, write_whole
+from otel_causal.model import InputError
+from otel_causal.replay import Replay
+from otel_causal.report import replay_data, replay_words
+from otel_causal.report.page import render_page
+from otel_causal.report.words import counted, printable
+from otel_causal.server.config import Settings
+
+_QUESTIONS = ("step", "seed", "list_orders", "count", "ask", "before", "never_overlap")
+
+
+@dataclass
+class _Answer:
+    lines: list[str]
+    data: dict[str, Any]
+    shown: Sequence[Event] = ()  # the order, or the beginning of one, for the page to suggest
+    result: Result | None = None
+
+    @property
+    def fails(self) -> bool:
+        return self.result is not None and self.result.status != "holds"
+
+
+@click.command()
+@options.paths_argument
+@click.option("--trace", metavar="ID", help="Replay this trace, rather than all of them together.")
+@options.period_options
+@click.option("--step", is_flag=True, default=None, help="Choose each event from the frontier.")
+@click.option("--seed", type=int, help="Print a random possible order.")
+@click.option(
+    "--list", "list_orders", is_flag=True, default=None, help="Print the possible orders."
+)
+@click.option("--count", is_flag=True, default=None, help="Count the possible orders.")
+@click.option(
+    "--cap", type=click.IntRange(1), help="Most orders to list or count.  [default: 20, 10000]"
+)
+@click.option("--ask", nargs=2, metavar="EVENT EVENT", help="Before, after or concurrent, and why.")
+@click.option("--before", nargs=2, metavar="A B", help="Check that A always ends before B starts.")
+@click.option("--never-overlap", metavar="X", help="Check that spans matching X never overlap.")
+@click.option(
+    "--order-by",
+    metavar="KEY",
+    help="Spans with a lower value end before those with a higher start.",
+)
+@click.option(
+    "--per", metavar="KEY", help="Compare only spans with the same value, such as a lock's name."
+)
+@options.format_option
+@options.html_option
+@options.with_settings()
+def replay(paths: tuple[Path, ...], html: Path | None, settings: Settings, **given: Any) -> int:
+    """Show the orders in which the events of traces could really have happened.
+
+    With no other option, prints one. A, B and X are selectors: a span's name, or terms such as
+    service=billing,lock=orders, where * matches anything. EVENT is start:SELECTOR or end:SELECTOR.
+    """
+    if sum(given[question] is not None for question in _QUESTIONS) > 1:
+        raise InputError("ask one thing at a time: an order, a count, a relation or a property")
+    if html:
+        check_target(html, paths)
+    spans = load_period(paths, settings, given["since"], given["until"], keep_bytes=True)
+    take_back_shifts(spans)
+    history = Replay(examine_with(spans, settings), given["trace"], given["order_by"], given["per"])
+    if html and len(history.events) > replay_data.MOST_EVENTS:
+        most = replay_data.MOST_EVENTS
+        raise InputError(f"the page draws up to {most} events: use --trace, --since or --until")
+    for caveat in history.caveats:
+        click.echo(printable(caveat), err=True)
+    answer = _answer(history, given)
+    if html:
+        write_whole(html, [_page(history, answer)])
+    if given["output_format"] == "json":
+        click.echo(json.dumps(answer.data | {"caveats": history.caveats}))
+    else:
+        _show(answer.lines)
+    return int(answer.fails)
+
+
+def _show(lines: Iterable[str]) -> None:
+    click.echo("\n".join(map(printable, lines)))
+
+
+def _answer(history: Replay, given: dict[str, Any]) -> _Answer:
+    if given["before"]:
+        claim = "{} always ends before {} starts".format(*given["before"])
+        return _checked(claim, history.always_before(*given["before"]))
+    if (selector := given["never_overlap"]) is not None:
+        return _checked(
+            f"spans that match {selector} never overlap", history.never_overlap(selector)
+        )
+    if given["ask"]:
+        return _related(history, *map(history.event, given["ask"]))
+    if given["count"]:
+        cap = given["cap"] or 10_000
+        found = history.count(cap)
+        told = counted(found, "possible order") if found else f"More than {cap:,} possible orders"
+        return _Answer([f"{told}."], {"count": found, "cap": cap})
+    if given["list_orders"]:
+        return _listed(history, given["cap"] or 20)
+    order = _stepped(history) if given["step"] else history.order(given["seed"])
+    title = f"One possible order of {counted(len(order), 'event')}:"
+    return _Answer([title, *replay_words.numbered(order)], {"order": _json(order)}, order)
+
+
+def _json(events: Sequence[Event]) -> list[dict[str, Any]]:
+    return [replay_data.event(event) for event in events]
+
+
+def _checked(claim: str, result: Result) -> _Answer:
+    data = {"counterexample": _json(result.counterexample), "witnesses": _json(result.witnesses)}
+    lines = list(replay_words.verdict(claim, result))
+    return _Answer(lines, {"status": result.status, **data}, result.counterexample, result)
+
+
+def _related(history: Replay, first: Event, second: Event) -> _Answer:
+    order, steps = history.relation(first, second)
+    one, other = map(replay_words.describe, (first, second))
+    told = f"{one} {order} {other}, in every possible order:"
+    if not steps:
+        told = f"Concurrent: nothing orders {one} and {other}."
+    chain = [
+        {"before": replay_data.event(a), "after": replay_data.event(b), "reason": reason}
+        for a, b, reason in steps
+    ]
+    lines = [told, *(f"  {line}" for line in replay_words.reasons(steps))]
+    return _Answer(lines, {"relation": order, "steps": chain})
+
+
+def _listed(history: Replay, cap: int) -> _Answer:
+    orders = list(islice(history.orders(), cap + 1))
+    complete = len(orders) <= cap
+    lines = [
+        f"{'All' if complete else 'The first'} {counted(len(orders[:cap]), 'possible order')}:"
+    ]
+    for number, order in enumerate(orders[:cap], 1):
+        lines += [f"Order {number}", *replay_words.numbered(order)]
+    return _Answer(
+        lines, {"orders": [_json(order) for order in orders[:cap]], "complete": complete}
+    )
+
+
+def _stepped(history: Replay) -> list[Event]:
+    walk = history.walk()
+    while frontier := walk.frontier:
+        _show(
+            [
+                f"After {counted(len(walk.done), 'event')}, next may be:",
+                *replay_words.numbered(frontier),
+            ]
+        )
+        click.echo("Choose a number (Enter for 1), b to go back, or q to stop: ", nl=False)
+        line = sys.stdin.readline()
+        choice = (line.strip().lower() or "1") if line else "q"
+        if choice == "q":
+            break
+        if choice == "b" and walk.done:
+            walk.back()
+        elif choice.isdecimal() and 0 < int(choice) <= len(frontier):
+            walk.take(frontier[int(choice) - 1])
+        else:
+            click.echo("That is not one of the choices.")
+    click.echo()
+    return walk.done
+
+
+def _page(history: Replay, answer: _Answer) -> str:
+    view = history.page_view(answer.shown, answer.result.witnesses if answer.result else ())
+    status = "unknown" if answer.result is None else "problem" if answer.fails else "ok"
+    data = {"summary": answer.lines[0].removesuffix(":"), "status": status, "live": False}
+    return render_page(data | {"caveats": history.caveats, "replay": view}, ["replay"])
