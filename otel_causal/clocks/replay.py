@@ -15,7 +15,9 @@ from typing import NamedTuple
 
 MOST_PROCESSES = 1 << 16
 MOST_EPS = 1 << 16
+SHORTEST_EPOCH_NS = 1000
 LONGEST_TEXT = 8192
+LONGEST_MEMBER = 256  # W3C's limit on a tracestate value
 
 _WORD = 64
 _MX_BITS, _WORDS_BITS, _WIDTH_BITS, _INDEX_BITS = 58, 6, 6, 16
@@ -76,6 +78,15 @@ class Reading(NamedTuple):
         return (
             f"1.{self.skew_ns:x}.{self.epoch_ns:x}.{self.process:x}.{self.incarnation:x}.{packed}"
         )
+
+
+def default_epoch(skew_ns: int) -> int:
+    return max(-(-skew_ns // 10), SHORTEST_EPOCH_NS)
+
+
+def whole_epochs(skew_ns: int, epoch_ns: int) -> int:
+    """The skew bound rounded up, as a wider bound is still a true one."""
+    return -(-skew_ns // epoch_ns) * epoch_ns
 
 
 def parse_reading(text: object) -> Reading | None:

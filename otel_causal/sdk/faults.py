@@ -11,3 +11,9 @@ def report(action: str) -> None:
     level = logging.DEBUG if action in _reported else logging.WARNING
     _reported.add(action)
     log.log(level, "otel-causal could not %s", action, exc_info=True)
+
+
+def warn_once(message: str) -> None:
+    if message not in _reported:
+        _reported.add(message)
+        log.warning("%s", message)

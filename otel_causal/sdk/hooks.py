@@ -35,6 +35,9 @@ class _Patch:
 
     def enable(self) -> None:
         self.enabled = True
+        self.install()
+
+    def install(self) -> None:
         if self._wrapper is None:
             original = getattr(Span, self._name)
             self._wrapper = functools.wraps(original)(self._wrap(original))
@@ -54,6 +57,8 @@ def _stamping_start(original: _Method) -> _Method:
     def start(
         span: Span, start_time: int | None = None, parent_context: Context | None = None
     ) -> None:
+        if start_time is not None:
+            span._causal_given_start = start_time  # type: ignore[attr-defined]
         original(span, start_time, parent_context)
         if EVERY_START.enabled:
             stamp_start(span)
@@ -66,7 +71,7 @@ def _stamping_end(original: _Method) -> _Method:
     """Before SDK 1.46 no processor hook can add an attribute as a span ends."""
 
     def end(span: Span, end_time: int | None = None) -> None:
-        stamp_end(span)
+        stamp_end(span, end_time)
         original(span, end_time)
 
     return end

@@ -17,6 +17,9 @@ def instrument(
     clock: str | None = None,
     trust_incoming: bool | None = None,
     send_stamps: bool | None = None,
+    replay_skew: str | None = None,
+    replay_epoch: str | None = None,
+    replay_process: int | None = None,
 ) -> None:
     """Stamp spans, and carry the stamp in tracestate. Safe to call more than once.
 
@@ -26,18 +29,29 @@ def instrument(
         clock: The name of this machine's clock (`OTEL_CAUSAL_CLOCK`).
         trust_incoming: False discards the stamps that arrive (`OTEL_CAUSAL_TRUST_INCOMING`).
         send_stamps: False lets no stamp leave (`OTEL_CAUSAL_SEND_STAMPS`).
+        replay_skew: The most that any two clocks differ, such as "1ms". It turns the replay
+            clock on, and "0" turns it off (`OTEL_CAUSAL_REPLAY_SKEW`).
+        replay_epoch: The replay clock's resolution, by default a tenth of the skew bound
+            (`OTEL_CAUSAL_REPLAY_EPOCH`).
+        replay_process: An index that no other process has, by default `RANK` or the
+            StatefulSet's ordinal (`OTEL_CAUSAL_REPLAY_PROCESS`).
 
     A setting that is left out keeps its value from an earlier call, or from the environment.
     """
     try:
-        before = PROCESS.settings
+        before = PROCESS.chosen_settings()
         PROCESS.configure(
             Settings(
                 before.clock if clock is None else str(clock),
                 before.trust_incoming if trust_incoming is None else trust_incoming,
                 before.send_stamps if send_stamps is None else send_stamps,
+                before.replay_skew if replay_skew is None else str(replay_skew).strip(),
+                before.replay_epoch if replay_epoch is None else str(replay_epoch).strip(),
+                before.replay_process if replay_process is None else str(replay_process).strip(),
             )
         )
+        if PROCESS.replay is not None:
+            hooks.EVERY_START.install()  # only there can a given start time be told from the SDK's
         hooks.EVERY_END.enable()
         if tracer_provider is None or isinstance(tracer_provider, ProxyTracerProvider):
             hooks.EVERY_START.enable()

@@ -20,12 +20,13 @@ from opentelemetry.propagators.textmap import (
 )
 from opentelemetry.sdk.resources import Resource
 
-from otel_causal.attributes import TRACESTATE_KEY
+from otel_causal.attributes import REPLAY_TRACESTATE_KEY, TRACESTATE_KEY
 from otel_causal.sdk import faults
 from otel_causal.sdk.process import PROCESS
 
 _TRACESTATE = "tracestate"
-_OURS = f"{TRACESTATE_KEY}="
+_STAMP, _READING = f"{TRACESTATE_KEY}=", f"{REPLAY_TRACESTATE_KEY}="
+_OURS = _STAMP, _READING
 # Past either limit, a receiver may discard the whole header.
 _MOST_MEMBERS = 32
 _LONGEST_HEADER = 8192
@@ -47,7 +48,10 @@ class CausalPropagator(TextMapPropagator):
             return self.inner.extract(carrier, context, getter=_WithoutStamp(getter))
         extracted = self.inner.extract(carrier, context, getter=getter)
         try:
-            PROCESS.receive(trace.get_current_span(extracted).get_span_context())
+            sender = trace.get_current_span(extracted).get_span_context()
+            PROCESS.receive(sender)
+            if PROCESS.replay is not None:
+                PROCESS.receive_reading(sender, {})
         except Exception:
             faults.report("read a stamp")
         return extracted
@@ -74,11 +78,15 @@ def _outgoing(header: str, span: trace.Span) -> str:
     if sender.is_remote:
         # Only passing through. Our clock's name beside that span's id would make the two one.
         return header
-    stamp = PROCESS.send(sender.span_id, _resource_of(span))
+    members = [f"{_STAMP}{PROCESS.send(sender.span_id, _resource_of(span))}"]
+    if PROCESS.replay is not None:
+        members.append(_READING + PROCESS.replay.send(getattr(span, "_causal", None) or {}))
     if not header:
-        return f"{_OURS}{stamp}"
+        return ",".join(members)
+    # With the replay clock off an inherited reading stays, as it is still a true cause.
+    members += _other_members([header], _OURS[: len(members)])
     # W3C: the newest member goes first, and the last ones make room.
-    members = [f"{_OURS}{stamp}", *_other_members([header])][:_MOST_MEMBERS]
+    del members[_MOST_MEMBERS:]
     while len(header := ",".join(members)) > _LONGEST_HEADER:
         members.pop()
     return header
@@ -90,9 +98,9 @@ def _resource_of(span: trace.Span) -> Resource:
     return resource or getattr(trace.get_tracer_provider(), "resource", Resource.get_empty())
 
 
-def _other_members(headers: Iterable[str]) -> list[str]:
+def _other_members(headers: Iterable[str], ours: tuple[str, ...] = _OURS) -> list[str]:
     members = (member.strip() for header in headers for member in header.split(","))
-    return [member for member in members if member and not member.startswith(_OURS)]
+    return [member for member in members if member and not member.startswith(ours)]
 
 
 class _HoldingTracestate(Setter[Any]):

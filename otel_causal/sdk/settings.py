@@ -16,6 +16,9 @@ class Settings(NamedTuple):
     clock: str
     trust_incoming: bool
     send_stamps: bool
+    replay_skew: str
+    replay_epoch: str
+    replay_process: str
 
 
 class ClockName(NamedTuple):
@@ -29,6 +32,9 @@ def settings_from_environment() -> Settings:
         clock=os.environ.get("OTEL_CAUSAL_CLOCK", "").strip(),
         trust_incoming=_switch("OTEL_CAUSAL_TRUST_INCOMING"),
         send_stamps=_switch("OTEL_CAUSAL_SEND_STAMPS"),
+        replay_skew=os.environ.get("OTEL_CAUSAL_REPLAY_SKEW", "").strip(),
+        replay_epoch=os.environ.get("OTEL_CAUSAL_REPLAY_EPOCH", "").strip(),
+        replay_process=os.environ.get("OTEL_CAUSAL_REPLAY_PROCESS", "").strip(),
     )
 
 

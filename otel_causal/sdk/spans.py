@@ -6,7 +6,14 @@ from typing import Any
 
 from opentelemetry.sdk.trace import Span
 
-from otel_causal.attributes import HLC_END, HLC_START, RECEIVED, RECEIVED_AT
+from otel_causal.attributes import (
+    HLC_END,
+    HLC_START,
+    RECEIVED,
+    RECEIVED_AT,
+    REPLAY_END,
+    REPLAY_START,
+)
 from otel_causal.clocks.stamp import Stamp
 from otel_causal.sdk import faults
 from otel_causal.sdk.process import PROCESS
@@ -25,12 +32,16 @@ def stamp_start(span: Span) -> None:
         if (parent is not None and parent.is_remote) or span._links:
             _add_received(span, attributes)
         attributes[HLC_START] = _tick().to_bytes(8).hex()
+        if PROCESS.replay is not None:
+            PROCESS.replay.mark(
+                REPLAY_START, attributes, getattr(span, "_causal_given_start", None)
+            )
         span._causal = attributes  # type: ignore[attr-defined]
     except Exception:
         faults.report("stamp a span")
 
 
-def stamp_end(span: Any) -> None:
+def stamp_end(span: Any, given_ns: int | None = None) -> None:
     """Write the attributes of a span that is about to end, if its start was stamped."""
     try:
         attributes = getattr(span, "_causal", None)
@@ -38,6 +49,8 @@ def stamp_end(span: Any) -> None:
             return
         span._causal = None
         attributes[HLC_END] = _tick().to_bytes(8).hex()
+        if PROCESS.replay is not None:
+            PROCESS.replay.mark(REPLAY_END, attributes, given_ns)
         try:
             # Past the span's limits. Through `set_attributes` a full span would lose either
             # the stamp or an application's attribute, and a length limit would cut a stamp.
@@ -51,7 +64,11 @@ def stamp_end(span: Any) -> None:
 def _add_received(span: Span, attributes: dict[str, Any]) -> None:
     latest: dict[str, Stamp] = {}
     for sender in (span.parent, *[link.context for link in span.links]):
-        stamp = PROCESS.receive(sender) if sender is not None else None
+        if sender is None:
+            continue
+        if PROCESS.replay is not None:
+            PROCESS.receive_reading(sender, attributes)
+        stamp = PROCESS.receive(sender)
         if stamp is not None and stamp.sent_ns >= latest.get(stamp.clock, stamp).sent_ns:
             latest[stamp.clock] = stamp
     if latest:
