@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test interop lint bench experiment lock
+.PHONY: install demo test interop jaeger lint bench experiment lock
 
 install: $(READY)
 
@@ -23,6 +23,12 @@ test: $(READY)
 interop: $(READY)
 	$(BIN)/python -m tests.interop.programs
 	$(BIN)/pytest -q tests/interop
+
+# A real Jaeger behind `serve`, and its adjuster beside our repair. Needs Go.
+jaeger: $(READY)
+	$(BIN)/python -m tests.jaeger.server
+	$(BIN)/pytest -q tests/jaeger
+	$(BIN)/python -m tests.jaeger.compare
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,116 @@
+"""A real Jaeger behind `serve`, and its real replies in front of `check`."""
+
+import json
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otel_causal.model import CLIENT, SECOND, SERVER, US
+from otel_causal.readers.formats import requests_in
+from tests.jaeger.server import running_jaeger, spans_in
+from tests.support.running import Sidecar, eventually, run
+from tests.support.spans import START, Sketch, span_id, spans_of, trace_id, wire
+from tests.support.traffic import Traffic, steady
+
+PERIOD = {"start": (START - SECOND) // US, "end": (START + SECOND) // US}
+
+
+def call(name, server_start):
+    return [
+        Sketch(f"{name} client", 0, 10, "a", kind=CLIENT, trace=name),
+        Sketch(name, server_start, server_start + 8, "b", f"{name} client", SERVER, name),
+    ]
+
+
+def search(jaeger, tags):
+    return spans_in(jaeger.get("/api/traces", service="on-b", tags=json.dumps(tags), **PERIOD))
+
+
+def pass_through_serve(jaeger, *flags):
+    with Sidecar("--export", f"grpc://{jaeger.otlp}", "--hold", "100ms", *flags) as sidecar:
+        sidecar.send(wire(*call("healthy", 1), *call("early", -4), *call("late", 20)))
+        eventually(lambda: len(search(jaeger, {})) == 6)
+
+
+def test_flagged_spans_are_found_by_their_attributes():
+    with running_jaeger() as jaeger:
+        pass_through_serve(jaeger)
+        for tags, names in [
+            ({"causal.violation": "starts-before-parent"}, ["early"]),
+            ({"causal.violation.class": "skew"}, ["early"]),
+            ({"causal.violation.class": "likely"}, ["late"]),
+            ({"causal.violation.cause_clock": "a"}, ["early", "late"]),
+        ]:
+            found = {span["traceID"] for span in search(jaeger, tags).values()}
+            assert found == {trace_id(name).hex() for name in names}
+        flagged = search(jaeger, {})[span_id("early")]
+    assert {"key": "causal.violation.by_ns", "type": "int64", "value": 4_000_000} in flagged["tags"]
+
+
+def test_a_repaired_span_is_still_found():
+    with running_jaeger() as jaeger:
+        pass_through_serve(jaeger, "--repair")
+        found = search(jaeger, {"causal.violation.class": "skew"})
+    assert found[span_id("early")]["startTime"] >= found[span_id("early client")]["startTime"]
+
+
+@pytest.fixture(scope="module")
+def fleet():
+    errors = {"cart-0": steady(-250), "price-2": steady(90_000)}
+    return Traffic(1, errors, stamped=True).run(Traffic.shop, 200)
+
+
+@pytest.fixture(scope="module")
+def replies(fleet, tmp_path_factory):
+    """Files of the fleet's traces, by how Jaeger was asked."""
+    ids, found = {work.trace_id for work in fleet.work}, {}
+    paths = [f"/api/v3/traces/{trace.hex()}" for trace in ids]
+    for mode, max_adjustment in {"plain": "0s", "adjusted": "1h"}.items():
+        with running_jaeger(max_adjustment) as jaeger:
+            jaeger.send(*fleet.requests())
+            found[mode] = jaeger.traces(ids)
+            found[f"v3 {mode}"] = [jaeger.get(path) for path in paths]
+            if mode == "adjusted":
+                found["v3 raw"] = [jaeger.get(path, raw_traces="true") for path in paths]
+    folder = tmp_path_factory.mktemp("replies")
+    for name, reply in found.items():
+        (folder / name).write_text(text := json.dumps(reply))
+        assert ("timestamps were adjusted" in text) == name.endswith("adjusted")
+    return folder
+
+
+@pytest.fixture(params=["plain", "adjusted", "v3 plain", "v3 raw"])
+def reply(request, replies):
+    return replies / request.param
+
+
+def test_an_adjusted_otlp_reply_is_refused(replies):
+    """There this Jaeger moves starts but not ends, which would read as faults of the services."""
+    done = run("check", replies / "v3 adjusted")
+    assert done.returncode == 2
+    assert "raw_traces=true" in done.stderr
+
+
+def test_a_reply_is_read_as_the_clocks_read(reply, fleet):
+    with reply.open("rb") as stream:
+        messages = [ExportTraceServiceRequest.FromString(data) for _, data in requests_in(stream)]
+    spans = {span.span_id: span for span in spans_of(*messages)}
+    assert len(spans) == len(fleet.work)
+    for work in fleet.work:
+        span, start = spans[work.span_id], fleet.reading(work, work.start)
+        assert span.start_time_unix_nano // US == start // US
+        assert span.events[0].time_unix_nano // US == start // US
+        # Start and duration are each cut to microseconds.
+        assert 0 <= fleet.reading(work, work.end) - span.end_time_unix_nano < 2 * US
+
+
+def conclusions(path):
+    report = json.loads(run("check", path, "--format", "json").stdout)
+    violations = {(v["rule"], v["span_id"]) for v in report["violations"]}
+    return violations, {clock["id"]: clock["verdict"] for clock in report["clocks"]}
+
+
+def test_check_concludes_the_same_as_from_the_spans_sent(reply, fleet, tmp_path):
+    violations, verdicts = conclusions(reply)
+    assert (verdicts["cart-0"], verdicts["price-2"]) == ("behind", "ahead")
+    assert (violations, verdicts) == conclusions(fleet.write(tmp_path / "sent"))
