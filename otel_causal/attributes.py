@@ -22,6 +22,18 @@ INDEX_CLASH = "index-clash"
 MIXED_PARAMETERS = "mixed-parameters"
 SKEW_EXCEEDED = "skew-exceeded"
 
+# Set by `otel_causal.collective`, or by any instrumentation.
+COLLECTIVE_JOB = "causal.collective.job"
+COLLECTIVE_GROUP = "causal.collective.group"
+COLLECTIVE_OPERATION = "causal.collective.operation"
+COLLECTIVE_SEQUENCE = "causal.collective.sequence"
+COLLECTIVE_RANK = "causal.collective.rank"
+COLLECTIVE_WORLD_SIZE = "causal.collective.world_size"
+COLLECTIVE_COMPLETES = "causal.collective.completes"
+COLLECTIVE_ROOT = "causal.collective.root"
+COLLECTIVE_DENSE = "causal.collective.dense"
+COLLECTIVE_STEP = "causal.collective.step"
+
 # Set by the processor.
 VIOLATION = "causal.violation"
 VIOLATION_CLASS = "causal.violation.class"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from otel_causal.clocks.stamp import Stamp
 
@@ -39,6 +40,30 @@ class Origin:
     resolution: int | None = None  # None leaves it to be inferred from the times
 
 
+class Collective(NamedTuple):
+    """One rank's part in an operation that the ranks of a group perform together."""
+
+    job: str
+    group: str
+    operation: str
+    sequence: int  # the same on every rank, and rising within the group
+    rank: int  # in the job, not in the group
+    world_size: int  # of the group
+    completes: bool  # False if the span times only the enqueue
+    root: int | None = None  # of a broadcast, reduce, scatter or gather
+    dense: bool = False  # an all_to_all in which no split is empty
+    step: int | None = None
+    failed: bool = False
+
+    @property
+    def binds_all(self) -> bool:
+        """Whether every rank's exit follows every rank's entry."""
+        return self.operation in _BINDING or (self.operation == "all_to_all" and self.dense)
+
+
+_BINDING = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
+
+
 @dataclass(slots=True, eq=False)
 class Span:
     trace_id: bytes
@@ -63,6 +88,7 @@ class Span:
     received_at: int = 0
     hlc: int = 0
     shift: int | None = None
+    collective: Collective | None = None
     resolution: int | None = None  # worked out when first needed
 
     @property
