@@ -56,7 +56,7 @@ class Replay:
     def __init__(
         self,
         findings: Findings,
-        trace: str | None,
+        trace: str | None = None,
         order_by: str | None = None,
         per: str | None = None,
     ) -> None:
