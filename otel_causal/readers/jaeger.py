@@ -25,9 +25,10 @@ from otel_causal.readers.tagged import Event, Link, TaggedSpan, Tags, request_of
 
 _SAMPLED = 1  # the one flag that Jaeger and W3C trace context share
 _REF_TYPE = "opentracing.ref_type"
+_OTLP_WARNINGS = "@jaeger@warnings"
 _ADJUSTED = re.compile(r"This span's timestamps were adjusted by (-?)(.*)")
 _GO_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([^0-9.]+)")
-_MICROSECONDS = {"h": 3600 * 10**6, "m": 60 * 10**6, "s": 10**6, "ms": 1000, "µs": 1}
+_NANOSECONDS = {"h": 3600 * 10**9, "m": 60 * 10**9, "s": 10**9, "ms": 10**6, "µs": 1000, "ns": 1}
 _TYPES: dict[str, Callable[[Any], object]] = {
     "bool": lambda value: {"true": True, "false": False}[str(value).lower()],
     "int64": lambda value: whole({"value": value}, "value"),
@@ -37,10 +38,24 @@ _TYPES: dict[str, Callable[[Any], object]] = {
 
 
 def is_jaeger(document: Record) -> bool:
+    if _is_adjusted_otlp(document):
+        return True
     data = document.get("data")
     if "data" in document and not data:
         return data == [] or "errors" in document
     return any(map(_is_trace, data if isinstance(data, list) else [data or document]))
+
+
+def _is_adjusted_otlp(document: Record) -> bool:
+    """Whether this is a reply of /api/v3, which is OTLP, with a span that Jaeger has moved."""
+    found = [document.get("result")]
+    for key in ("resourceSpans", "scopeSpans", "spans", "attributes"):
+        lists = (part.get(key) for part in found if isinstance(part, dict))
+        found = [item for items in lists if isinstance(items, list) for item in items]
+    return any(
+        isinstance(tag, dict) and tag.get("key") == _OTLP_WARNINGS and _ADJUSTED.search(str(tag))
+        for tag in found
+    )
 
 
 def _is_trace(value: object) -> bool:
@@ -53,6 +68,12 @@ def _is_trace(value: object) -> bool:
 
 def jaeger_requests(document: Record) -> Iterator[bytes]:
     """One request for each trace."""
+    if _is_adjusted_otlp(document):
+        # Some versions move a span's end with its start and some do not, under the same warning.
+        raise InputError(
+            "Jaeger's clock skew adjuster has changed these times, and in an /api/v3 reply that"
+            " cannot be undone. Ask with raw_traces=true (in a search, query.raw_traces=true)"
+        )
     data = document.get("data", document)
     if not data and (errors := optional(document, "errors", list)):
         reason = each("error", errors, lambda error: optional(error, "msg", str))[0]
@@ -122,8 +143,10 @@ def _adjustment(warnings: list[Any]) -> int:
     for warning in warnings:
         if match := _ADJUSTED.fullmatch(str(warning)):
             parts = _GO_DURATION.findall(match[2])
-            size = round(sum(Decimal(n) * _MICROSECONDS.get(unit, 0) for n, unit in parts))
-            return -size if match[1] else size
+            size = round(sum(Decimal(n) * _NANOSECONDS.get(unit, 0) for n, unit in parts))
+            # Down, as Jaeger cut the moved time. A start that came back 1 µs off a whole
+            # millisecond would lose its allowance for a coarse clock.
+            return (-size if match[1] else size) // 1000
     return 0
 
 

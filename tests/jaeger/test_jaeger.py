@@ -69,9 +69,10 @@ def replies(fleet, tmp_path_factory):
         with running_jaeger(max_adjustment) as jaeger:
             jaeger.send(*fleet.requests())
             found[mode] = jaeger.traces(ids)
-            found[f"v3 {mode}"] = [jaeger.get(path) for path in paths]
             if mode == "adjusted":
                 found["v3 raw"] = [jaeger.get(path, raw_traces="true") for path in paths]
+            # Last, since this adjusts the spans in Jaeger's memory store for good.
+            found[f"v3 {mode}"] = [jaeger.get(path) for path in paths]
     folder = tmp_path_factory.mktemp("replies")
     for name, reply in found.items():
         (folder / name).write_text(text := json.dumps(reply))
@@ -98,10 +99,10 @@ def test_a_reply_is_read_as_the_clocks_read(reply, fleet):
     assert len(spans) == len(fleet.work)
     for work in fleet.work:
         span, start = spans[work.span_id], fleet.reading(work, work.start)
-        assert span.start_time_unix_nano // US == start // US
-        assert span.events[0].time_unix_nano // US == start // US
-        # Start and duration are each cut to microseconds.
-        assert 0 <= fleet.reading(work, work.end) - span.end_time_unix_nano < 2 * US
+        # Start and duration are each cut to microseconds, but whole milliseconds must stay so.
+        assert abs(span.start_time_unix_nano - start) < US
+        assert abs(span.end_time_unix_nano - fleet.reading(work, work.end)) < 2 * US
+        assert span.events[0].time_unix_nano == span.start_time_unix_nano
 
 
 def conclusions(path):

@@ -121,7 +121,10 @@ def test_odd_times(converted, fields, start, end):
     assert times(converted(trace(**fields))[0]) == (start * 1000, end * 1000)
 
 
-@pytest.mark.parametrize(("text", "moved"), [("-1.5ms", -1500), ("1m2s", 62e6), ("40µs", 40)])
+@pytest.mark.parametrize(
+    ("text", "moved"),
+    [("-1.5ms", -1500), ("1m2s", 62e6), ("40µs", 40), ("2.9µs", 2), ("-2.1µs", -3), ("-5ns", -1)],
+)
 def test_jaegers_own_adjustment_is_taken_back(converted, text, moved):
     warnings = [f"This span's timestamps were adjusted by {text}"]
     [span] = converted(trace(warnings=warnings, logs=[{"timestamp": T}]))
@@ -129,6 +132,23 @@ def test_jaegers_own_adjustment_is_taken_back(converted, text, moved):
     assert times(span) == (start, start + 50_000)
     assert span["events"] == [{"timeUnixNano": str(start)}]
     assert span["attributes"] == {"jaeger.warnings": warnings}
+
+
+def otlp_reply(warning):
+    warnings = {"arrayValue": {"values": [{"stringValue": warning}]}}
+    span = {"name": "café", "attributes": [{"key": "@jaeger@warnings", "value": warnings}]}
+    return {
+        "result": {
+            "resourceSpans": [{"resource": {}, "scopeSpans": [{"scope": {}, "spans": [span]}]}]
+        }
+    }
+
+
+def test_an_otlp_reply_is_refused_only_if_jaeger_adjusted_it(converted):
+    [span] = converted(otlp_reply("clock skew adjustment disabled; not applying delta of 2ms"))
+    assert span["name"] == "café"
+    with pytest.raises(InputError, match="raw_traces=true"):
+        converted(otlp_reply("This span's timestamps were adjusted by 2ms"))
 
 
 @pytest.mark.parametrize(
