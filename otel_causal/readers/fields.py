@@ -27,7 +27,8 @@ def at(place: str) -> Iterator[None]:
 
 
 def unexpected(key: str, wanted: str, value: object) -> InputError:
-    found = _KINDS[type(value)] if isinstance(value, dict | list) else json.dumps(value)
+    is_nested = isinstance(value, dict | list)
+    found = _KINDS[type(value)] if is_nested else json.dumps(value, default=float)
     return InputError(f"{key}: expected {wanted}, not {'nothing' if value is None else found:.50}")
 
 
