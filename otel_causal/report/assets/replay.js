@@ -1,6 +1,6 @@
 // Stepping through the possible orders: what has happened, and what may come next.
 
-const TRACK = 36, LEAST_COLUMN = 30, MOST_COLUMN = 96, MARGIN = 22, TOP = 22;
+const TRACK = 38, LEAST_COLUMN = 30, MOST_COLUMN = 96, MARGIN = 22, TOP = 22;
 const MOST_OFFERED = 24, MOST_RECENT = 6;
 const VERBS = { start: "starts", end: "ends", send: "sends", receive: "receives" };
 
@@ -28,7 +28,8 @@ function graphOf({ events: listed, after, arrows, suggested, marked }) {
   after.forEach((later, node) => later.forEach((other) => before[other].push(node)));
   const spans = spansOf(events, marked), order = suggested.map((index) => events[index]);
   return {
-    events, before, arrows, spans, suggested: order,
+    events, before, spans, suggested: order,
+    arrows: distinctArrows(arrows, events),
     lanes: lanesOf(order, after),
     sorted: sortedNodes(after, before),
     marked: marked.map((index) => events[index].span),
@@ -48,6 +49,13 @@ function spansOf(events, marked) {
   const byKey = new Map(spans.map((span) => [key(span.start), span]));
   for (const event of events) event.span ??= byKey.get(key(event));
   return spans;
+}
+
+// A stamp's arrow, from the send itself, says all that the parent's or the link's would.
+function distinctArrows(arrows, events) {
+  const pair = ([from, to]) => `${events[from].span.start.index} ${events[to].span.start.index}`;
+  const stamped = new Set(arrows.filter(([, , reason]) => reason === "message").map(pair));
+  return arrows.filter((arrow) => arrow[2] === "message" || !stamped.has(pair(arrow)));
 }
 
 function sortedNodes(after, before) {
@@ -127,7 +135,8 @@ function moves({ taken, left, frontier }) {
 addEventListener("keydown", (press) => {
   const { key, target, altKey, ctrlKey, metaKey } = press;
   const isOurs = target.closest("#replay") || !page.data.clocks;
-  if (!graph || !isOurs || altKey || ctrlKey || metaKey || target.matches("input")) return;
+  const switchesView = target.matches("input") && key.startsWith("Arrow");
+  if (!graph || !isOurs || switchesView || altKey || ctrlKey || metaKey) return;
   const walk = walkOf(state.taken), chosen = /^[1-9]$/.test(key) && walk.frontier[key - 1];
   const to = chosen ? [...walk.taken, chosen] : moves(walk).find((move) => move.key === key)?.to;
   if (!to) return;
@@ -288,7 +297,7 @@ function trackBars({ spans }, x, reach, { done, taken }) {
       tooltip(`${start.name}\nid=${start.span_id}\ntrace ${start.trace_id}`),
       line("whole", end),
       done.has(start) && line("past", done.has(end) ? end : taken.at(-1)),
-      svg("text", { x: x(start) - 6, y: y - 12 }, fitted(start.name, next - x(start) - 4)),
+      svg("text", { x: x(start) - 6, y: y - 14 }, fitted(start.name, next - x(start) - 4)),
     );
   });
 }
