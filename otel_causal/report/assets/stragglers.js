@@ -1,0 +1,202 @@
+// The report on a job's ranks: its step times, a rank-by-step heat map and the worst ranks.
+
+const RANK_TONES = { ok: "ok", slow: "problem", absent: "warning" };
+const CLOCK_TONES = { ok: "ok", ahead: "warning", behind: "warning", suspect: "warning" };
+const LEFT = 72, BARS_TOP = 10, BARS_BOTTOM = 74, MAP_TOP = 92, AXIS = 22, LABEL_HEIGHT = 14;
+// Past these, neighbours share a cell. It shows the latest of them, so one late rank never fades.
+const MOST_BANDS = 128, NARROWEST_CELL = 2;
+const MAP_HEIGHT = 384, TALLEST_BAND = 26;
+
+const isNamed = (row) => row.verdict !== "ok";
+const durationOrNothing = (ns) => (isShown(ns) ? duration(ns) : NOTHING);
+
+// A canvas does not follow the style sheet.
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+
+addView(({ stragglers: job, summary }, width) => job && [
+  findingsSection(job, summary),
+  job.rows.length > 0 && job.steps.length > 0 && mapSection(job, width),
+  job.rows.length > 0 && ranksSection(job),
+]);
+
+function findingsSection({ findings }, summary) {
+  const items = findings.filter((text) => text !== summary).map((text) => html("li", {}, text));
+  return items.length > 0 && section("findings", "Findings", null, html("ul", { class: "sentences" }, items));
+}
+
+function quantile(values, share) {
+  const sorted = Float64Array.from(values.filter(isShown)).sort();
+  return sorted.length ? sorted[Math.floor(share * sorted.length)] : null;
+}
+
+// Heat map
+
+function mapSection(job, width) {
+  const grid = gridOf(job, width), full = fullColourAt(job);
+  const readout = html("p", { id: "cell", class: "note" }, "Point at a cell to read it.");
+  const cursor = svg("rect", { class: "cursor" });
+  const frame = picture(
+    width, MAP_TOP + grid.height + AXIS, "Step times, and how late each rank came in each step",
+    stepBars(job, grid), rankLabels(job, grid), stepLabels(job, grid), cursor,
+  );
+  const point = (event) => readCell(job, grid, event, frame, cursor, readout);
+  return section(
+    "heat", "Lateness by rank and step", mapLead(job, grid), mapKey(job, full),
+    html("div", { class: "heat", onpointermove: point, onpointerdown: point }, cells(grid, full), frame),
+    readout,
+  );
+}
+
+function mapLead({ job, rows }, { bands }) {
+  const shared = bands[0].length > 1 ? ` Each row shows the latest of ${bands[0].length} ranks.` : "";
+  return `${job}: ${counted(rows.length, "rank")}, on aligned clocks. Bars are step times.${shared}`;
+}
+
+function chunks(items, most) {
+  const size = Math.ceil(items.length / most);
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, i) => items.slice(i * size, (i + 1) * size));
+}
+
+// A band is a list of rows, and a column a list of indices into the steps.
+function gridOf({ rows, steps }, sectionWidth) {
+  const width = sectionWidth - LEFT, bands = chunks(rows, MOST_BANDS);
+  const columns = chunks([...steps.keys()], Math.floor(width / NARROWEST_CELL));
+  const height = bands.length * Math.min(Math.floor(MAP_HEIGHT / bands.length), TALLEST_BAND);
+  const x = linear([0, columns.length], [LEFT, sectionWidth]);
+  const y = linear([0, bands.length], [MAP_TOP, MAP_TOP + height]);
+  return { bands, columns, width, height, x, y };
+}
+
+// Not the greatest value: one spike would hide a slow rank, and a healthy job's jitter would glow.
+function fullColourAt({ rows, step_ns, baseline_step_ns }) {
+  const usual = (row) => quantile(row.late_ns, 0.9) ?? 0;
+  const slow = Math.max(0, ...rows.filter((row) => row.verdict === "slow").map(usual));
+  const step = baseline_step_ns ?? quantile(step_ns, 0.5) ?? 0;
+  if (slow) return Math.max(slow, step / 20);
+  return step / 4 || Math.max(MS, ...rows.map(usual));
+}
+
+// The latest arrival in a cell, and the first that is missing from it.
+function cellOf(band, column) {
+  let latest = null, missing = null;
+  for (const row of band) {
+    for (const index of column) {
+      const ns = row.late_ns[index];
+      if (!isShown(ns)) missing ??= { row, index };
+      else if (!latest || ns > latest.ns) latest = { row, index, ns };
+    }
+  }
+  return { latest, missing };
+}
+
+// One pixel a cell, which the style sheet stretches.
+function cells({ bands, columns, width, height }, full) {
+  const canvas = html("canvas", { width: columns.length, height: bands.length, "aria-hidden": "true" });
+  Object.assign(canvas.style, { left: `${LEFT}px`, top: `${MAP_TOP}px`, width: `${width}px`, height: `${height}px` });
+  const context = canvas.getContext("2d"), image = context.createImageData(columns.length, bands.length);
+  const late = channels("--problem"), gap = channels("--muted");
+  bands.forEach((band, down) => columns.forEach((column, across) => {
+    const { latest, missing } = cellOf(band, column);
+    const heat = clamp((latest?.ns ?? 0) / full, 0, 1), at = 4 * (down * columns.length + across);
+    const isGap = missing && heat < 0.5;
+    image.data.set(isGap ? gap : late, at);
+    image.data[at + 3] = 255 * (isGap ? 0.6 : heat);
+  }));
+  context.putImageData(image, 0, 0);
+  return canvas;
+}
+
+function channels(variable) {
+  const hex = getComputedStyle(main).getPropertyValue(variable);
+  return hex.match(/[0-9a-f]{2}/gi).map((pair) => parseInt(pair, 16));
+}
+
+function mapKey({ rows, baseline_step_ns }, full) {
+  return html(
+    "ul", { class: "legend" },
+    html("li", {}, "On time ", html("i", { class: "ramp" }), `${duration(full)} late or more`),
+    rows.some((row) => row.late_ns.includes(null)) && html("li", {}, html("i", { class: "gap" }), "No record"),
+    isShown(baseline_step_ns) && html("li", {}, html("i", { class: "baseline" }), `Baseline step, ${duration(baseline_step_ns)}`),
+  );
+}
+
+function stepBars({ step_ns, baseline_step_ns: baseline }, { columns, x }) {
+  const longest = columns.map((column) => Math.max(0, ...column.map((index) => step_ns[index] ?? 0)));
+  const most = Math.max(...longest, baseline ?? 0), right = x(columns.length);
+  if (!most) return null;
+  const y = durationScale([0, most], [BARS_BOTTOM, BARS_TOP], 3), pitch = x(1) - x(0);
+  const bar = (ns, across) => svg("rect", {
+    class: "rate colour-0", x: x(across), y: y(ns), width: pitch - (pitch > 4), height: BARS_BOTTOM - y(ns),
+  });
+  return [
+    yAxis(y, [LEFT, right]),
+    longest.map(bar),
+    isShown(baseline) && svg("line", { class: "baseline", x1: LEFT, x2: right, y1: y(baseline), y2: y(baseline) }),
+  ];
+}
+
+// Named ranks take their places first, the worst before the rest.
+function rankLabels({ rows }, { bands, height, y }) {
+  const size = bands[0].length, taken = [];
+  const pitch = height / rows.length;
+  const stride = pitch >= LABEL_HEIGHT ? 1 : 2 ** Math.ceil(Math.log2((2 * LABEL_HEIGHT) / pitch));
+  const wanted = [...worstFirst(rows.filter(isNamed)), ...rows.filter((_, index) => index % stride === 0)];
+  return wanted.map((row) => {
+    const at = y(Math.floor(rows.indexOf(row) / size) + 0.5);
+    if (taken.some((other) => Math.abs(other - at) < LABEL_HEIGHT)) return null;
+    taken.push(at);
+    const tone = isNamed(row) ? `remark ${RANK_TONES[row.verdict]}` : "tick";
+    return svg("text", { class: `end ${tone}`, x: LEFT - 6, y: at + 4 }, `rank ${row.rank}`);
+  });
+}
+
+function stepLabels({ steps }, { columns, width, height, x }) {
+  const room = textWidth(`${steps.at(-1)}`) + 32, y = MAP_TOP + height + 16;
+  const stride = roundStep(Math.max((room * columns.length) / width, 1));
+  const label = (across) => {
+    const text = `${steps[columns[across][0]]}`, half = textWidth(text) / 2;
+    return svg("text", { class: "tick middle", x: clamp(x(across + 0.5), LEFT + half, LEFT + width - half), y }, text);
+  };
+  return [svg("text", { class: "tick end", x: LEFT - 6, y }, "step"), multiples([0, columns.length - 1], stride).map(label)];
+}
+
+function readCell(job, { bands, columns, width, height, x, y }, event, frame, cursor, readout) {
+  const box = frame.getBoundingClientRect();
+  const place = (at, size, { length }) => clamp(Math.floor((at / size) * length), 0, length - 1);
+  const across = place(event.clientX - box.left - LEFT, width, columns);
+  const down = place(event.clientY - box.top - MAP_TOP, height, bands);
+  fill(cursor, { x: x(across), y: y(down), width: x(1) - x(0), height: y(1) - y(0) }, []);
+  readout.textContent = cellWords(job, cellOf(bands[down], columns[across]));
+}
+
+function cellWords({ steps, step_ns }, { latest, missing }) {
+  const { index } = latest ?? missing, who = ({ row }) => `Rank ${row.rank}${row.host ? ` on ${row.host}` : ""}`;
+  return [
+    `Step ${steps[index]}${isShown(step_ns[index]) ? ` took ${duration(step_ns[index])}` : ""}.`,
+    latest && `${who(latest)} was ${latest.ns > 0 ? `${duration(latest.ns)} late` : "on time"}.`,
+    missing && `${who(missing)} has no record.`,
+  ].filter(isShown).join(" ");
+}
+
+// Ranks
+
+function worstFirst(rows) {
+  const order = (row) => ["absent", "slow", "ok"].indexOf(row.verdict);
+  const isOnlyOff = (row) => !isNamed(row) && CLOCK_TONES[row.clock_verdict] === "warning";
+  return rows.toSorted((a, b) =>
+    order(a) - order(b) || isOnlyOff(b) - isOnlyOff(a) || b.caused_wait_ns - a.caused_wait_ns);
+}
+
+function ranksSection({ rows }) {
+  const columns = [
+    { title: "Rank", cell: (row) => `${row.rank}` },
+    { title: "Host", class: "name", cell: (row) => row.host || NOTHING },
+    { title: "Verdict", cell: (row) => badge(row.verdict, RANK_TONES[row.verdict]) },
+    { title: "Wait caused", class: "figure", cell: (row) => duration(row.caused_wait_ns) },
+    { title: "Median lateness", class: "figure", cell: (row) => durationOrNothing(quantile(row.late_ns, 0.5)) },
+    { title: "Clock", cell: (row) => badge(row.clock_verdict, CLOCK_TONES[row.clock_verdict] ?? "unknown") },
+    { title: "Offset", class: "figure", cell: (row) => (isShown(row.offset_ns) ? signed(row.offset_ns) : NOTHING) },
+  ];
+  const lead = "Absent and slow ranks first, then wrong clocks, which delay nobody.";
+  return section("ranks", "Ranks", lead, table("ranks", columns, worstFirst(rows)));
+}
