@@ -8,6 +8,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -50,14 +51,13 @@ def _installed(name, recipe, install):
     return folder
 
 
-def _from_conda_forge(name, version):
+def _from_conda_forge(name, version, *others):
     def install(folder):
         micromamba = _on_path("micromamba", f"it installs {name}")
-        output_of(
-            micromamba, "create", "-y", "-p", folder, "-c", "conda-forge", f"{name}={version}"
-        )
+        packages = f"{name}={version}", *others
+        output_of(micromamba, "create", "-y", "-p", folder, "-c", "conda-forge", *packages)
 
-    return _installed(name, version, install) / "bin" / name
+    return _installed(name, " ".join((version, *others)), install) / "bin" / name
 
 
 def maven_classpath(*coordinates):
@@ -158,8 +158,14 @@ def compose():
     return _from_conda_forge("docker-compose", "5.5.1")
 
 
+def pytorch():
+    """A Python with PyTorch's CPU build: of our version, so that it can load our packages."""
+    python = "python={}.{}".format(*sys.version_info)
+    return _from_conda_forge("pytorch-cpu", "2.13.0", python).with_name("python")
+
+
 def clock_shifter():
-    source = HERE / "shift_clock.c"
+    source = ROOT / "examples" / "shift_clock.c"
 
     def install(folder):
         folder.mkdir()
@@ -176,3 +182,4 @@ if __name__ == "__main__":  # ahead of the tests, whose time limit a build would
     aeron_stages()
     java_agent()
     node_modules()
+    pytorch()
