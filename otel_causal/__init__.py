@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 __all__ = [
     "__version__",
     "causal_span",
+    "collective",
     "context_from_bytes",
     "context_to_bytes",
     "instrument",
@@ -14,6 +15,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from otel_causal.sdk.carrier import context_from_bytes, context_to_bytes
+    from otel_causal.sdk.collective import collective
     from otel_causal.sdk.decorator import causal_span
     from otel_causal.sdk.instrumentor import instrument, uninstrument
 
@@ -23,6 +25,7 @@ else:
     # both takes time and fails on an OTEL_PROPAGATORS that was meant for the application.
     _MODULES = {
         "causal_span": "decorator",
+        "collective": "collective",
         "context_from_bytes": "carrier",
         "context_to_bytes": "carrier",
         "instrument": "instrumentor",

@@ -62,7 +62,7 @@ def _wrapper_for(function: _Function) -> Callable[[_Function, _Start], _Function
     return _wrap_function
 
 
-class _Call:
+class Call:
     """One call's span. It is current only while `running`, so a generator never leaks it."""
 
     def __init__(self, start: _Start) -> None:
@@ -87,7 +87,7 @@ class _Call:
             self._context = context.get_current()
             context.detach(token)
 
-    def __enter__(self) -> _Call:
+    def __enter__(self) -> Call:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
@@ -109,7 +109,7 @@ class _Call:
 
 def _wrap_function(function: _Function, start: _Start) -> _Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with _Call(start) as call, call.running():
+        with Call(start) as call, call.running():
             return function(*args, **kwargs)
 
     return wrapper
@@ -117,7 +117,7 @@ def _wrap_function(function: _Function, start: _Start) -> _Function:
 
 def _wrap_coroutine(function: _Function, start: _Start) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with _Call(start) as call, call.running():
+        with Call(start) as call, call.running():
             return await function(*args, **kwargs)
 
     return wrapper
@@ -125,7 +125,7 @@ def _wrap_coroutine(function: _Function, start: _Start) -> _Function:
 
 def _wrap_generator(function: _Function, start: _Start) -> _Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with _Call(start) as call:
+        with Call(start) as call:
             generator = function(*args, **kwargs)
             resume, value = generator.send, None
             while True:
@@ -144,7 +144,7 @@ def _wrap_generator(function: _Function, start: _Start) -> _Function:
 
 def _wrap_async_generator(function: _Function, start: _Start) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with _Call(start) as call:
+        with Call(start) as call:
             generator = function(*args, **kwargs)
             step = _first_step(generator)
             while True:

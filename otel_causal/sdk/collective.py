@@ -1,0 +1,115 @@
+"""`collective`: a stamped span around one rank's part in a collective operation."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import trace
+
+from otel_causal import attributes as names
+from otel_causal.sdk import faults
+from otel_causal.sdk.decorator import Call
+
+WORLD = "world"
+
+_counters: dict[tuple[str, str, int], Iterator[int]] = {}
+
+
+@contextmanager
+def collective(
+    operation: str,
+    *,
+    job: str | None = None,
+    group: str = WORLD,
+    sequence: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    completes: bool = True,
+    step: int | None = None,
+    root: int | None = None,
+    dense: bool = False,
+) -> Iterator[None]:
+    """Mark the block as this rank's part in a collective. An exception is recorded and raised.
+
+    Args:
+        operation: all_reduce, all_gather, reduce_scatter, barrier, all_to_all, broadcast,
+            reduce, scatter or gather.
+        job: A name that the ranks of this run share with no other run. By default
+            torchrun's or Slurm's id for it.
+        group: The name of the ranks that take part.
+        sequence: The same on every rank, and rising within the group. By default a count
+            of the calls for this job and group.
+        rank: In the job, not in the group. By default `RANK`.
+        world_size: Of the group. For the default group, by default `WORLD_SIZE`.
+        completes: False if the block only enqueues the operation, as under NCCL.
+        step: The training step.
+        root: The job's rank that is the root of a broadcast, reduce, scatter or gather.
+        dense: True for an all_to_all in which no split is empty.
+    """
+
+    def start() -> trace.Span:
+        tracer = trace.get_tracer("otel_causal")
+        try:
+            attributes = _identity(job, str(group), sequence, rank, world_size)
+            attributes |= _details(str(operation), completes, step, root, dense)
+        except Exception:
+            faults.report("mark a span as a collective")
+            attributes = {}
+        return tracer.start_span(str(operation), attributes=attributes)
+
+    with Call(start) as call, call.running():
+        yield
+
+
+def _identity(
+    job: str | None, group: str, sequence: int | None, rank: int | None, world_size: int | None
+) -> dict[str, str | int]:
+    job = _launcher_job() if job is None else str(job)
+    rank = _given_or_variable(rank, "rank", "RANK")
+    if sequence is None:
+        sequence = next(_counters.setdefault((job, group, rank), itertools.count()))
+    if world_size is None and group != WORLD:
+        raise ValueError(f"group {group} needs its own world_size")
+    return {
+        names.COLLECTIVE_JOB: job,
+        names.COLLECTIVE_GROUP: group,
+        names.COLLECTIVE_SEQUENCE: operator.index(sequence),
+        names.COLLECTIVE_RANK: rank,
+        names.COLLECTIVE_WORLD_SIZE: _given_or_variable(world_size, "world_size", "WORLD_SIZE"),
+    }
+
+
+def _details(
+    operation: str, completes: bool, step: int | None, root: int | None, dense: bool
+) -> dict[str, str | int]:
+    found: dict[str, str | int] = {
+        names.COLLECTIVE_OPERATION: operation,
+        names.COLLECTIVE_COMPLETES: bool(completes),
+    }
+    if step is not None:
+        found[names.COLLECTIVE_STEP] = operator.index(step)
+    if root is not None:
+        found[names.COLLECTIVE_ROOT] = operator.index(root)
+    if dense:
+        found[names.COLLECTIVE_DENSE] = True
+    return found
+
+
+def _given_or_variable(given: int | None, argument: str, variable: str) -> int:
+    if given is not None:
+        return operator.index(given)
+    if variable not in os.environ:
+        raise ValueError(f"pass {argument}, or set {variable}")
+    return int(os.environ[variable])
+
+
+def _launcher_job() -> str:
+    run = os.environ.get("TORCHELASTIC_RUN_ID", "none")  # "none" is torchrun's own default
+    job = run if run != "none" else os.environ.get("SLURM_JOB_ID", "default")
+    # Restarted ranks count from zero again, and must not be matched with their former selves.
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return job if restarts == "0" else f"{job}-restart-{restarts}"
