@@ -22,11 +22,12 @@ def matched(name: str, group: Group, world_size: int) -> Iterator[tuple[Part, Co
         for sequence, part in zip(sequences[rank], parts, strict=True)
     ]
     # Only the ranks at an empty split's two ends see it.
-    sparse = {sequence for _, sequence, part in numbered if not part.dense}
+    sparse = {(sequence, part.operation) for _, sequence, part in numbered if not part.dense}
     for rank, sequence, part in numbered:
         size = part.group_size or world_size
         collective = Collective(JOB, name, part.operation, sequence, rank, size, part.completes)
-        yield part, collective._replace(dense=sequence not in sparse, step=part.step)
+        dense = (sequence, part.operation) not in sparse
+        yield part, collective._replace(dense=dense, step=part.step)
 
 
 def is_numbered(group: Group) -> bool:
