@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test interop jaeger lint bench experiment lock
+.PHONY: install demo training test interop jaeger lint bench experiment lock
 
 install: $(READY)
 
@@ -15,6 +15,11 @@ $(READY): pyproject.toml requirements.lock
 
 demo: $(READY)
 	$(BIN)/python examples/inference_pipeline/run.py
+
+# Four gloo ranks. Needs Linux, a C compiler, and micromamba, which installs PyTorch in .cache/.
+training: $(READY)
+	$(BIN)/python examples/training/run.py \
+		--python "$$($(BIN)/python -c 'from tests.interop import programs; print(programs.pytorch())')"
 
 test: $(READY)
 	$(BIN)/pytest -q
