@@ -50,6 +50,8 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.throughput
 	$(BIN)/python -m tests.bench.limits
 	$(BIN)/python -m tests.bench.kafka
+	$(BIN)/python -m tests.bench.replay
+	$(BIN)/python -m tests.bench.stragglers
 
 # Rewrites the results in docs/experiment.md. Needs Linux, a JDK, Maven and a C compiler.
 experiment: $(READY)

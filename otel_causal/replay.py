@@ -94,9 +94,7 @@ class Replay:
                 )
                 if written and key == names.REPLAY_FAULT:
                     faults.add(written[:50])
-                elif (
-                    reading := parse_reading(written)
-                ) and reading.process in reading.stamp.entries:
+                elif reading := parse_reading(written):
                     readings[event] = reading
                 elif written:
                     faults.add("a reading is malformed")
@@ -140,7 +138,7 @@ class Replay:
             raise InputError(f"{selector!r}: name an event as start:SELECTOR or end:SELECTOR")
         spans = self._select(rest)
         if len(spans) > 1:
-            ids = listed([f"id={span.span_id.hex()}" for span in spans], 3)
+            ids = listed([f"id={span.span_id.hex()} on {span.origin.clock}" for span in spans], 3)
             raise InputError(f"{counted(len(spans), 'span')} match {rest!r}; choose one of {ids}")
         return self.events[self._starts[spans[0]] + (kind == "end")]
 
@@ -181,6 +179,9 @@ class Replay:
 
     def never_overlap(self, selector: str) -> Result:
         scopes = list(self._starts_by_scope(selector).values())
+        if all(len(scope) < 2 for scope in scopes):
+            within_one = f" within one {self._per}" if self._per else ""
+            raise InputError(f"nothing to compare: no two spans match {selector!r}{within_one}")
         return properties.never_overlap(self._order, scopes, self._corrected_time)
 
     def _starts_by_scope(self, selector: str) -> dict[str, list[int]]:

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from otel_causal.server import config
-from otel_causal.server.metrics import Metrics
+from tests.support.stepped import Stepped
 
 ROOT = Path(__file__).parent.parent
 MANUAL = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
@@ -21,6 +21,6 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
 
 def test_the_manual_names_every_setting_and_metric():
     names = [config.flag(name) for name, spec in config.SPECS.items() if not spec.secret]
-    names += [family.name for family in Metrics(10).registry.collect()]
+    names += [family.name for family in Stepped().metrics.registry.collect()]
     ours = [name for name in names if not name.startswith("process_") and "created" not in name]
     assert [name for name in ours if f"`{name}" not in MANUAL] == []

@@ -1,4 +1,4 @@
-"""The causal edges among the spans seen so far: parents, links and stamps."""
+"""The causal edges among the spans seen so far: parents, links, stamps and collectives."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from otel_causal.analysis import rules
+from otel_causal.analysis.collectives import Round, RoundKey, round_key
 from otel_causal.analysis.rules import Comparison
 from otel_causal.analysis.trace import Trace
 from otel_causal.clocks.stamp import Stamp, names_a_machine, stamp_name
@@ -26,6 +27,7 @@ class Edge(NamedTuple):
 class Graph:
     def __init__(self, most_clocks: int) -> None:
         self.traces: dict[bytes, Trace] = {}
+        self.rounds: dict[RoundKey, Round] = {}
         # Senders as their stamps name them, and as their own spans turned out to.
         self._senders: LRUCache[str, Origin] = LRUCache(most_clocks)
 
@@ -44,7 +46,24 @@ class Graph:
             span.trace_id = trace_id  # one object a trace, not one a span
             if trace.by_id.setdefault(span.span_id, span) is not span:
                 trace.index(span)
+            if span.collective:
+                trace.has_collectives = True
+                self.rounds.setdefault(round_key(span), Round()).add(span)
         return begun
+
+    def forget(self, trace: Trace) -> None:
+        """A round goes with the first of its traces, by when the others have been judged too."""
+        del self.traces[trace.trace_id]
+        for span in trace.by_id.values() if trace.has_collectives else ():
+            if span.collective:
+                self.rounds.pop(round_key(span), None)
+
+    def round_of(self, span: Span) -> Round | None:
+        return self.rounds.get(round_key(span)) if span.collective else None
+
+    def awaited(self, cause: Span, effect: Span) -> list[Comparison]:
+        """One rank's exit against another's entry."""
+        return rules.against_link(cause, effect, self.allowance(cause, effect))
 
     def find(self, key: SpanKey) -> Sequence[Span]:
         trace = self.traces.get(key[0])
@@ -63,6 +82,8 @@ class Graph:
             if key != parent_key and key[1] != span.span_id:
                 stamp = stamps.pop(key[1], None)
                 yield self._edge(span, key, self.find(key), stamp, is_parent=False)
+        if (round_ := self.round_of(span)) and (last_in := round_.cause_of(span)):
+            yield Edge(self.awaited(last_in, span))
         for sender_id, stamp in stamps.items():
             # From further upstream. With links about, it may have come with one of them.
             key, with_parent = (span.trace_id, sender_id), bool(span.parent_id) and not span.links

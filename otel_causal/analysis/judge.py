@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from otel_causal.analysis import rules
+from otel_causal.analysis.collectives import Round, waits
 from otel_causal.analysis.graph import Edge, Graph
 from otel_causal.analysis.offsets.evidence import Evidence
 from otel_causal.analysis.tally import Tally
@@ -47,7 +48,7 @@ class Judge:
         return taken
 
     def forget(self, trace: Trace) -> None:
-        del self.graph.traces[trace.trace_id]
+        self.graph.forget(trace)
         if trace.waiting:
             for effect in trace.unresolved:
                 self.tally.unresolved += 1
@@ -115,10 +116,36 @@ class Judge:
                 violations.append(violation)
             elif edge.missing:
                 self._wait(span, edge.missing, counted=bool(edge.comparisons))
-            if self._for_repair and span.links and edge.comparisons and not edge.missing:
+            if (
+                self._for_repair
+                and (span.links or span.collective)
+                and edge.comparisons
+                and not edge.missing
+            ):
                 cause_trace = self.graph.traces.get(edge.comparisons[0].cause.trace_id)
                 if cause_trace and cause_trace.shifts is None:
                     cause_trace.note_effects(edge.comparisons)
+
+        if round_ := self.graph.round_of(span):
+            self._judge_round(span, round_, violations)
+
+    def _judge_round(self, span: Span, round_: Round, violations: list[Violation]) -> None:
+        for earlier in round_.overtaken_by(span):
+            edge = Edge(self.graph.awaited(span, earlier))
+            violations += filter(None, [self._judge_edge(edge, counted=False)])
+        if not violations or violations[-1].effect is not span:
+            round_.note_passed(span)
+        # Bounds both ways against one rank join every pair, without an arc for each.
+        anchor = round_.anchor
+        if (
+            anchor
+            and waits(span)
+            and not round_.is_reused
+            and anchor.origin.clock != span.origin.clock
+        ):
+            for comparison in self.graph.awaited(anchor, span) + self.graph.awaited(span, anchor):
+                self.evidence.observe(comparison)
+            self.evidence.observe_exits(anchor, span)
 
     def _judge_edge(self, edge: Edge, counted: bool) -> Violation | None:
         if not edge.comparisons:

@@ -34,7 +34,7 @@ class CaptureRepair:
         for judged in findings.judged:
             trace, spans, violations = judged
             was_repaired = bool(earlier) and all(span in earlier for span in spans)
-            if violations or was_repaired or any(span.links for span in spans):
+            if violations or was_repaired or any(span.links or span.collective for span in spans):
                 found = [c for c in repairer.comparisons(trace, spans) if _is_of(c, trace)]
                 self._cross_clock += [c for c in found if c.slack < 0]
                 self._between_traces += [c for c in found if c.cause.trace_id != trace.trace_id]

@@ -17,6 +17,7 @@ class Trace:
         "copies",
         "effects",
         "generation",
+        "has_collectives",
         "pending",
         "shifts",
         "trace_id",
@@ -37,6 +38,7 @@ class Trace:
         # For repair: its spans' effects that are not among its own pending spans.
         self.effects: list[Comparison] | None = None
         self.generation = 0
+        self.has_collectives = False
 
     def index(self, span: Span) -> None:
         """Index a span whose id is taken: a copy, a retry, or half of a shared span."""

@@ -13,6 +13,7 @@ from otel_causal.cli.feasibility import feasibility
 from otel_causal.cli.repair import repair
 from otel_causal.cli.replay import replay
 from otel_causal.cli.serve import serve
+from otel_causal.cli.stragglers import stragglers
 from otel_causal.model import InputError
 from otel_causal.report.words import printable
 
@@ -31,6 +32,7 @@ commands.add_command(feasibility)
 commands.add_command(repair)
 commands.add_command(replay)
 commands.add_command(serve)
+commands.add_command(stragglers)
 
 
 def main() -> None:

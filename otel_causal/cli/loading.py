@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -43,17 +44,22 @@ class Progress:
             click.echo("\r\x1b[K", err=True, nl=False)
 
 
+@contextmanager
+def progress_of(files: list[Path]) -> Iterator[Callable[[int], None]]:
+    gc.disable()  # spans form no cycles, and the collector's passes grow with their number
+    progress = Progress(files)
+    try:
+        yield progress.advance
+    finally:
+        progress.clear()
+
+
 def load_spans(
     paths: Sequence[Path], settings: Settings, skipped: Skipped, keep_bytes: bool = False
 ) -> list[Span]:
-    gc.disable()  # spans form no cycles, and the collector's passes grow with their number
     files = files_in(paths)
-    progress = Progress(files)
-    try:
-        decoder = Decoder(settings.quirks, keep_bytes)
-        spans = list(read_spans(files, decoder, skipped, progress.advance))
-    finally:
-        progress.clear()
+    with progress_of(files) as advance:
+        spans = list(read_spans(files, Decoder(settings.quirks, keep_bytes), skipped, advance))
     if skipped.bad_spans:
         click.echo(f"Not judged: {counted(len(skipped.bad_spans), 'span')} with bad ids.", err=True)
     if skipped.bad_stamps:

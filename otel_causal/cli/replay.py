@@ -99,11 +99,11 @@ def _show(lines: Iterable[str]) -> None:
 
 def _answer(history: Replay, given: dict[str, Any]) -> _Answer:
     if given["before"]:
-        claim = "{} always ends before {} starts".format(*given["before"])
+        claim = "{!r} always ends before {!r} starts".format(*given["before"])
         return _checked(claim, history.always_before(*given["before"]))
     if (selector := given["never_overlap"]) is not None:
         return _checked(
-            f"spans that match {selector} never overlap", history.never_overlap(selector)
+            f"spans that match {selector!r} never overlap", history.never_overlap(selector)
         )
     if given["ask"]:
         return _related(history, *map(history.event, given["ask"]))

@@ -27,6 +27,7 @@ _ORIGIN_CACHE_BYTES = 4 * 2**20
 class Decoded:
     spans: list[Span] = field(default_factory=list)
     bad_spans: list[Run] = field(default_factory=list)  # one span each, with invalid ids
+    collectives: list[Span] = field(default_factory=list)
     bad_stamps: int = 0
     extras: int = 0  # scopes, links and stamps, each of which takes memory as a span does
     unnamed: Counter[str] = field(default_factory=Counter)  # spans that name no machine
@@ -76,6 +77,11 @@ class Decoder:
             for span in [span for span in spans if marker in span.raw]:
                 if text(parse(Details, span.raw).attributes, key) == value:
                     span.backdated, span.plain = True, False
+        if names.COLLECTIVE_JOB in columns.keys:
+            for span in [span for span in found.spans if b"causal.collective." in span.raw]:
+                particulars.read_collective(span, parse(Details, span.raw))
+            found.collectives = [span for span in found.spans if span.collective]
+            found.extras += len(found.collectives)
         if columns.keys & particulars.OWN_KEYS:
             self._read_own([span for span in spans if b"causal." in span.raw], found)
         for span, state in compress(

@@ -8,7 +8,7 @@ from otel_causal.model import CLIENT
 from otel_causal.otlp.schema import Details
 from otel_causal.otlp.values import text
 
-_ERROR = 2
+ERROR = 2
 _ON_A_CLIENT: dict[str, Callable[[str], bool]] = {
     "http.response.status_code": lambda code: code == "202" or code >= "400",
     "http.status_code": lambda code: code in ("0", "202") or code >= "400",
@@ -30,6 +30,6 @@ def is_unanswered(kind: int, raw: bytes) -> bool:
         )
     details = Details.FromString(raw)
     attributes = details.attributes
-    return details.status.code == _ERROR or any(
+    return details.status.code == ERROR or any(
         says_so(text(attributes, key)) for key, says_so in _ON_A_CLIENT.items() if key in attributes
     )

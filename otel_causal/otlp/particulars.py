@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import Any
 
 from otel_causal import attributes as names
 from otel_causal.clocks.stamp import Stamp, parse_stamp
-from otel_causal.model import CONSUMER, SERVER, YEAR_2000, Span
+from otel_causal.model import CONSUMER, SERVER, YEAR_2000, Collective, Span
+from otel_causal.otlp.outcome import ERROR
 from otel_causal.otlp.values import integer, text
 
 OWN_KEYS = frozenset({names.HLC_START, names.RECEIVED, names.SHIFT_NS, names.CLOCK, names.HOST})
@@ -18,6 +20,20 @@ BACKDATING = {
 }
 PAGE_LOADS = ("documentload", "documentfetch")  # Zipkin stores names in lower case
 
+_WORDS = (
+    names.COLLECTIVE_JOB,
+    names.COLLECTIVE_GROUP,
+    names.COLLECTIVE_OPERATION,
+    names.COLLECTIVE_COMPLETES,
+    names.COLLECTIVE_DENSE,
+)
+_NUMBERS = (
+    names.COLLECTIVE_SEQUENCE,
+    names.COLLECTIVE_RANK,
+    names.COLLECTIVE_WORLD_SIZE,
+    names.COLLECTIVE_ROOT,
+    names.COLLECTIVE_STEP,
+)
 _KNOWS_IF_REMOTE, _REMOTE = 0x100, 0x200
 _STAMP_IN_STATE = re.compile(rb"(?:^|,)\s*%s=([^,\s]*)" % names.TRACESTATE_KEY.encode())
 _HEX_HLC = re.compile(r"[0-9a-fA-F]{16}")
@@ -44,6 +60,24 @@ def read_own_attributes(span: Span, attributes: Any) -> int:
     received_at = integer(attributes, names.RECEIVED_AT) or 0
     span.received_at = received_at if received_at >= YEAR_2000 else 0
     return stamps.count(None)
+
+
+def read_collective(span: Span, details: Any) -> None:
+    """A span that lacks a part of the marking stays an ordinary one."""
+    attributes = details.attributes
+    job, group, operation, completes, dense = (sys.intern(text(attributes, key)) for key in _WORDS)
+    sequence, rank, size, root, step = (integer(attributes, key) for key in _NUMBERS)
+    if (
+        job
+        and operation
+        and sequence is not None
+        and rank is not None
+        and size
+        and span.start >= YEAR_2000
+    ):
+        flags = completes == "true", root, dense == "true", step, details.status.code == ERROR
+        span.collective = Collective(job, group, operation, sequence, rank, size, *flags)
+        span.plain = False
 
 
 def read_trace_state(span: Span, state: bytes, flags: int) -> int:

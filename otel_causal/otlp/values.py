@@ -30,6 +30,10 @@ def text(attributes: Any, key: str) -> str:
 
 def integer(attributes: Any, key: str) -> int | None:
     """An integer attribute, which a trip through Zipkin turns into a string."""
+    if key not in attributes:
+        return None
+    if number := attributes[key].int_value:
+        return int(number)
     digits = text(attributes, key)
     return int(digits) if digits.removeprefix("-").isdecimal() else None
 

@@ -26,6 +26,8 @@ def explanation(clock: Clock) -> str:
         return f"{clock.id} seems {_amount(clock)}, but uneven latency could explain that."
     if clock.basis == "margins":
         return f"{clock.id} has moved {_amount(clock)}, by its hops' margins{_motion(clock)}."
+    if clock.basis == "likely":
+        return f"{clock.id} is likely {_amount(clock)}, by when its ranks leave collectives."
     if clock.basis == "proven":
         return f"{clock.id} is {_amount(clock)}{_between(clock)}{_motion(clock)}."
     if clock.offset is None:

@@ -9,7 +9,7 @@ from otel_causal.analysis.replay.properties import Result
 
 _VERBS = {"start": "starts", "end": "ends", "send": "sends", "receive": "receives"}
 _REASONS: dict[Reason, str] = {
-    "span": "they are one span's",
+    "span": "both belong to one span",
     "parent": "a parent starts before its child",
     "link": "a linked span starts before the one that links to it ends",
     "reply": "a server starts before its client has the reply",
@@ -27,12 +27,10 @@ def describe(event: Event) -> str:
     return f'"{event.name}" {_VERBS[event.kind]} in {event.process} (id={event.span_id})'
 
 
-def numbered(
-    events: Sequence[Event], first: int = 1, marked: Iterable[Event] = ()
-) -> Iterator[str]:
+def numbered(events: Sequence[Event], marked: Iterable[Event] = ()) -> Iterator[str]:
     width = min(max((len(event.process) for event in events), default=0), 40)
     spans = {event.span for event in marked}
-    for number, event in enumerate(events, first):
+    for number, event in enumerate(events, 1):
         mark = "  <--" if event.span in spans else ""
         what = f"{event.kind:<7} {event.name}  (id={event.span_id})"
         yield f"{number:>6}  {event.process:<{width}}  {what}{mark}"
@@ -48,13 +46,16 @@ def verdict(claim: str, result: Result) -> Iterator[str]:
         yield f"Holds in every possible order: {claim}."
         return
     if result.status == "broken":
-        yield f"Broken in every possible order: {claim}."
+        yield f"Broken: every possible order breaks the claim that {claim}."
     else:
         yield f"Not ruled out: some possible orders break the claim that {claim}."
         yield "If something that leaves no span orders these, declare it with --order-by."
     for event in result.witnesses:
         yield f'  "{event.name}" in {event.process} (id={event.span_id}, trace {event.trace_id})'
-    skipped = max(0, len(result.counterexample) - _LONGEST_EXCERPT)
-    earlier = f" (--format json has the {skipped:,} events before these)" if skipped else ""
-    yield f"One such order, as far as the failure{earlier}:"
-    yield from numbered(result.counterexample[skipped:], skipped + 1, result.witnesses)
+    order, marked = result.counterexample, {event.span for event in result.witnesses}
+    skipped = max(0, len(order) - _LONGEST_EXCERPT)
+    excerpt = " (an excerpt; --format json has it all)" if skipped else ""
+    yield f"One such order, as far as the failure{excerpt}:"
+    for index, line in enumerate(numbered(order, result.witnesses)):
+        if index >= skipped or order[index].span in marked:
+            yield line

@@ -102,7 +102,7 @@ class _Sidecar:
         # A worker that fails ends the process, which is better than acknowledging into a void.
         async with asyncio.TaskGroup() as group:
             jobs = [self._pipeline.run(), self._pipeline.watch.run(), self._exporters.run()]
-            jobs.append(_collect_garbage(self._metrics))
+            jobs += self._pipeline.jobs.run(), _collect_garbage(self._metrics)
             workers = [group.create_task(job) for job in jobs]
             finishers = [part for part in (self._spool, self._kafka) if part]
             for part in finishers:

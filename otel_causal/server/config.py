@@ -96,6 +96,13 @@ class Settings:
     threshold: int = _setting(
         units.duration, "DURATION", "The least offset worth blaming.", "1ms", serve_only=False
     )
+    slow_percent: float = _setting(
+        units.percent,
+        "N",
+        "The least lateness that counts, as a share of a step.",
+        "3",
+        serve_only=False,
+    )
     max_shift: int = _setting(
         units.duration, "DURATION", "The most that repair moves a span.", "1h", serve_only=False
     )

@@ -29,6 +29,7 @@ from otel_causal.server.clock_metrics import ClockMetrics
 from otel_causal.server.config import Settings
 from otel_causal.server.explainer import Explainer
 from otel_causal.server.exporters.queue import Exporters
+from otel_causal.server.jobs import Jobs
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.watch import Watch
 from otel_causal.server.window import SPAN_COST, Receipt, Release, Window, cost_of
@@ -87,6 +88,8 @@ class Pipeline:
         self.window = Window(settings, now)
         self.watch = Watch(settings, self.window.judge, now)
         metrics.registry.register(ClockMetrics(self.watch, settings.max_series))
+        self.jobs = Jobs(settings, now)
+        metrics.registry.register(self.jobs)
         self._budget, self._repairs = settings.max_memory, settings.repair
         self._decoder = Decoder(settings.quirks)
         self._exporters = exporters
@@ -138,6 +141,7 @@ class Pipeline:
             self._metrics.record_request(request.decoded)
             self._explainer.note_request(request.decoded)
             self.watch.note_request(request.decoded)
+            self.jobs.add(request.decoded.collectives)
         elif request.signal == "traces":
             spans = sum(records for _, records in request.payloads)
             self._metrics.received.add((), spans)

@@ -63,6 +63,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def percent(text: str) -> float:
+    if not re.fullmatch(r"\d+(\.\d+)?%?", text) or not 0 < float(text.rstrip("%")) <= 100:
+        raise ValueError("expected a percentage above zero, such as 3")
+    return float(text.rstrip("%"))
+
+
 def switch(text: str) -> bool:
     if text.lower() not in ("true", "false", "1", "0"):
         raise ValueError("expected true or false")

@@ -11,7 +11,7 @@ def hold(history, kind, worker):
 @pytest.mark.parametrize("flags", [[], ["--replay-clock"]], ids=["ordinary", "replay-clock"])
 def test_replay_finds_the_overlap_that_the_wall_clocks_hide(tmp_path, flags):
     output = output_of("lease/run.py", "--out", tmp_path, *flags)
-    assert output.index("Broken in every possible order") < output.index("Holds in every")
+    assert output.index("Broken: every possible order") < output.index("Holds in every")
     faulty, fixed = load(tmp_path / "faulty"), load(tmp_path / "fixed")
     assert not faulty.caveats + fixed.caveats
 

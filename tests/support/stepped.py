@@ -30,6 +30,7 @@ class Stepped:
         self._runner.run(self._settle())
         if survey:
             self._runner.run(self.pipeline.watch.refresh())
+            self._runner.run(self.pipeline.jobs.refresh())
 
     async def _settle(self):
         await self.pipeline.flush()

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
+from statistics import median_low
 from typing import NamedTuple
 
 from otel_causal.analysis.offsets.evidence import Pair, Point, Slice
@@ -19,7 +20,7 @@ _GAP = itemgetter(0)
 
 
 class Arc:
-    __slots__ = ("edges", "gaps", "low", "quickest", "replies", "samples", "slices")
+    __slots__ = ("edges", "exits", "gaps", "low", "quickest", "replies", "samples", "slices")
 
     def __init__(
         self,
@@ -28,7 +29,9 @@ class Arc:
         replies: Sequence[Point] = (),
         edges: int = 0,
         slices: Sequence[tuple[int, Slice]] = (),
+        exits: Sequence[Point] = (),
     ) -> None:
+        self.exits = exits
         self.gaps = sorted(gaps, key=_GAP)
         self.samples, self.replies, self.edges, self.slices = samples, replies, edges, slices
         # The bound, and the best guess at the quickest trip.
@@ -42,13 +45,15 @@ class Arc:
         gaps: list[Point] = []
         samples: list[Point] = []
         replies: list[Point] = []
+        exits: list[Point] = []
         edges = 0
         for _, found in slices:
             gaps += found.lowest
             samples += found.samples
             replies += found.replies
+            exits += found.exits
             edges += found.edges
-        return cls(gaps, samples, replies, edges, slices) if gaps else None
+        return cls(gaps, samples, replies, edges, slices, exits) if gaps else None
 
     @property
     def points(self) -> set[Point]:
@@ -67,7 +72,8 @@ class Arc:
         gaps = apply(self.points)
         if not gaps:
             return None
-        return Arc(gaps, apply(self.samples), apply(self.replies), self.edges, self.slices)
+        samples, replies, exits = map(apply, (self.samples, self.replies, self.exits))
+        return Arc(gaps, samples, replies, self.edges, self.slices, exits)
 
 
 Arcs = dict[Pair, Arc]
@@ -170,6 +176,10 @@ class Estimate(NamedTuple):
 def estimate(there: Arc, back: Arc) -> Estimate:
     """Half the difference of the quickest trips each way, as NTP reckons."""
     high, low = there.low, -back.low
+    if exits := [*map(_GAP, there.exits), *(-gap for gap, _ in back.exits)]:
+        # Halving the gaps would take a slow rank for a clock that is ahead.
+        middle = median_low(exits)
+        return Estimate(min(max(middle, low), high) if low <= high else middle, low, high, True)
     up, down = there.quickest, back.quickest
     if up + down >= 0:
         return Estimate((up - down) // 2, low, high, True)
@@ -189,7 +199,8 @@ def pooled_estimate(clock: str, peers: dict[str, int], arcs: Arcs) -> Estimate |
         replies = [
             (gap + sign * peers[p], at) for p in trusted or known for gap, at in by_peer[p].replies
         ]
-        return Arc(gaps, replies=replies)
+        exits = [(gap + sign * peers[p], at) for p in known for gap, at in by_peer[p].exits]
+        return Arc(gaps, replies=replies, exits=exits)
 
     if not known:
         return None

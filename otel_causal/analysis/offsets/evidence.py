@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from otel_causal.analysis.rules import STARTS_AFTER_REPLY, Comparison
-from otel_causal.model import Origin
+from otel_causal.model import Origin, Span
 
 Pair = tuple[str, str]
 # A gap, and what the pair's first clock read.
@@ -21,7 +21,17 @@ _KEEP_ALL_SECONDS, _KEEP_SOME_SECONDS = 120, 3600
 
 
 class Slice:
-    __slots__ = ("edges", "kept", "limit", "lowest", "replies", "samples", "seen", "violations")
+    __slots__ = (
+        "edges",
+        "exits",
+        "kept",
+        "limit",
+        "lowest",
+        "replies",
+        "samples",
+        "seen",
+        "violations",
+    )
 
     def __init__(self, seen: float) -> None:
         self.seen = seen
@@ -32,6 +42,8 @@ class Slice:
         self.samples: tuple[Point, ...] = ()
         # Client end minus server end. No bound, since a server may work on after it replies.
         self.replies: tuple[Point, ...] = ()
+        # The second clock's exit from a collective minus the first's. No bound either.
+        self.exits: tuple[Point, ...] = ()
 
     def keep(self, point: Point, reply: int | None) -> None:
         self.kept += 1
@@ -50,6 +62,7 @@ class Slice:
         self.lowest = tuple(sorted(self.lowest + other.lowest)[:_LOWEST])
         self.samples = (self.samples[::2] + other.samples)[:_SAMPLES]
         self.replies = (self.replies[: _REPLIES // 2] + other.replies)[:_REPLIES]
+        self.exits = (self.exits[: _REPLIES // 2] + other.exits)[:_REPLIES]
 
 
 class Evidence:
@@ -93,6 +106,11 @@ class Evidence:
         if found and comparison.slack < found.limit:
             reply = second.end - first.end + comparison.allowance if is_reply else None
             found.keep((comparison.slack, comparison.first), reply)
+
+    def observe_exits(self, first: Span, second: Span) -> None:
+        found = self.slice(first.origin, second.origin, first.start)
+        if found and len(found.exits) < _REPLIES:
+            found.exits += ((second.end - first.end, first.end),)
 
     def fit_within_limit(self) -> None:
         """Double the slices' length until there are few enough."""

@@ -52,7 +52,9 @@ def _ties(arcs: Arcs) -> dict[str, list[_Tie]]:
         if first < second and back and there.low + back.low >= 0:
             value, low, high, trusted = estimate(there, back)
             # Capped, so that one busy pair cannot outvote all the others.
-            weight = min(there.edges + back.edges, 100) * (1 if trusted else 0.01)
+            weight = min(there.edges + back.edges + len(there.exits) + len(back.exits), 100) * (
+                1 if trusted else 0.01
+            )
             ties[second].append(_Tie(first, value, low, high, weight))
             ties[first].append(_Tie(second, -value, -high, -low, weight))
     return ties

@@ -13,6 +13,7 @@ Verdict = Literal["ok", "ahead", "behind", "suspect", "unknown"]
 Basis = Literal[
     "agrees",
     "proven",
+    "likely",
     "margins",
     "no-majority",
     "wrong-hop",

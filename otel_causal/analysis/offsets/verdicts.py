@@ -15,7 +15,7 @@ from otel_causal.analysis.offsets.track import Piece, steps
 
 LEAST_EDGES = 5
 _LEAST_WITNESSES = 3
-_ACCOUNTED = ("proven", "no-majority")
+_ACCOUNTED = ("proven", "likely", "no-majority")
 
 
 class Verdicts:
@@ -38,7 +38,7 @@ class Verdicts:
         self._witnesses: Counter[str] = Counter()
         for pair, arc in self._arcs.items():
             for clock in pair:
-                self._edges[clock] += arc.edges
+                self._edges[clock] += arc.edges + len(arc.exits)
                 if arc.low < 0:
                     self._witnesses[clock] += arc.negatives
 
@@ -88,7 +88,7 @@ class Verdicts:
             return [*near, *(self._clocks[name] for name in good)]
         found = []
         for verdict in ("ahead", "behind"):
-            accused = [clock for clock in blamed if clock.verdict == verdict]
+            accused = [c for c in blamed if (c.verdict, c.basis) == (verdict, "proven")]
             accusers = self._accusers(accused, good, verdict)
             # One wrong hub is likelier than several peers wrong by the same amount.
             offsets = [clock.offset or 0 for clock in accused]
@@ -120,6 +120,19 @@ class Verdicts:
         witnesses = max(self._witnesses[name] for name in (clock.id, *self._peers[clock.id]))
         if witnesses >= _LEAST_WITNESSES and (low > 0 if offset > 0 else high < 0):
             clock.verdict, clock.basis = "ahead" if offset > 0 else "behind", "proven"
+        elif self._exits_agree(clock.id, offset):
+            clock.verdict, clock.basis = "ahead" if offset > 0 else "behind", "likely"
+
+    def _exits_agree(self, name: str, offset: int) -> bool:
+        """Ranks leave a collective together, though nothing forces them to."""
+        found = []
+        for peer in self._peers[name]:
+            base = self._fitted.offsets.get(peer, 0)
+            for pair, sign in (((peer, name), 1), ((name, peer), -1)):
+                exits = self._arcs[pair].exits if pair in self._arcs else ()
+                found += [base + sign * difference for difference, _ in exits]
+        close = sum(abs(value - offset) < abs(offset) / 2 for value in found)
+        return len(found) >= LEAST_EDGES and 5 * close >= 4 * len(found)
 
     def _set_track(self, clock: Clock, track: list[Piece]) -> None:
         clock.track, clock.steps = track, steps(track, self._threshold)

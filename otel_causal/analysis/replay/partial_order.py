@@ -131,12 +131,17 @@ class PartialOrder:
         return found
 
     def chain(self, first: int, second: int) -> list[Step] | None:
-        """Why one event precedes another, or None if it need not."""
+        """Why one event precedes another, or None if it need not. Causes explain best."""
+        return self._search(first, second, avoid="bounds") or self._search(
+            first, second, avoid=None
+        )
+
+    def _search(self, first: int, second: int, avoid: Reason | None) -> list[Step] | None:
         came_from: dict[int, tuple[int, Reason]] = {}
         queue = [first]
         for node in queue:
             for later, reason in self.edges(node):
-                if later not in came_from:
+                if later not in came_from and reason != avoid:
                     came_from[later] = node, reason
                     queue.append(later)
             if second in came_from:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import itemgetter
 
 from otel_causal.analysis.replay.partial_order import PartialOrder
 from otel_causal.clocks.replay import Reading, ReplayStamp
@@ -73,19 +74,23 @@ def _add_known(
 def _add_laggards(
     order: PartialOrder, stamps: dict[int, ReplayStamp], epochs: dict[int, int]
 ) -> None:
-    """An event on a slow clock drops out of later readings before it is a whole bound back."""
-    by_mx: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    """An event on a slow clock drops out of later readings before it is a whole bound back.
+
+    A reading that follows it still names the process from which it had its highest entry.
+    """
+    by_leader: dict[int, list[tuple[tuple[int, int], int, int]]] = defaultdict(list)
     for event, stamp in stamps.items():
         if epochs[event] < stamp.mx:
-            by_mx[stamp.mx].append((epochs[event], event))
-    for laggards in by_mx.values():
+            leader, highest = max(stamp.entries.items(), key=itemgetter(1))
+            by_leader[leader].append((highest, epochs[event], event))
+    for laggards in by_leader.values():
         laggards.sort()
-    present = sorted(by_mx)
+    highests = {leader: [highest for highest, _, _ in found] for leader, found in by_leader.items()}
     for event, stamp in stamps.items():
         floor = stamp.mx - stamp.eps
-        for mx in present[bisect_left(present, floor) : bisect_right(present, stamp.mx)]:
-            for epoch, other in by_mx[mx]:
-                if epoch >= floor:
-                    break
-                if stamps[other].precedes(stamp):
+        for leader in stamp.entries.keys() & by_leader.keys():
+            first = bisect_left(highests[leader], (floor, 0))
+            last = bisect_right(highests[leader], stamp.entries[leader])
+            for _, epoch, other in by_leader[leader][first:last]:
+                if epoch < floor and stamps[other].precedes(stamp):
                     order.require(other, event, "replay-clock")

@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_causal.analysis.period import within
+from otel_causal.analysis.repair_capture import take_back_shifts
+from otel_causal.analysis.stragglers.diagnose import Diagnosis, diagnose
+from otel_causal.analysis.stragglers.job import Job, jobs_in
+from otel_causal.cli import options
+from otel_causal.cli.attribution import Attribution, attribute, counters_from, waste
+from otel_causal.cli.loading import load_spans, progress_of
+from otel_causal.cli.output import check_target, write_whole
+from otel_causal.model import InputError, Span
+from otel_causal.readers.pytorch import aligned_profile, is_profile, read_profiles
+from otel_causal.readers.sources import STANDARD_INPUT, files_in
+from otel_causal.readers.spans import Skipped
+from otel_causal.readers.topology import read_topology
+from otel_causal.report import straggler_data, straggler_words
+from otel_causal.report.page import render_page
+from otel_causal.report.words import listed, printable
+from otel_causal.server.config import Settings
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@options.paths_argument
+@click.option("--job", metavar="NAME", help="The job to look at, if there are several.")
+@options.period_options
+@click.option(
+    "--topology",
+    metavar="FILE",
+    type=_PATH,
+    help="CSV or YAML: rank or host, nic, switch, port, rail.",
+)
+@click.option(
+    "--prometheus", metavar="URL", help="Show which counters moved on the element at fault."
+)
+@click.option(
+    "--counter", metavar="TITLE=METRIC", multiple=True, help="In place of the default counters."
+)
+@click.option(
+    "--counter-label",
+    metavar="COLUMN=LABEL",
+    multiple=True,
+    help="Prometheus's label for a column.",
+)
+@click.option(
+    "--price",
+    type=click.FloatRange(0, 1e9),
+    metavar="AMOUNT",
+    help="Of a GPU-hour, to show the waste.",
+)
+@click.option(
+    "--align", metavar="DIR", type=_PATH, help="Write the profiles here, with their clocks aligned."
+)
+@options.format_option
+@options.html_option
+@options.with_settings()
+def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, **given: Any) -> int:
+    """Tell a slow rank from a slow fabric and from a wrong clock.
+
+    FILE is an OTLP capture with collectives in it, or a folder of PyTorch profiler traces.
+    """
+    counters = counters_from(given["prometheus"], given["counter"], given["counter_label"])
+    if counters.url and not given["topology"]:
+        raise InputError("--prometheus needs --topology, to know whose counters to read")
+    rows = read_topology(given["topology"]) if given["topology"] else None
+    if html:
+        check_target(html, paths)
+    files = files_in(paths)
+    profiles = [file for file in files if file != STANDARD_INPUT and is_profile(file)]
+    spans, notes = _load([file for file in files if file not in profiles], profiles, settings)
+    job = _chosen(jobs_in(within(spans, given["since"], given["until"])), given["job"])
+    found = diagnose(job, settings.threshold, settings.slow_percent)
+    if given["align"]:
+        _write_aligned(found, profiles, given["align"])
+
+    place = attribute(found, rows, counters) if rows else Attribution()
+    sentences = [*straggler_words.findings(found), *place.sentences, *straggler_words.pace(found)]
+    report = straggler_data.job_report(found) | {"shared": place.places, "waste": None}
+    if given["price"] is not None and found.rounds and found.matched:
+        report["waste"], told = waste(found, given["price"])
+        sentences.append(told)
+    caveats = [*(notes or straggler_words.caveats(found)), *place.caveats]
+    if html:
+        write_whole(html, [_page(found, sentences, caveats)])
+    if given["output_format"] == "json":
+        click.echo(json.dumps({"summary": sentences[0], "caveats": caveats, **report}))
+    else:
+        click.echo("\n".join(map(printable, [*sentences, *caveats])))
+    return int(straggler_words.has_findings(found))
+
+
+def _load(
+    others: list[Path], profiles: list[Path], settings: Settings
+) -> tuple[list[Span], list[str]]:
+    spans = load_spans(others, settings, Skipped()) if others else []
+    take_back_shifts(spans)
+    if not profiles:
+        return spans, []
+    with progress_of(profiles) as advance:
+        read = read_profiles(profiles, advance)
+    return spans + read.spans, read.notes
+
+
+def _chosen(jobs: list[Job], name: str | None) -> Job:
+    if not jobs:
+        raise InputError(
+            "no collectives found: mark them with otel_causal.collective, or give PyTorch profiles"
+            " of a distributed job"
+        )
+    wanted = [job for job in jobs if name in (None, job.name)]
+    if len(wanted) != 1:
+        raise InputError(f"choose a job with --job: {listed([job.name for job in jobs], 10)}")
+    return wanted[0]
+
+
+def _write_aligned(found: Diagnosis, profiles: list[Path], folder: Path) -> None:
+    offsets = {n: rank.offset for n, rank in found.ranks.items() if rank.offset is not None}
+    if not profiles or not offsets:
+        cause = "their clocks could not be aligned" if profiles else "no PyTorch profile was given"
+        raise InputError(f"--align has nothing to write: {cause}")
+    targets = [
+        folder / profile.name.removesuffix(".gz").removesuffix(".zst") for profile in profiles
+    ]
+    if len(set(targets)) < len(targets):
+        raise InputError("--align needs the profiles to have different names")
+    folder.mkdir(parents=True, exist_ok=True)
+    for target in targets:
+        check_target(target, profiles)
+    for profile, target in zip(profiles, targets, strict=True):
+        write_whole(target, [aligned_profile(profile, offsets)])
+
+
+def _page(found: Diagnosis, sentences: list[str], caveats: list[str]) -> str:
+    can_tell = found.matched and found.baseline is not None and found.rounds
+    status = "problem" if straggler_words.has_findings(found) else "ok" if can_tell else "unknown"
+    data = {"summary": sentences[0], "status": status, "caveats": caveats, "live": False}
+    return render_page(
+        data | {"stragglers": straggler_data.heat_map(found, sentences[1:])}, ["stragglers"]
+    )

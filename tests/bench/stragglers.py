@@ -1,0 +1,53 @@
+"""1,024 ranks with clocks up to 50 ms off: python -m tests.bench.stragglers [RUNS]"""
+
+import gc
+import random
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+from otel_causal.analysis.stragglers.diagnose import diagnose
+from otel_causal.analysis.stragglers.job import jobs_in
+from otel_causal.analysis.stragglers.locate import Topology
+from otel_causal.model import MS
+from tests.support.jobs import Job
+from tests.support.running import run
+
+
+def located(seed, **faults):
+    """The slow ranks, and the element that the slow groups share."""
+    job = Job(seed, 1024, 20, skew_ms=50, **faults)
+    found = diagnose(jobs_in(job.spans)[0], MS, 3)
+    groups = {group.name for group in found.slow_groups}
+    shared = str(Topology(job.topology(), found).shared_by_groups(groups)) if groups else None
+    return [rank.rank for rank in found.named("slow")], shared
+
+
+def accuracy(runs):
+    right = dict.fromkeys(["a slow rank located", "a slow switch located", "nobody named"], 0)
+    for seed in range(runs):
+        rank, switch = random.Random(seed).randrange(1024), random.Random(seed).randrange(32)
+        right["a slow rank located"] += located(seed, slow_ms={rank: 10}) == ([rank], None)
+        right["a slow switch located"] += located(seed, slow_switch=switch) == (
+            [],
+            f"switch leaf-{switch}",
+        )
+        right["nobody named"] += located(seed) == ([], None)
+    print("; ".join(f"{what} in {count} of {runs}" for what, count in right.items()))
+
+
+def speed():
+    job = Job(1, 1024, 100, skew_ms=50, slow_ms={700: 10})
+    with tempfile.TemporaryDirectory() as folder:
+        capture = job.write(Path(folder, "job"))
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        answer = run("stragglers", capture).stdout.partition(":")[0]
+        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    print(f"100 steps, {len(job.spans):,} spans, from the file: {seconds:.1f} CPU-s. {answer}")
+
+
+if __name__ == "__main__":
+    gc.disable()
+    speed()
+    accuracy(int(sys.argv[1]) if sys.argv[1:] else 100)
