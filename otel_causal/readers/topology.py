@@ -20,6 +20,8 @@ _DELIMITERS = ",;\t|"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Not three zeros: "1.000" is a thousand in much of the world.
 _WHOLE_WITH_DECIMALS = re.compile(r"([0-9]+)[.,]00?")
+# A failed look-up would otherwise be a switch that many ranks share.
+_FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 _WANTED = "rank or host, and another of " + ", ".join(COLUMNS)
 
 Row = dict[str, str]
@@ -48,6 +50,9 @@ def _text(data: bytes) -> str:
 
 
 def _checked(line: int, row: Row) -> Row:
+    for column, cell in row.items():
+        if _FAILED_FORMULA.fullmatch(cell):
+            raise InputError(f"line {line}: the {column} is {cell}, a formula that failed")
     if "rank" not in row and "host" not in row:
         raise InputError(f"line {line}: neither a rank nor a host")
     if "rank" not in row:
@@ -85,11 +90,15 @@ def _csv_rows(text: str) -> Iterator[Numbered]:
     header, delimiter, columns = _header(lines)
     _refuse_repeats(header, columns)
     for line, cells in _records(lines, header, delimiter):
-        if not any(cells) or cells[0].startswith("#") or _columns(cells) == columns:
+        if not any(cells) or _is_comment(cells[0]) or _columns(cells) == columns:
             continue
         if any(cells[len(columns) :]):
             raise InputError(f"line {line}: more cells than the header on line {header} has")
         yield line, _row(columns, cells)
+
+
+def _is_comment(cell: str) -> bool:
+    return cell.startswith("#") and not _FAILED_FORMULA.fullmatch(cell)
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str | None]]:
