@@ -2,8 +2,8 @@
 
 const RANK_TONES = { ok: "ok", slow: "problem", absent: "warning" };
 const CLOCK_TONES = { ok: "ok", ahead: "warning", behind: "warning", suspect: "warning" };
-const LEFT = 72, BARS_TOP = 10, BARS_BOTTOM = 74, MAP_TOP = 92, AXIS = 22, LABEL_HEIGHT = 14;
-// Past these, neighbours share a cell. It shows the latest of them, so one late rank never fades.
+const LEFT = 80, BARS_TOP = 10, BARS_BOTTOM = 74, MAP_TOP = 92, AXIS = 22, LABEL_HEIGHT = 14;
+// Past these, neighbours share a cell. It shows the worst of them, so one late rank never fades.
 const MOST_BANDS = 128, NARROWEST_CELL = 2;
 const MAP_HEIGHT = 384, TALLEST_BAND = 26;
 
@@ -48,7 +48,7 @@ function mapSection(job, width) {
 }
 
 function mapLead({ job, rows }, { bands }) {
-  const shared = bands[0].length > 1 ? ` Each row shows the latest of ${bands[0].length} ranks.` : "";
+  const shared = bands[0].length > 1 ? ` Each row shows the worst of ${bands[0].length} ranks.` : "";
   return `${job}: ${counted(rows.length, "rank")}, on aligned clocks. Bars are step times.${shared}`;
 }
 

@@ -1,0 +1,131 @@
+"""The heat map and the table of ranks, in a real browser."""
+
+import random
+
+import pytest
+from playwright.sync_api import expect
+
+from otel_causal.report.page import render_page
+from tests.interop.browser import chromium, faint_texts, overflows, visit
+from tests.support.running import eventually
+
+MS = 10**6
+_PIXELS = """canvas => {
+  const { width, height } = canvas, copy = new OffscreenCanvas(width, height).getContext("2d");
+  copy.drawImage(canvas, 0, 0);
+  const { data } = copy.getImageData(0, 0, width, height);
+  return Array.from({ length: height }, (_, y) =>
+    [...data.slice(4 * (y * width + width - 1), 4 * (y * width + width))]);
+}"""
+
+
+def job(ranks, steps, slow=None, absent=None, ahead=None):
+    """Faults begin halfway. Each rank has up to 2 ms of jitter in a step of 100 ms."""
+    chance, onset = random.Random(1), steps // 2
+
+    def late(rank, step):
+        if step >= onset and rank == absent:
+            return None
+        return chance.randrange(2 * MS) + 30 * MS * (step >= onset and rank == slow)
+
+    rows = [
+        {
+            "rank": rank,
+            "host": f"node-{rank // 8}",
+            "verdict": {slow: "slow", absent: "absent"}.get(rank, "ok"),
+            "clock_verdict": "ahead" if rank == ahead else "ok",
+            "offset_ns": 50 * MS if rank == ahead else 0,
+            "caused_wait_ns": 3000 * MS if rank == slow else chance.randrange(MS),
+            "late_ns": [late(rank, step) for step in range(steps)],
+        }
+        for rank in range(ranks)
+    ]
+    return {
+        "job": "pretrain",
+        "steps": list(range(1000, 1000 + steps)),
+        "rows": rows,
+        "step_ns": [(130 if slow and s >= onset else 100) * MS for s in range(steps)],
+        "baseline_step_ns": 100 * MS,
+        "findings": ["A finding."],
+    }
+
+
+def written(folder, stragglers):
+    data = {"summary": "A summary.", "status": "problem", "caveats": [], "stragglers": stragglers}
+    (file := folder / "page.html").write_text(render_page(data, ["stragglers"]), encoding="utf-8")
+    return file.as_uri()
+
+
+def last_column(page):
+    """Red, green, blue and alpha of each row of the map."""
+    return page.locator("canvas").evaluate(_PIXELS)
+
+
+def column_of_table(page, index):
+    return page.locator(f"#ranks td:nth-child({index})").all_text_contents()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    return written(tmp_path_factory.mktemp("large"), job(1024, 200, 701, 130, 9))
+
+
+def test_one_slow_rank_and_one_absent_show_among_a_thousand(browser, large):
+    with visit(browser, large) as page:
+        rows = last_column(page)
+        assert [index for index, (*_, alpha) in enumerate(rows) if alpha > 40] == [16, 87]
+        (red, green, _, alpha), gap = rows[701 // 8], rows[130 // 8]
+        assert red > 2 * green
+        assert alpha > 230
+        assert gap[0] < gap[1]
+        expect(page.locator(".heat .remark")).to_have_text(["rank 130", "rank 701"])
+        assert column_of_table(page, 1)[:3] == ["130", "701", "9"]
+        assert column_of_table(page, 3)[:3] == ["absent", "slow", "ok"]
+        assert column_of_table(page, 7)[2] == "+50.0 ms"
+
+        box = page.locator("canvas").bounding_box()
+        assert box["height"] / len(rows) >= 3
+        page.mouse.move(box["x"] + box["width"] - 2, box["y"] + box["height"] * 87.5 / len(rows))
+        expect(page.locator("#cell")).to_contain_text(
+            "1199 took 130.0 ms. Rank 701 on node-87 was 3"
+        )
+
+
+def test_it_reads_in_light_and_dark_and_on_a_phone(browser, large):
+    with visit(browser, large, width=360) as page:
+        assert not faint_texts(page)
+        assert not overflows(page)
+        light = last_column(page)[87]
+        page.emulate_media(color_scheme="dark")
+        eventually(lambda: last_column(page)[87] != light)
+        assert not faint_texts(page)
+
+
+def test_a_healthy_job_looks_calm_and_a_spike_hides_no_slow_rank(browser, tmp_path):
+    with visit(browser, written(tmp_path, job(8, 40))) as page:
+        assert max(alpha for *_, alpha in last_column(page)) < 25
+        expect(page.locator(".heat .remark")).to_have_count(0)
+    spiked = job(8, 40, slow=3)
+    spiked["rows"][0]["late_ns"][5] = 9000 * MS
+    with visit(browser, written(tmp_path, spiked)) as page:
+        assert last_column(page)[3][3] > 230
+
+
+def test_names_stay_text_and_nothing_measured_still_draws(browser, tmp_path):
+    name = "</script><img src=x>"
+    bare = job(1, 1, absent=0) | {"job": name, "findings": [name]}
+    bare |= {"step_ns": [None], "baseline_step_ns": None}
+    bare["rows"][0] |= {"host": name, "offset_ns": None, "clock_verdict": "unknown"}
+    with visit(browser, written(tmp_path, bare)) as page:
+        page.locator(".heat").hover()
+        expect(page.locator("#cell")).to_have_text(f"Step 1000. Rank 0 on {name} has no record.")
+        assert page.locator("main").inner_text().count(name) == 4
+        expect(page.locator("img")).to_have_count(0)
+    with visit(browser, written(tmp_path, job(0, 0))) as page:
+        expect(page.locator("h2")).to_have_text(["Findings"])
