@@ -179,3 +179,83 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: Prometheus cannot reach otel-causal., runbook: "deploy/runbooks.md#causaldown"}
+
+  - name: a slow rank alerts once for all replicas, and a brief one not at all
+    interval: 1m
+    input_series:
+      - {series: 'causal_straggler{job="g", instance="0", job_name="train", rank="5", host="n1", kind="slow"}', values: 1x6 stale}
+      - {series: 'causal_straggler{job="g", instance="1", job_name="train", rank="5", host="n1", kind="slow"}', values: 1x6 stale}
+      - {series: 'causal_straggler{job="g", instance="0", job_name="train", rank="6", host="n1", kind="slow"}', values: _x3 1 1 stale}
+    alert_rule_test:
+      - {alertname: CausalStraggler, eval_time: 1m}
+      - alertname: CausalStraggler
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, job_name: train, rank: "5", host: n1}
+            exp_annotations: {summary: Rank 5 on n1 holds up train., runbook: "deploy/runbooks.md#causalstraggler"}
+      - {alertname: CausalRankAbsent, eval_time: 4m}
+      - {alertname: CausalStraggler, eval_time: 8m}
+
+  - name: an absent rank pages, and is no straggler
+    interval: 1m
+    input_series:
+      - {series: 'causal_straggler{job="g", instance="0", job_name="train", rank="2", host="n0", kind="absent"}', values: 1x4 stale}
+    alert_rule_test:
+      - {alertname: CausalRankAbsent, eval_time: 0m}
+      - alertname: CausalRankAbsent
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: g, job_name: train, rank: "2", host: n0}
+            exp_annotations:
+              summary: Rank 2 of train never arrived at a collective.
+              runbook: deploy/runbooks.md#causalrankabsent
+      - {alertname: CausalStraggler, eval_time: 4m}
+      - {alertname: CausalRankAbsent, eval_time: 6m}
+
+  - name: a slow group alerts while it is named
+    interval: 1m
+    input_series:
+      - {series: 'causal_slow_group{job="g", instance="0", job_name="train", group="dp-3"}', values: 1x4 stale}
+    alert_rule_test:
+      - {alertname: CausalSlowGroup, eval_time: 1m}
+      - alertname: CausalSlowGroup
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, job_name: train, group: dp-3}
+            exp_annotations:
+              summary: Transfers in group dp-3 of train are slow.
+              runbook: deploy/runbooks.md#causalslowgroup
+      - {alertname: CausalSlowGroup, eval_time: 6m}
+
+  - name: steps are held to their own job's baseline, and one checkpoint is no alert
+    interval: 1m
+    input_series:
+      - {series: 'causal_job_step_seconds{job="g", instance="0", job_name="train"}', values: 2x4 3x9 2x5}
+      - {series: 'causal_job_step_baseline_seconds{job="g", instance="0", job_name="train"}', values: 2x20}
+      - {series: 'causal_job_step_seconds{job="g", instance="0", job_name="large"}', values: 11x9 60 60 11x8}
+      - {series: 'causal_job_step_baseline_seconds{job="g", instance="0", job_name="large"}', values: 10x20}
+      - {series: 'causal_job_step_seconds{job="g", instance="0", job_name="new"}', values: 5x20}
+      - {series: 'causal_job_step_baseline_seconds{job="g", instance="0", job_name="new"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: CausalStepTimeHigh, eval_time: 9m}
+      - alertname: CausalStepTimeHigh
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, job_name: train}
+            exp_annotations:
+              summary: Steps of train take 1.5 times their baseline.
+              runbook: deploy/runbooks.md#causalsteptimehigh
+      - {alertname: CausalStepTimeHigh, eval_time: 16m}
+
+  - name: a damaged spool alerts until its file is removed
+    interval: 1m
+    input_series:
+      - {series: 'causal_spool_damaged_files{job="g", instance="g-0"}', values: 0 0 1 1 0}
+    alert_rule_test:
+      - {alertname: CausalSpoolDamaged, eval_time: 1m}
+      - alertname: CausalSpoolDamaged
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, instance: g-0}
+            exp_annotations: {summary: g-0 has set a damaged spool aside., runbook: "deploy/runbooks.md#causalspooldamaged"}
+      - {alertname: CausalSpoolDamaged, eval_time: 4m}

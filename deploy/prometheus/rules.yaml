@@ -57,6 +57,41 @@ groups:
           summary: Spans arrive, but no edge joins two named clocks.
           runbook: deploy/runbooks.md#causalnothingtojudge
 
+  - name: otel-causal-stragglers
+    rules:
+      - alert: CausalStraggler
+        expr: max by (job, job_name, rank, host) (causal_straggler{kind="slow"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Rank {{ $labels.rank }} on {{ $labels.host }} holds up {{ $labels.job_name }}.
+          runbook: deploy/runbooks.md#causalstraggler
+
+      - alert: CausalSlowGroup
+        expr: max by (job, job_name, group) (causal_slow_group) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Transfers in group {{ $labels.group }} of {{ $labels.job_name }} are slow.
+          runbook: deploy/runbooks.md#causalslowgroup
+
+      - alert: CausalRankAbsent
+        # A job that has stopped sends no more spans, so the gauge may not last.
+        expr: max by (job, job_name, rank, host) (causal_straggler{kind="absent"}) == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: Rank {{ $labels.rank }} of {{ $labels.job_name }} never arrived at a collective.
+          runbook: deploy/runbooks.md#causalrankabsent
+
+      - alert: CausalStepTimeHigh
+        expr: max by (job, job_name) (causal_job_step_seconds / (causal_job_step_baseline_seconds > 0)) > 1.2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Steps of {{ $labels.job_name }} take {{ $value | printf "%.1f" }} times their baseline.
+          runbook: deploy/runbooks.md#causalsteptimehigh
+
   - name: otel-causal-delivery
     rules:
       - alert: CausalSpansRefused
@@ -84,6 +119,13 @@ groups:
         annotations:
           summary: "{{ $labels.exporter }} refused spans for good."
           runbook: deploy/runbooks.md#causalspansrejected
+
+      - alert: CausalSpoolDamaged
+        expr: causal_spool_damaged_files > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has set a damaged spool aside."
+          runbook: deploy/runbooks.md#causalspooldamaged
 
       - alert: CausalDown
         # An instance that does not answer; a job whose targets have all gone; no job at all.

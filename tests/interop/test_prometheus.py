@@ -20,7 +20,8 @@ RULE_TESTS = RULES.with_name("rules.test.yaml")
 ALL_RULES = [rule for g in yaml.safe_load(RULES.read_text())["groups"] for rule in g["rules"]]
 ALERTS = {rule["alert"]: rule for rule in ALL_RULES if "alert" in rule}
 DASHBOARD = json.loads((DEPLOY / "grafana" / "otel-causal.json").read_text())
-QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
+PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 
 
 @contextmanager
