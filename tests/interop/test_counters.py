@@ -11,7 +11,9 @@ from otel_causal.readers import counters
 from otel_causal.readers.counters import DEFAULT_COUNTERS, CountersUnavailable, read_counters
 from tests.interop import programs
 from tests.interop.daemons import running
-from tests.support.running import free_address
+from tests.support.jobs import Job
+from tests.support.running import free_address, run
+from tests.support.spans import START
 
 SINCE, PERIOD, SCRAPE = 1_700_000_000, 240, 15
 ODD = 'a"} or {b=~".*\\ é\n'
@@ -144,3 +146,53 @@ def test_a_password_and_a_path_in_the_url_are_used(tmp_path):
         signed_in = url.replace("//", f"//me:{quote(PASSWORD, safe='')}@")
         found = changes(f"{signed_in}/prom/", {"x": "drops"}, {"switch": "leaf-1"})
     assert found == {"x": (2100, 2100, False)}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A Prometheus in which one host's pauses and one switch's drops begin with the job."""
+    history = [
+        ("node_ethtool_received_prio3_pause", {"instance": "node-2:9100"}, rising(0, 10)),
+        ("node_ethtool_received_prio3_pause", {"instance": "node-3:9100"}, rising(0, 99)),
+        ("drops", {"source": "leaf-3"}, rising(0, 10)),
+        ("marks", {"source": "leaf-3"}, rising(5, 5)),
+        ("marks", {"source": "leaf-2"}, rising(0, 99)),
+    ]
+    with prometheus_with(history, START // 10**9, tmp_path_factory.mktemp("cluster")) as url:
+        yield url
+
+
+def report_on(job, folder, url, *flags):
+    capture, topology = job.write(folder / "job.pb"), job.write_topology(folder / "topology.csv")
+    flags = "--topology", topology, "--prometheus", url, "--format", "json", *flags
+    done = run("stragglers", capture, *flags)
+    assert done.returncode == 1, done.stderr
+    return json.loads(done.stdout)
+
+
+def slow_host():
+    return Job(skew_ms=50, slow_ms=dict.fromkeys(range(16, 24), 30))
+
+
+def test_the_command_shows_what_moved_on_a_slow_switch(cluster, tmp_path):
+    job = Job(ranks=256, skew_ms=50, slow_switch=3, faulty=range(15, 30))
+    flags = "--counter=Drops=drops", "--counter=Marks=marks", "--counter-label=switch=source"
+    (place,) = report_on(job, tmp_path, cluster, *flags)["shared"]
+    assert place["labels"] == {"switch": "leaf-3"}
+    moved = {one["title"]: one["moved"] for one in place["counters"]}
+    assert moved == {"Drops": True, "Marks": False}
+
+
+def test_the_command_reads_the_defaults_on_a_slow_host(cluster, tmp_path):
+    report = report_on(slow_host(), tmp_path, cluster, "--counter-label=host=instance")
+    (place,) = report["shared"]
+    assert place["labels"] == {"host": "node-2"}
+    moved = [(one["title"], one["during"]) for one in place["counters"] if one["moved"]]
+    assert moved == [("PFC pauses", 1200)]
+
+
+def test_an_unreachable_prometheus_costs_only_the_counters(tmp_path):
+    report = report_on(slow_host(), tmp_path, f"http://me:s3cret@{free_address()}")
+    assert report["shared"][0]["labels"] == {"host": "node-2"}
+    assert any("Connection refused" in caveat for caveat in report["caveats"])
+    assert "s3cret" not in json.dumps(report)
