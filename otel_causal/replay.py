@@ -20,7 +20,7 @@ from otel_causal.analysis.replay.partial_order import Event, Step
 from otel_causal.analysis.replay.properties import Result, State
 from otel_causal.analysis.replay.walk import Walk, explore, order_by, seeded_order
 from otel_causal.clocks.replay import Reading, parse_reading
-from otel_causal.model import InputError, Quirks, Span
+from otel_causal.model import MS, InputError, Quirks, Span
 from otel_causal.otlp.decode import Decoder
 from otel_causal.otlp.schema import Details, parse
 from otel_causal.otlp.selector import Selector, value_of
@@ -31,6 +31,8 @@ from otel_causal.report.replay_words import reasons
 from otel_causal.report.words import counted, listed
 
 __all__ = ["InputError", "load"]
+
+_LOOSENED = "Times contradict causes by under 1 ms, so events that close are left unordered."
 
 
 class Relation(NamedTuple):
@@ -45,11 +47,12 @@ def load(
     until_ns: int | None = None,
     order_by: str | None = None,
     per: str | None = None,
+    ignore_times: bool = False,
 ) -> Replay:
     files = files_in(map(Path, paths))
     spans = within(list(read_spans(files, Decoder(Quirks()), Skipped())), since_ns, until_ns)
     take_back_shifts(spans)
-    return Replay(examine(spans), trace, order_by, per)
+    return Replay(examine(spans), trace, order_by, per, ignore_times)
 
 
 class Replay:
@@ -59,20 +62,31 @@ class Replay:
         trace: str | None = None,
         order_by: str | None = None,
         per: str | None = None,
+        ignore_times: bool = False,
     ) -> None:
         self._survey, self._per = findings.survey, per
         spans = _chosen(findings, trace)
+        # `check` allows 1 ms within a clock, as some SDKs' times wander that far even in a process.
+        for slack in (None,) if ignore_times else (0, MS):
+            self._build(spans, findings, order_by, slack)
+            if not (cycle := self._order.cycle()):
+                return
+        hint = "" if ignore_times else " If a span's times are at fault, try --ignore-times."
+        raise InputError(f"no order fits the evidence: {'; '.join(reasons(cycle or ()))}.{hint}")
+
+    def _build(
+        self, spans: list[Span], findings: Findings, order_by: str | None, slack: int | None
+    ) -> None:
         builder = Builder(spans, findings.judge.graph, findings.survey)
         self._order, self._starts = builder.order, builder.starts
-        self.caveats: list[str] = []
+        self.caveats = [_LOOSENED] if slack else []
         readings = self._readings(findings)
         builder.add_causes(with_messages=not readings)
-        builder.add_times(event for event in self.events if event.index not in readings)
+        if slack is not None:
+            builder.add_times((e for e in self.events if e.index not in readings), slack)
         stamped.add_readings(self._order, readings)
         if order_by:
             self._declare(order_by)
-        if cycle := self._order.cycle():
-            raise InputError(f"no order fits the evidence: {'; '.join(reasons(cycle))}")
 
     @property
     def events(self) -> Sequence[Event]:
@@ -160,7 +174,8 @@ class Replay:
         found = sum(1 for _ in islice(explore(self.walk(), lambda: True), cap + 1))
         return found if found <= cap else None
 
-    def relation(self, first: Event, second: Event) -> Relation:
+    def relation(self, first: Event | str, second: Event | str) -> Relation:
+        first, second = (self.event(e) if isinstance(e, str) else e for e in (first, second))
         if first is second:
             raise InputError("those are one and the same event")
         if steps := self._order.chain(first.index, second.index):

@@ -229,3 +229,10 @@ def test_contradictory_evidence_is_spelled_out(tmp_path):
     assert done.returncode == 2
     assert "a parent starts before its child" in done.stderr
     assert "one process's clock says so" in done.stderr
+    assert run("replay", tmp_path / "in", "--ignore-times").returncode == 0
+
+
+def test_times_that_check_would_allow_are_replayed_with_a_caveat():
+    replay = history(Sketch("up", 10, 20), Sketch("down", 9.98, 15, parent="up"))
+    assert replay.relation("start:up", "start:down").order == "before"
+    assert "under 1 ms" in replay.caveats[0]

@@ -95,7 +95,7 @@ def _check(load: Load) -> None:
     if not 2 <= load.processes <= MOST_PROCESSES:
         raise InputError(f"the simulation takes 2 to {MOST_PROCESSES:,} processes")
     if not SHORTEST_EPOCH_NS <= load.epoch_ns <= load.skew_ns <= LONGEST_NS:
-        raise InputError("expected 1us <= epoch <= skew <= 1h")
+        raise InputError("--epoch must be at least 1us and at most --skew, which is at most 1h")
     if load.skew_ns % load.epoch_ns or load.skew_ns > MOST_EPS * load.epoch_ns:
         raise InputError(f"the skew must be a whole number of epochs, at most {MOST_EPS:,}")
     if not 0 <= load.delay_ns <= LONGEST_NS:

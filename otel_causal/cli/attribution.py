@@ -50,8 +50,8 @@ def attribute(found: Diagnosis, rows: list[dict[str, str]], counters: Counters) 
     shared = {}
     if slow := {rank.rank for rank in found.named("slow") + found.named("absent")}:
         shared["ranks"] = topology.shared_by_ranks(slow)
-    if found.slow_groups:
-        shared["groups"] = topology.shared_by_groups({group.name for group in found.slow_groups})
+    if groups := {*found.stalled_groups, *(group.name for group in found.slow_groups)}:
+        shared["groups"] = topology.shared_by_groups(groups)
     for what, element in shared.items():
         if element is None:
             result.sentences.append(f"No one element of the topology accounts for the slow {what}.")
@@ -74,10 +74,12 @@ def _read(
         result.caveats.append(f"No counters for {element}: {error}")
         return []
     if moved := [
-        f"{c.title} ({c.during:,.0f}, from {c.before or 0:,.0f})" for c in read if c.moved
+        f"{c.title} by {c.during:,.0f}" + ("" if c.before is None else f", up from {c.before:,.0f}")
+        for c in read
+        if c.moved
     ]:
         told = (
-            f"In the same period these moved there: {', '.join(moved)}. That is correlation only."
+            f"In the same period these moved there: {'; '.join(moved)}. That is correlation only."
         )
     elif any(counter.during is not None for counter in read):
         told = "None of the counters moved there."
@@ -92,7 +94,7 @@ def waste(found: Diagnosis, price: float) -> tuple[dict[str, float], str]:
     idle = sum(found.waiting.total.values()) + sum(
         group.excess * len(found.members[group.name]) for group in found.slow_groups
     )
-    hours = idle / (3600 * SECOND)
+    hours = (idle + found.stalled_for) / (3600 * SECOND)
     spent = (
         sum(found.timings.length.values())
         * len(found.waiting.total)

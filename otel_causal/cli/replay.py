@@ -62,6 +62,7 @@ class _Answer:
 @click.option(
     "--per", metavar="KEY", help="Compare only spans with the same value, such as a lock's name."
 )
+@click.option("--ignore-times", is_flag=True, help="Order events by their causes alone.")
 @options.format_option
 @options.html_option
 @options.with_settings()
@@ -77,7 +78,13 @@ def replay(paths: tuple[Path, ...], html: Path | None, settings: Settings, **giv
         check_target(html, paths)
     spans = load_period(paths, settings, given["since"], given["until"], keep_bytes=True)
     take_back_shifts(spans)
-    history = Replay(examine_with(spans, settings), given["trace"], given["order_by"], given["per"])
+    history = Replay(
+        examine_with(spans, settings),
+        given["trace"],
+        given["order_by"],
+        given["per"],
+        given["ignore_times"],
+    )
     if html and len(history.events) > replay_data.MOST_EVENTS:
         most = replay_data.MOST_EVENTS
         raise InputError(f"the page draws up to {most} events: use --trace, --since or --until")
@@ -115,7 +122,8 @@ def _answer(history: Replay, given: dict[str, Any]) -> _Answer:
     if given["list_orders"]:
         return _listed(history, given["cap"] or 20)
     order = _stepped(history) if given["step"] else history.order(given["seed"])
-    title = f"One possible order of {counted(len(order), 'event')}:"
+    partly = "The beginning of one" if len(order) < len(history.events) else "One"
+    title = f"{partly} possible order of {counted(len(history.events), 'event')}:"
     return _Answer([title, *replay_words.numbered(order)], {"order": _json(order)}, order)
 
 

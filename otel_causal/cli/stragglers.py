@@ -76,7 +76,9 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     profiles = [file for file in files if file != STANDARD_INPUT and is_profile(file)]
     spans, notes = _load([file for file in files if file not in profiles], profiles, settings)
     job = _chosen(jobs_in(within(spans, given["since"], given["until"])), given["job"])
-    found = diagnose(job, settings.threshold, settings.slow_percent)
+    if settings.reference and settings.reference not in (hosts := set(job.hosts.values())):
+        raise InputError(f"--reference is not among the hosts: {listed(sorted(hosts))}")
+    found = diagnose(job, settings.threshold, settings.slow_percent, settings.reference)
     if given["align"]:
         _write_aligned(found, profiles, given["align"])
 

@@ -19,7 +19,8 @@ from otel_causal.readers.zipkin import is_zipkin, zipkin_request
 
 UNKNOWN_FORMAT = (
     "not in a known format. Known: OTLP as JSON, JSON lines or protobuf (raw or length-prefixed),"
-    " Tempo's API replies, Jaeger JSON and Zipkin v2 JSON; each plain, gzip or zstd"
+    " Tempo's API replies, Jaeger JSON and Zipkin v2 JSON; each plain, gzip or zstd."
+    " PyTorch profiles are for `stragglers`"
 )
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
 _OTHER_SIGNALS = {"resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs"}

@@ -18,6 +18,7 @@ def job_report(found: Diagnosis) -> dict[str, Any]:
         "baseline_step_ns": found.baseline,
         "wait_ratio": found.wait_ratio,
         "ranks": [_rank(rank) for _, rank in sorted(found.ranks.items())],
+        "stalled_groups": found.stalled_groups,
         "slow_groups": [
             {"group": name, "transfer_ns": transfer, "usual_ns": usual}
             for name, transfer, usual, _ in found.slow_groups

@@ -82,7 +82,12 @@ class Jobs(Collector):
                 continue
             try:
                 found = await asyncio.to_thread(
-                    diagnose, settled, settings.threshold, settings.slow_percent, live=True
+                    diagnose,
+                    settled,
+                    settings.threshold,
+                    settings.slow_percent,
+                    settings.reference,
+                    live=True,
                 )
             except Exception:  # a fault of ours must not stop the spans
                 if self._telling.allows("failure"):
@@ -92,7 +97,7 @@ class Jobs(Collector):
             watched.baseline = min(filter(None, (watched.baseline, found.baseline)), default=None)
             named = tuple(rank.rank for rank in found.ranks.values() if rank.verdict != "ok")
             if (named or found.slow_groups) and self._telling.allows((found.job, named)):
-                log.warning("Job %s: %s", found.job, findings(found)[0])
+                log.warning("Job %s: %s", found.job, " ".join(findings(found)))
 
     def _forget(self) -> None:
         oldest = self._now() - self._settings.remember / SECOND
@@ -165,5 +170,5 @@ def _samples(watched: _Watched) -> Iterator[tuple[str, list[str], float | None]]
         _WORST_RANKS if total else 0, found.ranks.values(), lambda r: r.caused_wait
     ):
         yield "rank_caused_wait_ratio", [str(rank.rank), rank.host], rank.caused_wait / total
-    for group in found.slow_groups:
-        yield "slow_group", [group.name], 1
+    for name in {*found.stalled_groups, *(group.name for group in found.slow_groups)}:
+        yield "slow_group", [name], 1

@@ -48,7 +48,9 @@ class Endpoint:
         try:
             import confluent_kafka
         except ImportError:
-            raise InputError("Kafka needs the extra: install otel-causal with [kafka]") from None
+            raise InputError(
+                "Kafka needs the extra: in a clone, run pip install '.[kafka]'"
+            ) from None
         ours = {"client.id": "otel-causal", "log_level": 0, "error_cb": self.complain}
         try:
             return getattr(confluent_kafka, kind)(ours | defaults | self._properties | required)
@@ -60,4 +62,4 @@ class Endpoint:
 
     def complain(self, error: Any) -> None:
         if self._limiter.allows(error.code()):
-            log.warning("%s: %s", self.name, self.describe(error))
+            log.warning("%s, will keep trying: %s", self.name, self.describe(error))

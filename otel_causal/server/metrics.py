@@ -79,6 +79,11 @@ class Metrics(Collector):
             "Files set aside in the spool's folder.",
             registry=self.registry,
         )
+        self.kafka_partitions = Gauge(
+            "causal_kafka_partitions",
+            "Partitions that this replica consumes.",
+            registry=self.registry,
+        )
         self._sizes = Histogram(
             "causal_violation_seconds",
             "By how much each violation is wrong.",

@@ -7,10 +7,11 @@ import pytest
 from otel_causal.analysis.stragglers.diagnose import diagnose
 from otel_causal.analysis.stragglers.job import jobs_in
 from otel_causal.analysis.stragglers.locate import Topology
-from otel_causal.model import MS, SECOND, US
+from otel_causal.model import MS, SECOND, US, Collective, Origin, Span
 from otel_causal.report.straggler_words import caveats, findings
 from tests.support.jobs import Job, request
 from tests.support.running import free_address, run
+from tests.support.spans import START
 from tests.support.stepped import Stepped
 
 
@@ -78,6 +79,46 @@ def test_a_rank_that_never_arrives_is_told_from_one_whose_spans_are_missing():
         if span.collective.step == 29 and span.collective.group[:4] != "tp-1":
             span.collective = span.collective._replace(failed=True)
     assert named(diagnosis(lost))[0] == {3: "absent"}
+
+
+def two_ranks(seed, steps, noise_ms, ahead_ms=0, stall=lambda step: 0):
+    draw, now, spans = random.Random(seed), START, []
+    for step in range(steps):
+        entries = [now + round(draw.gauss(100, noise_ms) * MS) + stall(step) * r for r in (0, 1)]
+        now = max(entries) + round(draw.lognormvariate(1.5, 0.6) * MS)
+        for rank, entry in enumerate(entries):
+            times = (time + rank * ahead_ms * MS for time in (entry, now))
+            spans.append(Span(b"", b"", b"", b"", 1, *times, Origin("t", f"node-{rank}")))
+            spans[-1].collective = Collective("j", "g", "barrier", step, rank, 2, True)
+    return spans
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_two_noisy_ranks_are_healthy(seed):
+    assert named(diagnosis(two_ranks(seed, 500, 5 + seed))) == ({}, set())
+
+
+def test_a_few_long_stalls_are_named():
+    found = diagnosis(two_ranks(1, 100, 2, stall=lambda step: 5 * SECOND * (step % 10 == 9)))
+    assert (named(found)[0], found.ranks[1].persistent) == ({1: "slow"}, False)
+
+
+def test_of_two_clocks_neither_is_blamed_without_a_reference():
+    (job,) = jobs_in(two_ranks(1, 30, 1, ahead_ms=-80))
+    assert {rank.clock_verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
+    wrong = diagnose(job, MS, 3, "node-0").wrong_clocks
+    assert [(rank.rank, rank.clock_verdict) for rank in wrong] == [(1, "behind")]
+
+
+def test_a_collective_that_fails_with_everyone_present_is_no_all_clear():
+    spans = two_ranks(1, 30, 1)
+    for span in spans[-2:]:
+        span.collective = span.collective._replace(failed=True)
+    assert findings(diagnosis(spans))[0].startswith("Every rank of g arrived, and the collective")
+
+
+def test_too_many_slow_groups_to_be_sure_are_still_mentioned():
+    assert "over twice as long" in "".join(caveats(diagnosis(Job(ranks=256, slow_switch=3).spans)))
 
 
 def test_collectives_matched_wrongly_blame_nobody():

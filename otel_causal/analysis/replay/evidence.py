@@ -70,7 +70,7 @@ class Builder:
             self.order.require(*((start, event) if kind == "send" else (event, start + 1)), "span")
         return self._extras[span, kind, time]
 
-    def add_times(self, events: Iterable[Event]) -> None:
+    def add_times(self, events: Iterable[Event], slack: int) -> None:
         """Each process's own order, each machine's, and what the measured bounds settle."""
         frames: dict[tuple[Reason, Hashable], tuple[_Values, _Values]] = defaultdict(
             lambda: ([], [])
@@ -78,7 +78,7 @@ class Builder:
         events = [event for event in events if event.time_ns and not event.span.implausible]
         on_clock = Counter(clock for clock, _ in {(e.span.origin.clock, e.process) for e in events})
         for event in events:
-            for frame, earliest, latest in self._intervals(event, on_clock):
+            for frame, earliest, latest in self._intervals(event, on_clock, slack):
                 if latest is not None:
                     frames[frame][0].append((latest, event.index))
                 if earliest is not None:
@@ -87,7 +87,7 @@ class Builder:
             self.order.require_by_value(latests, earliests, reason)
 
     def _intervals(
-        self, event: Event, processes_on: Counter[str]
+        self, event: Event, processes_on: Counter[str], slack: int
     ) -> list[tuple[tuple[Reason, Hashable], int | None, int | None]]:
         """When the event may have happened, in each frame of reference that it has a place in."""
         span, time = event.span, event.time_ns
@@ -95,7 +95,7 @@ class Builder:
         if clock and (clock.basis == "contradictory" or any(by < 0 for _, by in clock.steps)):
             return []
         rounding = 2 * US if span.start % US == 0 else 0  # Jaeger and Zipkin keep microseconds
-        latest = time + max(rounding, self._graph.traces[span.trace_id].resolution(span))
+        latest = time + max(slack, rounding, self._graph.traces[span.trace_id].resolution(span))
         if not span.origin.named:
             return [(("process", self._local_root(span)), time, latest)]
         found: list[tuple[tuple[Reason, Hashable], int | None, int | None]]

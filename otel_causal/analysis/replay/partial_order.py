@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -25,13 +25,16 @@ Reason = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Event:
     index: int
     kind: Kind
-    span: Span = field(repr=False)
+    span: Span
     process: str
     time_ns: int  # as its own clock read; 0 if unknown
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} of {self.name!r} in {self.process}, id={self.span_id}>"
 
     @property
     def name(self) -> str:

@@ -37,6 +37,8 @@ class Walk:
         return freed
 
     def back(self) -> None:
+        if not self.done:
+            raise ValueError("no event has been taken")
         for node in self._passed.pop():
             for later in self._order.after[node]:
                 self._waits[later] += 1

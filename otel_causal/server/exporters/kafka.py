@@ -51,7 +51,7 @@ class KafkaSender:
             failure = TooLarge if errors[0].name() == "MSG_SIZE_TOO_LARGE" else Retry
             raise failure(self._endpoint.describe(errors[0]))
         if oversized:
-            raise Rejected("larger than a Kafka message", oversized)
+            raise Rejected("a single record is over Kafka's 1,000,000 bytes", oversized)
 
     async def close(self) -> None:
         self._closing.set()

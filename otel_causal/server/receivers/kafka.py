@@ -90,6 +90,7 @@ class KafkaReceiver:
                 self._consumer.assignment()
             )
         self._paused = is_full
+        self._metrics.kafka_partitions.set(len(self._consumer.assignment()))
         messages = []
         for message in self._consumer.consume(_POLL_MESSAGES, _POLL_SECONDS):
             if message.error():
