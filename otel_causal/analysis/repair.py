@@ -65,7 +65,9 @@ class Repairer:
                 break
             shifts = choose_shifts(constraints, freedoms)
             if shifts is not None:
-                if not trace.shifts and not any(shifts.values()):
+                # A trace whose cause moved is marked too, or its raw stamp would be judged again.
+                is_mended = any(v.hop[0] != v.hop[1] for v in judged.violations)
+                if not trace.shifts and not any(shifts.values()) and not is_mended:
                     return "untouched"
                 trace.shifts = (trace.shifts or {}) | shifts
                 return "repaired"

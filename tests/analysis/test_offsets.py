@@ -137,6 +137,14 @@ def test_margins_name_a_stage_that_moves(seed, ms):
     assert found.survey.clocks["detect-0"].offset == pytest.approx(ms * MS, abs=100 * US)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_margins_name_a_stage_that_drifts(seed):
+    traffic = Traffic(seed, {"detect-0": drifting(0, 200)}).run(Traffic.pipeline, 2000, seconds=30)
+    clocks = clocks_of(traffic)
+    assert wrong(clocks) == {"detect-0": "ahead"}
+    assert clocks["detect-0"].drift == pytest.approx(200e-6, rel=0.2)
+
+
 def test_a_queue_that_backs_up_is_no_clock():
     later = stepping(0, 60, 30)  # to every clock downstream, as a delay on one hop looks
     assert (

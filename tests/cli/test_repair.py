@@ -12,7 +12,7 @@ from otel_causal.cli import commands
 from otel_causal.model import CLIENT, CONSUMER, MS, SECOND, SERVER, US
 from otel_causal.otlp.json_format import from_json
 from tests.support.running import limit_files_to, run
-from tests.support.spans import Sketch, attributes_of, decoded, spans_of, wire
+from tests.support.spans import Sketch, attributes_of, decoded, ns, spans_of, stamp, wire
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 ASK = Sketch("ask", 0, 40, kind=CLIENT)
@@ -116,6 +116,21 @@ def test_a_shift_follows_links_into_other_traces(tmp_path):
     second = Sketch("second", -9, -7, "b", None, CONSUMER, "t2", [("trace", "ask")])
     third = Sketch("third", -8, -6, "c", None, CONSUMER, "t3", [("t2", "second")])
     assert shifts(tmp_path, ASK, second, third) == {"ask": None, "second": 7 * MS, "third": 4 * MS}
+
+
+def test_a_stamp_is_settled_when_only_its_senders_trace_moves(tmp_path):
+    received = {"causal.received": [stamp("ask", 1)], "causal.received_at": ns(-7)}
+    take = Sketch("take", -7, 9, "b", None, CONSUMER, "t2", [("trace", "ask")], received)
+    calls = [
+        replace(
+            sketch, name=f"{sketch.name}{n}", trace=f"call{n}", parent=sketch.parent and f"ask{n}"
+        )
+        for n in range(9)
+        for sketch in (replace(ASK, end=2), replace(EARLY, start=-9.5, end=-8.5))
+    ]
+    found = shifts(tmp_path, *calls, ASK, take, flags=["--reference", "b"])
+    assert (found["ask"], found["take"]) == (-10 * MS, 0)
+    assert examine(decoded(*requests_in(tmp_path / "in.out"))).violations == []
 
 
 def test_what_cannot_be_repaired_is_left_alone(tmp_path):

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from otel_causal.analysis.offsets.arcs import Arc, Arcs
+from otel_causal.analysis.offsets.evidence import SLICE_BITS
 from otel_causal.analysis.offsets.movers import marks_of
 from otel_causal.analysis.offsets.track import Mark, Piece, fit_track
 
@@ -48,6 +49,9 @@ def _is_rigid(piece: Piece, marks: list[Mark], threshold: int) -> bool:
         return False
     late = piece.end - (piece.end - piece.start) // 2
     reach = threshold // 2 + max(threshold // 2, abs(piece.offset) // 50)
+    reach += round(
+        abs(piece.slope) * 2**SLICE_BITS / 2
+    )  # it drifted while the baselines were taken
     for is_ceiling, sign in ((True, 1), (False, -1)):
         side = (m for m in marks if m.is_ceiling == is_ceiling and late <= m.at <= piece.end)
         if min((sign * (m.value - piece.at(m.at)) for m in side), default=0) > reach:
