@@ -30,7 +30,7 @@ def test_a_refusal_names_its_cause():
     done = feasibility("--rate", "2000", "--epoch", "0")
     assert (done.returncode, done.stderr) == (
         2,
-        "otel-causal: expected 1us <= epoch <= skew <= 1h\n",
+        "otel-causal: --epoch must be at least 1us and at most --skew, which is at most 1h\n",
     )
 
 
