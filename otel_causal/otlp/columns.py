@@ -33,7 +33,7 @@ class Columns(NamedTuple):
 def columns_of(records: list[bytes]) -> Columns:
     """Also checks that each record is a sound message, or a backend would refuse its batch."""
     merged = parse(SpanColumns, _MARKS.join([b"", *records]))
-    found = [getattr(merged, name)[:] for name in _ALWAYS]
+    found = [getattr(merged, name)[:] or [none] * len(records) for name, none in _ALWAYS.items()]
     found += [_unmarked(getattr(merged, name)[:], len(records)) for name in _OFTEN_ABSENT]
     if any(len(column) != len(records) for column in found):
         found = _one_by_one(records)

@@ -65,8 +65,8 @@ def read_own_attributes(span: Span, attributes: Any) -> int:
 def read_collective(span: Span, details: Any) -> None:
     """A span that lacks a part of the marking stays an ordinary one."""
     attributes = details.attributes
-    job, group, operation, completes, dense = (sys.intern(text(attributes, key)) for key in _WORDS)
-    sequence, rank, size, root, step = (integer(attributes, key) for key in _NUMBERS)
+    job, group, operation, completes, dense = [sys.intern(text(attributes, key)) for key in _WORDS]
+    sequence, rank, size, root, step = [integer(attributes, key) for key in _NUMBERS]
     if (
         job
         and operation

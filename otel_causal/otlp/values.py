@@ -10,12 +10,11 @@ LONGEST_NAME = 256
 
 def text(attributes: Any, key: str) -> str:
     """A scalar attribute of a thin message as text; empty if it is absent."""
-    if key not in attributes:
+    if (value := attributes.get(key)) is None:
         return ""
-    value = attributes[key]
+    if string := value.string_value:
+        return str(string[:LONGEST_NAME], "utf-8", "replace")
     match value.WhichOneof("value"):
-        case "string_value":
-            return str(value.string_value[:LONGEST_NAME], "utf-8", "replace")
         case "int_value":
             return str(value.int_value)
         case "bool_value":
@@ -30,9 +29,9 @@ def text(attributes: Any, key: str) -> str:
 
 def integer(attributes: Any, key: str) -> int | None:
     """An integer attribute, which a trip through Zipkin turns into a string."""
-    if key not in attributes:
+    if (value := attributes.get(key)) is None:
         return None
-    if number := attributes[key].int_value:
+    if number := value.int_value:
         return int(number)
     digits = text(attributes, key)
     return int(digits) if digits.removeprefix("-").isdecimal() else None

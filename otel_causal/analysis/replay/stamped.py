@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from operator import itemgetter
+from typing import NamedTuple
 
 from otel_causal.analysis.replay.partial_order import PartialOrder
 from otel_causal.clocks.replay import Reading, ReplayStamp
@@ -47,7 +48,7 @@ def add_readings(order: PartialOrder, readings: dict[int, Reading]) -> None:
         ((stamp.mx, event) for event, stamp in stamps.items()),
         "replay-clock",
     )
-    _add_laggards(order, stamps, {event: epoch for event, (epoch, _) in own.items()})
+    _add_laggards(order, streams, stamps, own)
 
 
 def _add_known(
@@ -72,25 +73,46 @@ def _add_known(
 
 
 def _add_laggards(
-    order: PartialOrder, stamps: dict[int, ReplayStamp], epochs: dict[int, int]
+    order: PartialOrder,
+    streams: dict[int, list[int]],
+    stamps: dict[int, ReplayStamp],
+    own: dict[int, tuple[int, int]],
 ) -> None:
     """An event on a slow clock drops out of later readings before it is a whole bound back.
 
-    A reading that follows it still names the process from which it had its highest entry.
+    A reading that follows it still names its leader, the process with its highest entry.
     """
-    by_leader: dict[int, list[tuple[tuple[int, int], int, int]]] = defaultdict(list)
-    for event, stamp in stamps.items():
-        if epochs[event] < stamp.mx:
-            leader, highest = max(stamp.entries.items(), key=itemgetter(1))
-            by_leader[leader].append((highest, epochs[event], event))
-    for laggards in by_leader.values():
-        laggards.sort()
-    highests = {leader: [highest for highest, _, _ in found] for leader, found in by_leader.items()}
-    for event, stamp in stamps.items():
-        floor = stamp.mx - stamp.eps
-        for leader in stamp.entries.keys() & by_leader.keys():
-            first = bisect_left(highests[leader], (floor, 0))
-            last = bisect_right(highests[leader], stamp.entries[leader])
-            for _, epoch, other in by_leader[leader][first:last]:
-                if epoch < floor and stamps[other].precedes(stamp):
-                    order.require(other, event, "replay-clock")
+    by_leader = _laggards_by_leader(streams, stamps, own)
+    highests = {leader: [found.highest for found in led] for leader, led in by_leader.items()}
+    for stream in streams.values():
+        follows: dict[int, int] = defaultdict(int)  # by process: how many of its events
+        for event in stream:
+            stamp = stamps[event]
+            floor = stamp.mx - stamp.eps
+            for leader in stamp.entries.keys() & by_leader.keys():
+                first = bisect_left(highests[leader], (floor, 0))
+                last = bisect_right(highests[leader], stamp.entries[leader])
+                for _, epoch, process, place, other in by_leader[leader][first:last][::-1]:
+                    if epoch < floor and follows[process] < place and stamps[other].precedes(stamp):
+                        follows[process] = place
+                        order.require(other, event, "replay-clock")
+
+
+class _Laggard(NamedTuple):
+    highest: tuple[int, int]
+    epoch: int
+    process: int
+    place: int  # among its process's events, from 1
+    event: int
+
+
+def _laggards_by_leader(
+    streams: dict[int, list[int]], stamps: dict[int, ReplayStamp], own: dict[int, tuple[int, int]]
+) -> dict[int, list[_Laggard]]:
+    found = defaultdict(list)
+    for process, stream in streams.items():
+        for place, event in enumerate(stream, 1):
+            if (epoch := own[event][0]) < stamps[event].mx:
+                leader, highest = max(stamps[event].entries.items(), key=itemgetter(1))
+                found[leader].append(_Laggard(highest, epoch, process, place, event))
+    return {leader: sorted(led) for leader, led in found.items()}
