@@ -139,12 +139,14 @@ def unpack(data: bytes, eps: int) -> ReplayStamp:
     mx = bits.take(_MX_BITS)
     processes = _read_members(bits)
     width, age_bits = bits.take(_WIDTH_BITS), eps.bit_length()
-    entries = {}
+    size = age_bits + width
+    fields, entries = bits.take(size * len(processes)), {}
     for process in processes:
-        age = bits.take(age_bits)
+        count, age = divmod(fields & (1 << size) - 1, 1 << age_bits)
         if age > eps:
             raise ValueError("an entry is below the floor")
-        entries[process] = mx - age, bits.take(width) + 1
+        entries[process] = mx - age, count + 1
+        fields >>= size
     if bits.left >= 8 or bits.rest or len(entries) < len(processes):
         raise ValueError("the stamp has spare bits or repeats a process")
     return ReplayStamp(mx, entries, eps)

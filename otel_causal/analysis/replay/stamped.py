@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -60,16 +61,14 @@ def _add_known(
     """From the latest event of each process that a reading names, where that is news."""
     entries = {process: [own[event] for event in stream] for process, stream in streams.items()}
     for process, stream in streams.items():
-        previous, known = None, dict[int, tuple[int, int]]()
+        for previous, event in pairwise(stream):
+            order.require(previous, event, "replay-clock")
+        known: set[tuple[int, tuple[int, int]]] = set()
         for event in stream:
-            if previous is not None:
-                order.require(previous, event, "replay-clock")
-            for other, entry in stamps[event].entries.items():
-                if other != process and known.get(other) != entry and other in streams:
-                    known[other] = entry
-                    if count := bisect_right(entries[other], entry):
-                        order.require(streams[other][count - 1], event, "replay-clock")
-            previous = event
+            before, known = known, set(stamps[event].entries.items())
+            for other, entry in known - before:
+                if other != process and (count := bisect_right(entries.get(other, ()), entry)):
+                    order.require(streams[other][count - 1], event, "replay-clock")
 
 
 def _add_laggards(
@@ -84,9 +83,9 @@ def _add_laggards(
     """
     by_leader = _laggards_by_leader(streams, stamps, own)
     highests = {leader: [found.highest for found in led] for leader, led in by_leader.items()}
-    for stream in streams.values():
+    for owner, stream in streams.items():
         follows: dict[int, int] = defaultdict(int)  # by process: how many of its events
-        for event in stream:
+        for event in _with_news(owner, stream, stamps):
             stamp = stamps[event]
             floor = stamp.mx - stamp.eps
             for leader in stamp.entries.keys() & by_leader.keys():
@@ -96,6 +95,16 @@ def _add_laggards(
                     if epoch < floor and follows[process] < place and stamps[other].precedes(stamp):
                         follows[process] = place
                         order.require(other, event, "replay-clock")
+
+
+def _with_news(process: int, stream: list[int], stamps: dict[int, ReplayStamp]) -> Iterator[int]:
+    """Leaves out the events that know no more of other processes than the one before."""
+    before = None
+    for event in stream:
+        known = stamps[event].mx, {**stamps[event].entries, process: None}
+        if known != before:
+            yield event
+        before = known
 
 
 class _Laggard(NamedTuple):
