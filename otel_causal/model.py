@@ -124,3 +124,7 @@ class Violation:
     @property
     def hop(self) -> tuple[str, str]:
         return self.cause.origin.clock, self.effect.origin.clock
+
+    @property
+    def crosses_clocks(self) -> bool:
+        return self.cause.origin.clock != self.effect.origin.clock

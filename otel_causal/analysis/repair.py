@@ -43,7 +43,7 @@ class Repairer:
 
     def _needs_a_look(self, judged: Judged) -> bool:
         trace, spans, violations = judged
-        if trace.shifts or any(v.hop[0] != v.hop[1] for v in violations):
+        if trace.shifts or any(v.crosses_clocks for v in violations):
             return True
         if self._off and any(span.origin.clock in self._off for span in spans):
             return True
@@ -66,7 +66,7 @@ class Repairer:
             shifts = choose_shifts(constraints, freedoms)
             if shifts is not None:
                 # A trace whose cause moved is marked too, or its raw stamp would be judged again.
-                is_mended = any(v.hop[0] != v.hop[1] for v in judged.violations)
+                is_mended = any(v.crosses_clocks for v in judged.violations)
                 if not trace.shifts and not any(shifts.values()) and not is_mended:
                     return "untouched"
                 trace.shifts = (trace.shifts or {}) | shifts

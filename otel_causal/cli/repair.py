@@ -68,7 +68,7 @@ def _repair(spans: list[Span], settings: Settings) -> tuple[list[str], int]:
             by = total - earlier.get(span, 0)
             shift(span, by, total)
             moved.update([span.origin.clock] if by else [])
-    local = sum(violation.hop[0] == violation.hop[1] for violation in findings.violations)
+    local = sum(not violation.crosses_clocks for violation in findings.violations)
     left = plan.cross_clock_violations_left + local
     return list(_summary(findings.survey, plan, moved, left, local)), left
 

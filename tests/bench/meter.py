@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import grpc
 
 from otel_causal.otlp.encode import runs_of
 from otel_causal.otlp.schema import GRPC_SERVICES
-from tests.support.running import GrpcBackend, eventually
+from tests.support.running import GrpcBackend, eventually, run
 
 
 class Figures(NamedTuple):
@@ -21,6 +22,13 @@ class Figures(NamedTuple):
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def timed_run(*arguments):
+    """A command's output, and the CPU seconds that it took."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    output = run(*arguments).stdout
+    return output, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def memory_mib(pid, field="VmHWM"):

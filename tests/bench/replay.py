@@ -1,11 +1,10 @@
 """How `replay` grows, from reading the file to printing an order: python -m tests.bench.replay"""
 
-import resource
 import tempfile
 from pathlib import Path
 
+from tests.bench.meter import timed_run
 from tests.support.histories import stamped_spans
-from tests.support.running import run
 from tests.support.spans import wire
 from tests.support.traffic import Traffic, steady
 
@@ -23,9 +22,8 @@ def stamped(events):
 def cpu_seconds(data):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "capture").write_bytes(data)
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        title = run("replay", folder, "--seed=1").stdout.partition("\n")[0]
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, title.split()[-2]
+        output, seconds = timed_run("replay", folder, "--seed=1")
+    return seconds, output.partition("\n")[0].split()[-2]
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import gc
 import random
-import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -11,8 +10,8 @@ from otel_causal.analysis.stragglers.diagnose import diagnose
 from otel_causal.analysis.stragglers.job import jobs_in
 from otel_causal.analysis.stragglers.locate import Topology
 from otel_causal.model import MS
+from tests.bench.meter import timed_run
 from tests.support.jobs import Job
-from tests.support.running import run
 
 
 def located(seed, **faults):
@@ -41,9 +40,8 @@ def speed():
     job = Job(1, 1024, 100, skew_ms=50, slow_ms={700: 10})
     with tempfile.TemporaryDirectory() as folder:
         capture = job.write(Path(folder, "job"))
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        answer = run("stragglers", capture).stdout.partition(":")[0]
-        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        output, seconds = timed_run("stragglers", capture)
+    answer = output.partition(":")[0]
     print(f"100 steps, {len(job.spans):,} spans, from the file: {seconds:.1f} CPU-s. {answer}")
 
 

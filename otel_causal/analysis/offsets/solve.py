@@ -44,7 +44,7 @@ def solve(
         fitted, bounds = _steady(arcs, threshold, reference)
 
     survey = Survey(threshold, reference, clocks, margins, _contradictions(arcs, bounds.impossible))
-    Verdicts(survey, arcs, fitted, bounds, reference, live).decide(tracks)
+    Verdicts(survey, arcs, fitted, bounds, live).decide(tracks)
     return survey
 
 

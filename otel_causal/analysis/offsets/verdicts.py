@@ -25,11 +25,11 @@ class Verdicts:
         arcs: Arcs,
         fitted: Fit,
         bounds: Bounds,
-        reference: str | None,
         live: bool,
     ) -> None:
         self._survey, self._clocks, self._threshold = survey, survey.clocks, survey.threshold
-        self._fitted, self._bounds, self._reference, self._live = fitted, bounds, reference, live
+        self._fitted, self._bounds, self._live = fitted, bounds, live
+        self._reference = survey.reference
         self._all_peers = neighbours_in(arcs)
         impossible = set(bounds.impossible)
         self._arcs = {pair: arc for pair, arc in arcs.items() if pair not in impossible}
