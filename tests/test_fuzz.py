@@ -11,11 +11,12 @@ import pytest
 import zstandard
 from click.testing import CliRunner
 
+from otel_causal.basics import InputError
 from otel_causal.cli import commands
 from otel_causal.clocks.stamp import parse_stamp
-from otel_causal.model import CLIENT, SERVER, InputError
-from otel_causal.otlp.encode import count_records
-from otel_causal.otlp.json_format import to_json
+from otel_causal.spans.encode import count_records
+from otel_causal.spans.json_format import to_json
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.spans import Sketch, document, stamp, wire
 from tests.support.stepped import Stepped
 

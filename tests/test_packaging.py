@@ -3,7 +3,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from otel_causal.server import config
+from otel_causal import settings as config
 from tests.support.stepped import Stepped
 
 ROOT = Path(__file__).parent.parent

@@ -8,13 +8,13 @@ import sys
 
 import click
 
+from otel_causal.basics import InputError
 from otel_causal.cli.check import check
 from otel_causal.cli.feasibility import feasibility
 from otel_causal.cli.repair import repair
 from otel_causal.cli.replay import replay
 from otel_causal.cli.serve import serve
 from otel_causal.cli.stragglers import stragglers
-from otel_causal.model import InputError
 from otel_causal.report.words import printable
 
 

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import click
 
-from otel_causal.analysis.capture import Findings
-from otel_causal.analysis.repair import Repairer
+from otel_causal.basics import InputError
 from otel_causal.cli import options
 from otel_causal.cli.loading import examine_with, load_period
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.model import InputError
-from otel_causal.replay import Replay
+from otel_causal.processor.capture import Findings
+from otel_causal.replay.data import MOST_EVENTS
+from otel_causal.replay.history import Replay
 from otel_causal.report import terminal
 from otel_causal.report.data import check_report
 from otel_causal.report.page import render_page
 from otel_causal.report.page_data import page_data, trace_view, worst_traces
-from otel_causal.report.replay_data import MOST_EVENTS
-from otel_causal.server.config import Settings
+from otel_causal.settings import Settings
+from otel_causal.skew.repair import Repairer
 
 
 @click.command()
@@ -60,4 +60,4 @@ def _page(findings: Findings, settings: Settings) -> str:
     if worst and 2 * len(worst[0].spans) <= MOST_EVENTS:
         with suppress(InputError):  # its evidence may allow no order at all
             data["replay"] = Replay(findings, worst[0].trace.trace_id.hex()).page_view()
-    return render_page(data, ["clocks", "replay"] if "replay" in data else ["clocks"])
+    return render_page(data, ["report", "replay"] if "replay" in data else ["report"])

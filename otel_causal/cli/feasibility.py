@@ -4,11 +4,11 @@ import json
 
 import click
 
-from otel_causal.analysis.feasibility import Load, Sizes, stamp_sizes
+from otel_causal import units
 from otel_causal.cli import options
 from otel_causal.clocks.replay import default_epoch, whole_epochs
+from otel_causal.replay.feasibility import Load, Sizes, stamp_sizes
 from otel_causal.report.words import duration
-from otel_causal.server import units
 
 
 @click.command(context_settings={"show_default": True})

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import click
 
-from otel_causal.analysis.capture import Findings, examine
-from otel_causal.analysis.period import within
-from otel_causal.model import InputError, Span
-from otel_causal.otlp.decode import Decoder
-from otel_causal.readers.sources import files_in
-from otel_causal.readers.spans import Skipped, read_spans
+from otel_causal.basics import InputError
+from otel_causal.processor.capture import Findings, examine
+from otel_causal.processor.period import within
 from otel_causal.report.words import counted, listed, moment, printable
-from otel_causal.server.config import Settings
+from otel_causal.settings import Settings
+from otel_causal.sources.files import files_in
+from otel_causal.sources.spans import Skipped, read_spans
+from otel_causal.spans.decode import Decoder
+from otel_causal.spans.model import Span
 
 
 class Progress:

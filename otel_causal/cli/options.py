@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from otel_causal.server import config, units
+from otel_causal import settings as config
+from otel_causal import units
 
 Command = Callable[..., Any]
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from otel_causal.model import InputError
-from otel_causal.readers.sources import files_in
+from otel_causal.basics import InputError
+from otel_causal.sources.files import files_in
 
 
 def check_target(target: Path, inputs: Iterable[Path]) -> None:

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import click
 
-from otel_causal.analysis.offsets.survey import Survey
-from otel_causal.analysis.repair_capture import CaptureRepair, take_back_shifts
 from otel_causal.cli import options
 from otel_causal.cli.loading import examine_with, load_spans
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.model import Span
-from otel_causal.otlp.annotate import set_attributes, witnesses
-from otel_causal.otlp.encode import in_order, pack
-from otel_causal.otlp.json_format import to_json
-from otel_causal.otlp.shift import is_ranked, shift, unshift
-from otel_causal.readers.spans import Skipped
+from otel_causal.processor.repair_capture import CaptureRepair, take_back_shifts
 from otel_causal.report.clock_words import verdict_sentence
 from otel_causal.report.words import counted, listed, printable
-from otel_causal.server.config import Settings
+from otel_causal.settings import Settings
+from otel_causal.skew.survey import Survey
+from otel_causal.sources.spans import Skipped
+from otel_causal.spans.annotate import set_attributes, witnesses
+from otel_causal.spans.encode import in_order, pack
+from otel_causal.spans.json_format import to_json
+from otel_causal.spans.model import Span
+from otel_causal.spans.shift import is_ranked, shift, unshift
 
 _LINE_BYTES = 2**18
 

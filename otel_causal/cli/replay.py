@@ -10,18 +10,19 @@ from typing import Any
 
 import click
 
-from otel_causal.analysis.repair_capture import take_back_shifts
-from otel_causal.analysis.replay.partial_order import Event
-from otel_causal.analysis.replay.properties import Result
+from otel_causal.basics import InputError
 from otel_causal.cli import options
 from otel_causal.cli.loading import examine_with, load_period
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.model import InputError
-from otel_causal.replay import Replay
-from otel_causal.report import replay_data, replay_words
+from otel_causal.processor.repair_capture import take_back_shifts
+from otel_causal.replay import data as replay_data
+from otel_causal.replay import words as replay_words
+from otel_causal.replay.history import Replay
+from otel_causal.replay.partial_order import Event
+from otel_causal.replay.properties import Result
 from otel_causal.report.page import render_page
 from otel_causal.report.words import counted, printable
-from otel_causal.server.config import Settings
+from otel_causal.settings import Settings
 
 _QUESTIONS = ("step", "seed", "list_orders", "count", "ask", "before", "never_overlap")
 

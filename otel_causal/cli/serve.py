@@ -7,7 +7,7 @@ import click
 
 from otel_causal.cli.options import with_settings
 from otel_causal.report.words import printable
-from otel_causal.server.config import Settings
+from otel_causal.settings import Settings
 
 
 class _Printable(logging.Formatter):

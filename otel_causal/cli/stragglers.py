@@ -6,23 +6,25 @@ from typing import Any
 
 import click
 
-from otel_causal.analysis.period import within
-from otel_causal.analysis.repair_capture import take_back_shifts
-from otel_causal.analysis.stragglers.diagnose import Diagnosis, diagnose
-from otel_causal.analysis.stragglers.job import Job, jobs_in
+from otel_causal.basics import InputError
 from otel_causal.cli import options
-from otel_causal.cli.attribution import Attribution, attribute, counters_from, waste
 from otel_causal.cli.loading import load_spans, progress_of
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.model import InputError, Span
-from otel_causal.readers.pytorch import aligned_profile, is_profile, read_profiles
-from otel_causal.readers.sources import STANDARD_INPUT, files_in
-from otel_causal.readers.spans import Skipped
-from otel_causal.readers.topology import read_topology
-from otel_causal.report import straggler_data, straggler_words
+from otel_causal.processor.period import within
+from otel_causal.processor.repair_capture import take_back_shifts
 from otel_causal.report.page import render_page
 from otel_causal.report.words import listed, printable
-from otel_causal.server.config import Settings
+from otel_causal.settings import Settings
+from otel_causal.sources.files import STANDARD_INPUT, files_in
+from otel_causal.sources.spans import Skipped
+from otel_causal.spans.model import Span
+from otel_causal.stragglers import data as straggler_data
+from otel_causal.stragglers import words as straggler_words
+from otel_causal.stragglers.attribution import Attribution, attribute, counters_from, waste
+from otel_causal.stragglers.diagnose import Diagnosis, diagnose
+from otel_causal.stragglers.job import Job, jobs_in
+from otel_causal.stragglers.pytorch import aligned_profile, is_profile, read_profiles
+from otel_causal.stragglers.topology import read_topology
 
 _PATH = click.Path(path_type=Path)
 

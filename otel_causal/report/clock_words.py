@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from otel_causal.analysis.offsets.survey import Clock, Survey
 from otel_causal.report.words import counted, duration, listed, moment
+from otel_causal.skew.survey import Clock, Survey
 
 _FIXED = {
     "unnamed": "{id} is only a service's name, and may be many machines.",

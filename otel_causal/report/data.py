@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_causal.analysis.capture import Findings
-from otel_causal.analysis.offsets.survey import Clock, Survey
-from otel_causal.model import Violation
+from otel_causal.processor.capture import Findings
 from otel_causal.report.clock_words import explanation
 from otel_causal.report.terminal import caveats, headline
+from otel_causal.skew.survey import Clock, Survey
+from otel_causal.spans.model import Violation
 
 
 def check_report(findings: Findings) -> dict[str, Any]:

@@ -34,10 +34,10 @@ _PAGE = """\
 """
 
 
-def render_page(data: dict[str, Any], views: Sequence[str] = ("clocks",)) -> str:
+def render_page(data: dict[str, Any], views: Sequence[str] = ("report",)) -> str:
     """`data` holds `summary`, `status`, `caveats`, `live`, and whatever the views read.
 
-    A view is the script assets/NAME.js, which calls `addView`.
+    A view is named by its folder, whose view.js calls `addView`.
     """
     style, script = _asset("page.css"), _script(views)
     return _PAGE.format(
@@ -52,7 +52,7 @@ def render_page(data: dict[str, Any], views: Sequence[str] = ("clocks",)) -> str
 
 def _script(views: Sequence[str]) -> str:
     # Each view has a block of its own, so that two views' names cannot clash.
-    blocks = [f"{{\n{_asset(f'{view}.js')}}}\n" for view in views]
+    blocks = [f"{{\n{_file(view, 'view.js')}}}\n" for view in views]
     return "\n".join([*map(_asset, _SHARED), *blocks, "start();\n"])
 
 
@@ -72,6 +72,10 @@ def _digest(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
-@cache
 def _asset(name: str) -> str:
-    return (files("otel_causal.report") / "assets" / name).read_text(encoding="utf-8")
+    return _file("report", f"assets/{name}")
+
+
+@cache
+def _file(folder: str, name: str) -> str:
+    return (files("otel_causal") / folder / name).read_text(encoding="utf-8")

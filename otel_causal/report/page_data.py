@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from heapq import nlargest
 from typing import Any
 
-from otel_causal.analysis.capture import Findings
-from otel_causal.analysis.graph import Graph
-from otel_causal.analysis.judge import Judged
-from otel_causal.analysis.offsets.survey import Clock
-from otel_causal.analysis.order import causal_order
-from otel_causal.analysis.rules import Comparison
-from otel_causal.model import MS, Span, Violation
+from otel_causal.basics import MS
+from otel_causal.processor.capture import Findings
 from otel_causal.report import data, terminal, words
+from otel_causal.rules.graph import Graph
+from otel_causal.rules.order import causal_order
+from otel_causal.rules.rules import Comparison
+from otel_causal.rules.trace import Judged
+from otel_causal.skew.survey import Clock
+from otel_causal.spans.model import Span, Violation
 
 MOST_TRACES = 20
 _MOST_ROWS, _MOST_BUCKETS, _MOST_SPANS = 200, 300, 300

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from otel_causal.analysis.capture import Findings
-from otel_causal.analysis.tally import label
-from otel_causal.model import Violation
+from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words, words
 from otel_causal.report.words import counted
+from otel_causal.rules.tally import label
+from otel_causal.spans.model import Violation
 
 _MOST_CLOCKS, _MOST_HOPS = 10, 12
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from otel_causal.analysis import rules
-from otel_causal.model import MS, SECOND, US, Span, Violation
+from otel_causal.basics import MS, SECOND, US
+from otel_causal.rules import rules
+from otel_causal.spans.model import Span, Violation
 
 _SENTENCES = {
     rules.RECEIVED_BEFORE_SENT: "{effect} received a message {by} before {cause} sent it",

@@ -14,10 +14,10 @@ from itertools import count
 
 from aiohttp import web
 
-from otel_causal.model import SECOND, InputError
+from otel_causal.basics import SECOND, InputError
+from otel_causal.processor.window import Receipt
 from otel_causal.report.words import duration
 from otel_causal.server.admin import Admin
-from otel_causal.server.config import Settings, flag
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.exporters.sender import Sender
 from otel_causal.server.exporters.urls import add_senders
@@ -30,8 +30,8 @@ from otel_causal.server.receivers.kafka import KafkaReceiver
 from otel_causal.server.security import Security
 from otel_causal.server.spool.spool import Spool
 from otel_causal.server.spool.store import Store
-from otel_causal.server.units import Address
-from otel_causal.server.window import Receipt
+from otel_causal.settings import Settings, flag
+from otel_causal.units import Address
 
 log = logging.getLogger(__name__)
 

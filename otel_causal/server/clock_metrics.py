@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from otel_causal.model import SECOND
+from otel_causal.basics import SECOND
 from otel_causal.server.watch import Watch
 
 

@@ -3,31 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 
-from cachetools import TTLCache
-
-from otel_causal.analysis.tally import Tally, label
-from otel_causal.model import Violation
-from otel_causal.otlp.decode import Decoded
 from otel_causal.report import words
+from otel_causal.report.limiter import Limiter
+from otel_causal.rules.tally import Tally, label
+from otel_causal.spans.decode import Decoded
+from otel_causal.spans.model import Violation
 
 log = logging.getLogger(__name__)
 
 _PATIENCE_AT_FIRST, _PATIENCE_ONCE_SEEING = 5, 300
-
-
-class Limiter:
-    """Allows each kind once a period, and at most so many kinds in it."""
-
-    def __init__(self, most: int, period: float, now: Callable[[], float]) -> None:
-        self._seen: TTLCache[Hashable, bool] = TTLCache(most, period, now)
-
-    def allows(self, kind: Hashable) -> bool:
-        if kind in self._seen or len(self._seen) >= self._seen.maxsize:
-            return False
-        self._seen[kind] = True
-        return True
 
 
 class Explainer:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from otel_causal.model import InputError
-from otel_causal.server.explainer import Limiter
+from otel_causal.basics import InputError
+from otel_causal.report.limiter import Limiter
 from otel_causal.server.exporters.sender import redacted
 
 log = logging.getLogger(__name__)

@@ -11,11 +11,12 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Exemplar
 
-from otel_causal.analysis import rules
-from otel_causal.analysis.tally import Tally
-from otel_causal.model import SECOND, Violation
-from otel_causal.otlp.decode import Decoded
+from otel_causal.basics import SECOND
+from otel_causal.rules import rules
+from otel_causal.rules.tally import Tally
 from otel_causal.server.series import Counter, Labels
+from otel_causal.spans.decode import Decoded
+from otel_causal.spans.model import Violation
 
 RECENT_SECONDS = 60
 _BUCKETS = (0.0001, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.1, 1, 10, 60, 3600)

@@ -8,12 +8,18 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import NamedTuple
 
-from otel_causal.analysis.judge import Judged
-from otel_causal.analysis.order import causal_order
-from otel_causal.model import Span, Violation
-from otel_causal.otlp.annotate import annotate
-from otel_causal.otlp.decode import Decoded, Decoder
-from otel_causal.otlp.encode import (
+from otel_causal.processor.window import SPAN_COST, Receipt, Release, Window, cost_of
+from otel_causal.rules.order import causal_order
+from otel_causal.rules.trace import Judged
+from otel_causal.server.clock_metrics import ClockMetrics
+from otel_causal.server.explainer import Explainer
+from otel_causal.server.exporters.queue import Exporters
+from otel_causal.server.metrics import Metrics
+from otel_causal.server.watch import Watch
+from otel_causal.settings import Settings
+from otel_causal.spans.annotate import annotate
+from otel_causal.spans.decode import Decoded, Decoder
+from otel_causal.spans.encode import (
     LARGEST_REQUEST,
     Payload,
     Run,
@@ -23,16 +29,10 @@ from otel_causal.otlp.encode import (
     pack,
     runs_of,
 )
-from otel_causal.otlp.schema import WHOLE, Response, Signal, parse
-from otel_causal.otlp.shift import shift
-from otel_causal.server.clock_metrics import ClockMetrics
-from otel_causal.server.config import Settings
-from otel_causal.server.explainer import Explainer
-from otel_causal.server.exporters.queue import Exporters
-from otel_causal.server.jobs import Jobs
-from otel_causal.server.metrics import Metrics
-from otel_causal.server.watch import Watch
-from otel_causal.server.window import SPAN_COST, Receipt, Release, Window, cost_of
+from otel_causal.spans.model import Span, Violation
+from otel_causal.spans.schema import WHOLE, Response, Signal, parse
+from otel_causal.spans.shift import shift
+from otel_causal.stragglers.live import Jobs
 
 _BAD_IDS = "a trace id must be 16 bytes and a span id 8, and neither may be zero"
 _TICK = 0.1

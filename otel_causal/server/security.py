@@ -9,8 +9,8 @@ from pathlib import Path
 
 import grpc
 
-from otel_causal.model import InputError
-from otel_causal.server.config import Settings
+from otel_causal.basics import InputError
+from otel_causal.settings import Settings
 
 NO_TOKEN = "a valid bearer token is required"
 

@@ -10,18 +10,19 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from otel_causal.analysis.capture import Findings
-from otel_causal.analysis.judge import Judge, Judged
-from otel_causal.analysis.offsets.solve import solve
-from otel_causal.analysis.offsets.survey import Survey
-from otel_causal.analysis.repair import Repairer
-from otel_causal.analysis.tally import Tally
-from otel_causal.model import SECOND
-from otel_causal.otlp.decode import Decoded
+from otel_causal.basics import SECOND
+from otel_causal.processor.capture import Findings
+from otel_causal.processor.judge import Judge
 from otel_causal.report import clock_words
+from otel_causal.report.limiter import Limiter
 from otel_causal.report.page_data import MOST_TRACES, page_data, trace_view, worst_traces
-from otel_causal.server.config import Settings
-from otel_causal.server.explainer import Limiter
+from otel_causal.rules.tally import Tally
+from otel_causal.rules.trace import Judged
+from otel_causal.settings import Settings
+from otel_causal.skew.repair import Repairer
+from otel_causal.skew.solve import solve
+from otel_causal.skew.survey import Survey
+from otel_causal.spans.decode import Decoded
 
 log = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 from statistics import quantiles
 
-from otel_causal.analysis.capture import examine
-from otel_causal.analysis.repair_capture import CaptureRepair
-from otel_causal.model import SECOND, US
+from otel_causal.basics import SECOND, US
+from otel_causal.processor.capture import examine
+from otel_causal.processor.repair_capture import CaptureRepair
 from tests.support.spans import decoded
 from tests.support.traffic import Traffic, drifting, steady, stepping
 

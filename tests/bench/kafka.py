@@ -5,7 +5,7 @@ from statistics import median
 
 from confluent_kafka import Producer
 
-from otel_causal.otlp.encode import by_trace, pack, runs_of
+from otel_causal.spans.encode import by_trace, pack, runs_of
 from tests.bench.load import record
 from tests.bench.meter import Sink, cpu_seconds, measure, push
 from tests.interop.kafka import running_kafka

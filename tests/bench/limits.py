@@ -9,7 +9,8 @@ from contextlib import suppress
 import grpc
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.model import MS, SERVER
+from otel_causal.basics import MS
+from otel_causal.spans.model import SERVER
 from tests.bench.load import record
 from tests.bench.meter import Sink, cpu_seconds, memory_mib, push
 from tests.support.running import GrpcBackend, Sidecar, eventually

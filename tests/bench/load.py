@@ -4,7 +4,8 @@ import random
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.model import CLIENT, MS, SERVER, US
+from otel_causal.basics import MS, US
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.spans import START, put
 
 SPAN_BYTES, BATCH, HOSTS = 416, 512, 5

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import grpc
 
-from otel_causal.otlp.encode import runs_of
-from otel_causal.otlp.schema import GRPC_SERVICES
+from otel_causal.spans.encode import runs_of
+from otel_causal.spans.schema import GRPC_SERVICES
 from tests.support.running import GrpcBackend, eventually, run
 
 

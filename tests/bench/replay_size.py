@@ -5,8 +5,8 @@ import math
 import sys
 from pathlib import Path
 
-from otel_causal.analysis.feasibility import Load, highest_rate, stamp_sizes
-from otel_causal.model import MS, US
+from otel_causal.basics import MS, US
+from otel_causal.replay.feasibility import Load, highest_rate, stamp_sizes
 
 LOAD = Load(processes=64, rate=2000, delay_ns=8 * US, skew_ns=MS, epoch_ns=100 * US)
 BUDGET = 4

@@ -8,9 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from otel_causal.analysis.capture import examine
-from otel_causal.analysis.offsets.solve import solve
-from otel_causal.model import MS
+from otel_causal.basics import MS
+from otel_causal.processor.capture import examine
+from otel_causal.skew.solve import solve
 from tests.support.running import COMMAND
 from tests.support.spans import decoded
 from tests.support.traffic import Traffic, drifting, steady, stepping

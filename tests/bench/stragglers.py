@@ -6,10 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from otel_causal.analysis.stragglers.diagnose import diagnose
-from otel_causal.analysis.stragglers.job import jobs_in
-from otel_causal.analysis.stragglers.locate import Topology
-from otel_causal.model import MS
+from otel_causal.basics import MS
+from otel_causal.stragglers.diagnose import diagnose
+from otel_causal.stragglers.job import jobs_in
+from otel_causal.stragglers.locate import Topology
 from tests.bench.meter import timed_run
 from tests.support.jobs import Job
 

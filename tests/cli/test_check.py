@@ -1,7 +1,8 @@
 import json
 from dataclasses import replace
 
-from otel_causal.model import CLIENT, MS, SERVER
+from otel_causal.basics import MS
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import run
 from tests.support.spans import Sketch, span_id, trace_id, wire
 

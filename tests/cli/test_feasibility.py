@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from otel_causal.analysis.feasibility import Load, highest_rate, stamp_sizes
-from otel_causal.model import MS, US, InputError
+from otel_causal.basics import MS, US, InputError
+from otel_causal.replay.feasibility import Load, highest_rate, stamp_sizes
 from tests.support.running import run
 
 LOAD = Load(64, 2000, 8 * US, MS, 100 * US)

@@ -7,10 +7,11 @@ import pytest
 from click.testing import CliRunner
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.analysis.capture import examine
+from otel_causal.basics import MS, SECOND, US
 from otel_causal.cli import commands
-from otel_causal.model import CLIENT, CONSUMER, MS, SECOND, SERVER, US
-from otel_causal.otlp.json_format import from_json
+from otel_causal.processor.capture import examine
+from otel_causal.spans.json_format import from_json
+from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
 from tests.support.running import limit_files_to, run
 from tests.support.spans import Sketch, attributes_of, decoded, ns, spans_of, stamp, wire
 from tests.support.traffic import Traffic, drifting, steady, stepping

@@ -8,7 +8,7 @@ import yaml
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from otel_causal.otlp.schema import GRPC_SERVICES
+from otel_causal.spans.schema import GRPC_SERVICES
 from tests.interop.collector import running_collector
 from tests.interop.programs import ROOT
 from tests.support.running import GrpcBackend, Sidecar, eventually, free_address

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import pytest
 
-from otel_causal.readers import counters
-from otel_causal.readers.counters import DEFAULT_COUNTERS, CountersUnavailable, read_counters
+from otel_causal.stragglers import counters
+from otel_causal.stragglers.counters import DEFAULT_COUNTERS, CountersUnavailable, read_counters
 from tests.interop import programs
 from tests.interop.daemons import running
 from tests.support.jobs import Job

@@ -9,8 +9,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from otel_causal.model import SECOND
-from otel_causal.server import config, units
+from otel_causal import settings as config
+from otel_causal import units
+from otel_causal.basics import SECOND
 from tests.interop import dockerfile, programs
 from tests.support.running import GrpcBackend, Sidecar, eventually
 from tests.support.spans import Sketch, wire

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.analysis.capture import examine
+from otel_causal.processor.capture import examine
 from tests.bench.meter import push
 from tests.interop.collector import running_collector
 from tests.interop.kafka import running_kafka

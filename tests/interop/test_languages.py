@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import pytest
 import requests
 
+from otel_causal.basics import MS, SECOND
 from otel_causal.clocks.stamp import parse_stamp
-from otel_causal.model import CLIENT, MS, SECOND, SERVER
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.interop.languages.relays import java_relay, node_relay, python_relay
 from tests.support.running import GrpcBackend, HttpBackend, Sidecar, eventually, run
 from tests.support.spans import attributes_of

@@ -5,9 +5,9 @@ from statistics import quantiles
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.analysis.capture import examine
-from otel_causal.analysis.repair_capture import CaptureRepair
-from otel_causal.model import MS, SECOND, US
+from otel_causal.basics import MS, SECOND, US
+from otel_causal.processor.capture import examine
+from otel_causal.processor.repair_capture import CaptureRepair
 from tests.bench.accuracy import FLEETS, hop_errors_us
 from tests.jaeger.server import running_jaeger, spans_in
 from tests.support.spans import attributes_of, decoded, put

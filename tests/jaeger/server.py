@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import grpc
 import requests
 
-from otel_causal.otlp.schema import GRPC_SERVICES
+from otel_causal.spans.schema import GRPC_SERVICES
 from tests.interop import programs
 from tests.interop.daemons import running
 from tests.support.running import free_address

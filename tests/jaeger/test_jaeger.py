@@ -5,8 +5,9 @@ import json
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.model import CLIENT, SECOND, SERVER, US
-from otel_causal.readers.formats import requests_in
+from otel_causal.basics import SECOND, US
+from otel_causal.sources.formats import requests_in
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.jaeger.server import running_jaeger, spans_in
 from tests.support.running import Sidecar, eventually, run
 from tests.support.spans import START, Sketch, span_id, spans_of, trace_id, wire

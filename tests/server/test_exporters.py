@@ -5,8 +5,8 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_causal.model import CLIENT, SERVER
 from otel_causal.server.status import retry_trailers
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import GrpcBackend, HttpBackend, Sidecar, eventually, run
 from tests.support.spans import Sketch, wire
 

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from otel_causal.model import CLIENT, SERVER
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.spans import Sketch, trace_id, wire
 from tests.support.stepped import Stepped
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.analysis.capture import examine
-from otel_causal.model import CLIENT, CONSUMER, MS, SECOND, SERVER
-from otel_causal.otlp.encode import runs_of
+from otel_causal.basics import MS, SECOND
+from otel_causal.processor.capture import examine
+from otel_causal.spans.encode import runs_of
+from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
 from tests.support.spans import (
     Sketch,
     attributes_of,

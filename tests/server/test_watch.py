@@ -1,7 +1,8 @@
 import pytest
 
-from otel_causal.analysis.capture import examine
-from otel_causal.model import CLIENT, MS, SECOND, SERVER
+from otel_causal.basics import MS, SECOND
+from otel_causal.processor.capture import examine
+from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import GrpcBackend, Sidecar, eventually
 from tests.support.spans import START, Sketch, attributes_of, decoded, ns, stamp, wire
 from tests.support.stepped import Stepped

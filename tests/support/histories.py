@@ -2,8 +2,8 @@
 
 import random
 
+from otel_causal.basics import MS, US
 from otel_causal.clocks.replay import Reading, ReplayStamp
-from otel_causal.model import MS, US
 from tests.support.spans import START, Sketch
 
 SKEW, EPOCH = MS, 100 * US

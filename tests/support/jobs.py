@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.model import MS, US, Collective, Origin, Span
+from otel_causal.basics import MS, US
+from otel_causal.spans.model import Collective, Origin, Span
 from tests.support.spans import START, put
 
 PER_HOST, HOSTS_A_SWITCH = 8, 4

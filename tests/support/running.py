@@ -16,7 +16,7 @@ import requests
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from otel_causal.otlp.schema import GRPC_SERVICES
+from otel_causal.spans.schema import GRPC_SERVICES
 from tests.support.spans import spans_of
 
 COMMAND = [sys.executable, "-m", "otel_causal"]

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.analysis.capture import examine
+from otel_causal.basics import MS, SECOND
 from otel_causal.clocks.stamp import Stamp
-from otel_causal.model import INTERNAL, MS, SECOND, Quirks
-from otel_causal.otlp.decode import Decoder
-from otel_causal.otlp.json_format import to_json
+from otel_causal.processor.capture import examine
+from otel_causal.settings import Quirks
+from otel_causal.spans.decode import Decoder
+from otel_causal.spans.json_format import to_json
+from otel_causal.spans.model import INTERNAL
 
 # Off the millisecond grid, as a precise clock would be.
 START = 1_800_000_000 * SECOND + 271_828

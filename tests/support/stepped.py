@@ -4,10 +4,10 @@ import asyncio
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.server.config import Settings
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
+from otel_causal.settings import Settings
 from tests.support.spans import spans_of
 
 

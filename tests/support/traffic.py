@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from otel_causal.basics import MS, SECOND, US
 from otel_causal.clocks.stamp import Stamp
-from otel_causal.model import CLIENT, CONSUMER, INTERNAL, MS, PRODUCER, SECOND, SERVER, US
+from otel_causal.spans.model import CLIENT, CONSUMER, INTERNAL, PRODUCER, SERVER
 from tests.support.spans import START, put
 
 CALLS = {"web": ["login", "cart"], "cart": ["stock", "price"], "price": ["stock"]}

@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from otel_causal.model import InputError
-from otel_causal.otlp.schema import Signal
+from otel_causal.basics import InputError
 from otel_causal.server.security import tls_context
+from otel_causal.spans.schema import Signal
 
 PREFIX = "OTEL_EXPORTER_OTLP_"
 _HEADER = re.compile(r"\s*([A-Za-z0-9._-]+)\s*=\s*([ -~]*?)\s*")

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 import grpc
 
-from otel_causal.otlp.schema import GRPC_SERVICES
 from otel_causal.server.exporters.environment import Options
 from otel_causal.server.exporters.sender import (
     Batch,
@@ -18,6 +17,7 @@ from otel_causal.server.exporters.sender import (
     redacted,
 )
 from otel_causal.server.status import retry_delay
+from otel_causal.spans.schema import GRPC_SERVICES
 
 _RETRYABLE = {
     grpc.StatusCode.CANCELLED,

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from otel_causal.otlp.encode import Payload, by_trace, pack, runs_of
 from otel_causal.server.exporters.sender import Batch, Rejected, Retry, TooLarge
 from otel_causal.server.kafka import Endpoint
+from otel_causal.spans.encode import Payload, by_trace, pack, runs_of
 
 _LARGEST_MESSAGE = 1_000_000 - 200  # the Collector's limit, less a record's own framing
 _OTHER_TOPICS = {"metrics": "otlp_metrics", "logs": "otlp_logs"}

@@ -10,10 +10,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from otel_causal.model import InputError
-from otel_causal.otlp.json_format import to_json
+from otel_causal.basics import InputError
 from otel_causal.report.words import printable
 from otel_causal.server.exporters.sender import Batch, Retry, TooLarge
+from otel_causal.spans.json_format import to_json
 
 
 class FileSender:

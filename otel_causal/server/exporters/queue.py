@@ -10,13 +10,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from otel_causal.model import Violation
-from otel_causal.otlp.encode import LARGEST_REQUEST, Payload, halves
-from otel_causal.otlp.schema import SIGNALS, Signal
 from otel_causal.report import words
-from otel_causal.server.explainer import Limiter
+from otel_causal.report.limiter import Limiter
 from otel_causal.server.exporters.sender import Batch, Rejected, Retry, Sender, TooLarge
 from otel_causal.server.metrics import Metrics
+from otel_causal.spans.encode import LARGEST_REQUEST, Payload, halves
+from otel_causal.spans.model import Violation
+from otel_causal.spans.schema import SIGNALS, Signal
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from google.protobuf.message import DecodeError
 
-from otel_causal.otlp.schema import Response, Signal
+from otel_causal.spans.schema import Response, Signal
 
 
 class Batch(NamedTuple):

@@ -9,9 +9,7 @@ from pathlib import Path
 
 from yarl import URL
 
-from otel_causal.model import InputError
-from otel_causal.otlp.schema import SIGNALS, Signal
-from otel_causal.server.config import Settings
+from otel_causal.basics import InputError
 from otel_causal.server.exporters.environment import PREFIX, Options
 from otel_causal.server.exporters.grpc import GrpcSender
 from otel_causal.server.exporters.http import HttpSender
@@ -19,7 +17,9 @@ from otel_causal.server.exporters.kafka import KafkaSender
 from otel_causal.server.exporters.local import ConsoleSender, FileSender
 from otel_causal.server.exporters.sender import Batch, Sender
 from otel_causal.server.kafka import Endpoint
-from otel_causal.server.units import Address
+from otel_causal.settings import Settings
+from otel_causal.spans.schema import SIGNALS, Signal
+from otel_causal.units import Address
 
 _FORMS = "grpc://, grpcs://, http://, https:// or kafka:// and HOST:PORT; file:PATH; or console"
 _DEFAULT_PORTS = {"grpc": 4317, "grpcs": 4317, "http": 80, "https": 443}

@@ -7,13 +7,13 @@ from typing import Any
 
 import grpc
 
-from otel_causal.model import InputError
-from otel_causal.otlp.schema import GRPC_SERVICES, Signal
-from otel_causal.server.config import Settings
+from otel_causal.basics import InputError
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Accept, Busy
 from otel_causal.server.security import NO_TOKEN, Security
 from otel_causal.server.status import retry_trailers
+from otel_causal.settings import Settings
+from otel_causal.spans.schema import GRPC_SERVICES, Signal
 
 
 class GrpcReceiver:

@@ -15,15 +15,15 @@ import zstandard
 from aiohttp import web
 from google.rpc import code_pb2
 
-from otel_causal.model import InputError
-from otel_causal.otlp.json_format import from_json
-from otel_causal.otlp.schema import SIGNALS, Signal
-from otel_causal.server.config import Settings
-from otel_causal.server.explainer import Limiter
+from otel_causal.basics import InputError
+from otel_causal.report.limiter import Limiter
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Accept, Busy
 from otel_causal.server.security import NO_TOKEN, Security
 from otel_causal.server.status import status_body
+from otel_causal.settings import Settings
+from otel_causal.spans.json_format import from_json
+from otel_causal.spans.schema import SIGNALS, Signal
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from otel_causal.model import InputError
-from otel_causal.otlp.schema import OpaqueRequest, parse
-from otel_causal.server.explainer import Limiter
+from otel_causal.basics import InputError
+from otel_causal.processor.window import Receipt
+from otel_causal.report.limiter import Limiter
 from otel_causal.server.kafka import Endpoint
 from otel_causal.server.metrics import Metrics
-from otel_causal.server.window import Receipt
+from otel_causal.spans.schema import OpaqueRequest, parse
 
 log = logging.getLogger(__name__)
 

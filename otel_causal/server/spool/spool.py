@@ -8,11 +8,11 @@ import sqlite3
 from contextlib import suppress
 from functools import partial
 
-from otel_causal.model import InputError
-from otel_causal.otlp.schema import SIGNALS, Signal
-from otel_causal.server.config import Settings
+from otel_causal.basics import InputError
 from otel_causal.server.pipeline import Accepted, Pipeline, Request
 from otel_causal.server.spool.store import Row, Store, is_damage
+from otel_causal.settings import Settings
+from otel_causal.spans.schema import SIGNALS, Signal
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_causal.model import InputError
-from otel_causal.otlp.schema import Signal
+from otel_causal.basics import InputError
+from otel_causal.spans.schema import Signal
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""Rules, order and offsets. Nothing here does I/O or reads a clock."""

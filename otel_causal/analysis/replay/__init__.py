@@ -1,1 +1,0 @@
-"""Every order in which events could have happened. docs/replay.md explains the evidence."""

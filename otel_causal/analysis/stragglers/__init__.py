@@ -1,1 +1,0 @@
-"""Tell a slow rank from a slow fabric and a wrong clock. docs/stragglers.md has the method."""

@@ -1,1 +1,0 @@
-"""OTLP wire bytes to the model and back."""

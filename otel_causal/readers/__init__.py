@@ -1,1 +1,0 @@
-"""Trace files to OTLP requests, whatever their format."""

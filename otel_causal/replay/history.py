@@ -1,0 +1,240 @@
+"""A history of events, and the questions that can be asked of it."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal, InvalidOperation
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from otel_causal import attributes as names
+from otel_causal.basics import MS, InputError
+from otel_causal.clocks.replay import Reading, parse_reading
+from otel_causal.processor.capture import Findings, examine
+from otel_causal.processor.period import within
+from otel_causal.processor.repair_capture import take_back_shifts
+from otel_causal.replay import data as replay_data
+from otel_causal.replay import properties, stamped
+from otel_causal.replay.evidence import Builder
+from otel_causal.replay.partial_order import Event, Step
+from otel_causal.replay.properties import Result, State
+from otel_causal.replay.selector import Selector, value_of
+from otel_causal.replay.walk import Walk, explore, order_by, seeded_order
+from otel_causal.replay.words import reasons
+from otel_causal.report.words import counted, listed
+from otel_causal.settings import Quirks
+from otel_causal.sources.files import files_in
+from otel_causal.sources.spans import Skipped, read_spans
+from otel_causal.spans.decode import Decoder
+from otel_causal.spans.model import Span
+from otel_causal.spans.schema import Details, parse
+
+_LOOSENED = "Times contradict causes by under 1 ms, so events that close are left unordered."
+
+
+class Relation(NamedTuple):
+    order: Literal["before", "after", "concurrent"]
+    steps: Sequence[Step] = ()
+
+
+def load(
+    *paths: str | os.PathLike[str],
+    trace: str | None = None,
+    since_ns: int | None = None,
+    until_ns: int | None = None,
+    order_by: str | None = None,
+    per: str | None = None,
+    ignore_times: bool = False,
+) -> Replay:
+    files = files_in(map(Path, paths))
+    spans = within(list(read_spans(files, Decoder(Quirks()), Skipped())), since_ns, until_ns)
+    take_back_shifts(spans)
+    return Replay(examine(spans), trace, order_by, per, ignore_times)
+
+
+class Replay:
+    def __init__(
+        self,
+        findings: Findings,
+        trace: str | None = None,
+        order_by: str | None = None,
+        per: str | None = None,
+        ignore_times: bool = False,
+    ) -> None:
+        self._survey, self._per = findings.survey, per
+        spans = _chosen(findings, trace)
+        # `check` allows 1 ms within a clock, as some SDKs' times wander that far even in a process.
+        for slack in (None,) if ignore_times else (0, MS):
+            self._build(spans, findings, order_by, slack)
+            if not (cycle := self._order.cycle()):
+                return
+        hint = "" if ignore_times else " If a span's times are at fault, try --ignore-times."
+        raise InputError(f"no order fits the evidence: {'; '.join(reasons(cycle or ()))}.{hint}")
+
+    def _build(
+        self, spans: list[Span], findings: Findings, order_by: str | None, slack: int | None
+    ) -> None:
+        builder = Builder(spans, findings.judge.graph, findings.survey)
+        self._order, self._starts = builder.order, builder.starts
+        self.caveats = [_LOOSENED] if slack else []
+        readings = self._readings(findings)
+        builder.add_causes(with_messages=not readings)
+        if slack is not None:
+            builder.add_times((e for e in self.events if e.index not in readings), slack)
+        stamped.add_readings(self._order, readings)
+        if order_by:
+            self._declare(order_by)
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return self._order.events
+
+    def _readings(self, findings: Findings) -> dict[int, Reading]:
+        readings, faults = {}, set()
+        for span, start in self._starts.items():
+            if b"causal.replay." not in span.raw:
+                continue
+            attributes = parse(Details, span.raw).attributes
+            for event, key in enumerate(
+                (names.REPLAY_START, names.REPLAY_END, names.REPLAY_FAULT), start
+            ):
+                written = (
+                    attributes[key].string_value.decode(errors="replace")
+                    if key in attributes
+                    else ""
+                )
+                if written and key == names.REPLAY_FAULT:
+                    faults.add(written[:50])
+                elif reading := parse_reading(written):
+                    readings[event] = reading
+                elif written:
+                    faults.add("a reading is malformed")
+        if fault := stamped.why_unusable(readings, faults, findings.violations):
+            self.caveats.append(f"The replay clock is not used, since {fault}.")
+            return {}
+        return readings
+
+    def _declare(self, key: str) -> None:
+        values = {span: value for span in self._starts if (value := value_of(span, key))}
+        if not values:
+            raise InputError(f"no span has the ordering attribute {key}")
+        for scope in self._scopes(list(values)).values():
+            ranks = [(_number(key, values[span]), self._starts[span]) for span in scope]
+            self._order.require_by_value(
+                [(rank, start + 1) for rank, start in ranks], ranks, "declared"
+            )
+
+    def _scopes(self, spans: list[Span]) -> dict[str, list[Span]]:
+        found = defaultdict(list)
+        for span in spans:
+            found[value_of(span, self._per) if self._per else "all"].append(span)
+        if "" in found:
+            raise InputError(f'the span "{found[""][0].name}" has no attribute {self._per}')
+        return found
+
+    def _select(self, selector: str) -> list[Span]:
+        if spans := list(filter(Selector(selector).matches, self._starts)):
+            return spans
+        known = listed(sorted({span.name for span in self._starts}), 8)
+        raise InputError(f"no span matches {selector!r}; the names here are {known}")
+
+    def _corrected_time(self, event: Event) -> int:
+        clock = self._survey.clocks.get(event.span.origin.clock)
+        return event.time_ns - (clock.offset or 0 if clock and clock.is_wrong else 0)
+
+    def event(self, selector: str) -> Event:
+        """The one event that `start:SELECTOR` or `end:SELECTOR` names."""
+        kind, _, rest = selector.partition(":")
+        if kind not in ("start", "end"):
+            raise InputError(f"{selector!r}: name an event as start:SELECTOR or end:SELECTOR")
+        spans = self._select(rest)
+        if len(spans) > 1:
+            ids = listed([f"id={span.span_id.hex()} on {span.origin.clock}" for span in spans], 3)
+            raise InputError(f"{counted(len(spans), 'span')} match {rest!r}; choose one of {ids}")
+        return self.events[self._starts[spans[0]] + (kind == "end")]
+
+    def walk(self) -> Walk:
+        return Walk(self._order)
+
+    def order(self, seed: int | None = None) -> list[Event]:
+        """A random possible order, or with no seed the one nearest to the corrected clocks."""
+        if seed is None:
+            return order_by(self._order, self._corrected_time)
+        return seeded_order(self._order, seed)
+
+    def orders(self) -> Iterator[list[Event]]:
+        walk = self.walk()
+        return (list(walk.done) for _ in explore(walk, lambda: True))
+
+    def count(self, cap: int = 10_000) -> int | None:
+        """How many orders are possible, or None if more than the cap."""
+        found = sum(1 for _ in islice(explore(self.walk(), lambda: True), cap + 1))
+        return found if found <= cap else None
+
+    def relation(self, first: Event | str, second: Event | str) -> Relation:
+        first, second = (self.event(e) if isinstance(e, str) else e for e in (first, second))
+        if first is second:
+            raise InputError("those are one and the same event")
+        if steps := self._order.chain(first.index, second.index):
+            return Relation("before", steps)
+        steps = self._order.chain(second.index, first.index)
+        return Relation("after", steps) if steps else Relation("concurrent")
+
+    def always_before(self, first: str, second: str) -> Result:
+        firsts, seconds = self._starts_by_scope(first), self._starts_by_scope(second)
+        scopes = [(starts, seconds[scope]) for scope, starts in firsts.items() if scope in seconds]
+        if not scopes:
+            raise InputError(f"no {self._per} has spans that match both {first!r} and {second!r}")
+        if any(set(one) & set(other) for one, other in scopes):
+            raise InputError(f"a span matches both {first!r} and {second!r}")
+        return properties.always_before(self._order, scopes, self._corrected_time)
+
+    def never_overlap(self, selector: str) -> Result:
+        scopes = list(self._starts_by_scope(selector).values())
+        if all(len(scope) < 2 for scope in scopes):
+            within_one = f" within one {self._per}" if self._per else ""
+            raise InputError(f"nothing to compare: no two spans match {selector!r}{within_one}")
+        return properties.never_overlap(self._order, scopes, self._corrected_time)
+
+    def _starts_by_scope(self, selector: str) -> dict[str, list[int]]:
+        scopes = self._scopes(self._select(selector)).items()
+        return {scope: [self._starts[span] for span in spans] for scope, spans in scopes}
+
+    def page_view(
+        self, beginning: Sequence[Event] = (), marked: Sequence[Event] = ()
+    ) -> dict[str, Any]:
+        """Internal: what the page draws, suggesting an order that begins as given."""
+        place = {event: index for index, event in enumerate(beginning)}
+        order = order_by(self._order, lambda e: (place.get(e, len(place)), self._corrected_time(e)))
+        return replay_data.page_view(self._order, order, marked)
+
+    def check(self, predicate: Callable[[State], bool], cap: int = 100_000) -> Result:
+        """Whether the predicate is true of every state that some possible order passes through."""
+        return properties.in_every_state(self._order, predicate, cap)
+
+
+def _chosen(findings: Findings, trace_id: str | None) -> list[Span]:
+    traces = [judged.trace for judged in findings.judged]
+    if trace_id is not None:
+        wanted = trace_id.strip().lower().zfill(32)
+        traces = [trace for trace in traces if trace.trace_id.hex() == wanted]
+        if not traces:
+            raise InputError(
+                f"no trace {trace_id} among the {counted(len(findings.judged), 'trace')} read"
+            )
+    if not traces:
+        raise InputError("no spans to replay")
+    # By id, which leaves out spans that were delivered twice.
+    return [span for trace in traces for span_id in trace.by_id for span in trace.find(span_id)]
+
+
+def _number(key: str, value: str) -> Decimal:
+    try:
+        if (number := Decimal(value)).is_finite():
+            return number
+    except InvalidOperation:
+        pass
+    raise InputError(f"the ordering attribute {key} must be a number, not {value!r}")

@@ -1,0 +1,1 @@
+"""Causal edges, the rules that judge them, and causal order."""

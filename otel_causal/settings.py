@@ -1,0 +1,220 @@
+"""Every setting, once. Flags override OTEL_CAUSAL_* variables, which override the YAML file."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from otel_causal import units
+from otel_causal.attributes import SDK_VARIABLES
+from otel_causal.basics import InputError
+from otel_causal.units import Address
+
+PREFIX = "OTEL_CAUSAL_"
+CONFIG_VARIABLE = f"{PREFIX}CONFIG"
+# Kubernetes gives every pod these for a Service named otel-causal or otel-causal-something.
+_SERVICE_LINK = re.compile(r"OTEL_CAUSAL_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)")
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """What the operator knows about instrumentation that the spans do not say."""
+
+    resolution: Mapping[str, int] = field(default_factory=dict)  # by service, in ns
+    backdated: frozenset[str] = frozenset()  # span names
+
+
+class Spec(NamedTuple):
+    parse: Callable[[str], Any]
+    metavar: str
+    help: str
+    default: str | None = None
+    many: bool = False
+    serve_only: bool = True
+    secret: bool = False  # has no flag, which any user of the machine could read
+
+
+def _setting(*args: Any, **kwargs: Any) -> Any:
+    spec = Spec(*args, **kwargs)
+    unset = () if spec.many else None
+    default = unset if spec.default is None else spec.parse(spec.default)
+    return field(default=default, repr=not spec.secret, metadata={"spec": spec})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Durations are in nanoseconds and sizes in bytes."""
+
+    grpc: Address = _setting(units.address, "HOST:PORT", "OTLP/gRPC listener.", "127.0.0.1:4317")
+    http: Address = _setting(units.address, "HOST:PORT", "OTLP/HTTP listener.", "127.0.0.1:4318")
+    metrics: Address = _setting(
+        units.address,
+        "HOST:PORT",
+        "Listener for the report, /metrics and the probes.",
+        "127.0.0.1:9464",
+    )
+    export: tuple[str, ...] = _setting(
+        str,
+        "URL",
+        "Where spans go: grpc://, grpcs://, http://, https://, kafka://, file:PATH or console."
+        " Repeat it for several.  [default: console]",
+        many=True,
+    )
+    kafka: str | None = _setting(str, "URL", "Also consume spans from kafka://HOST:PORT/TOPIC.")
+    kafka_option: tuple[str, ...] = _setting(
+        str, "PROPERTY=VALUE", "A librdkafka property, as for TLS or SASL. Repeatable.", many=True
+    )
+    hold: int = _setting(
+        units.duration, "DURATION", "How long a trace waits for more of its spans.", "10s"
+    )
+    repair: bool = _setting(units.switch, "", "Move the spans of wrong clocks.", "false")
+    remember: int = _setting(
+        units.duration, "DURATION", "How long a span that has left can judge a late one.", "5m"
+    )
+    drain: int = _setting(
+        units.duration, "DURATION", "How long a shutdown waits for the backends.", "25s"
+    )
+    spool: Path | None = _setting(Path, "DIR", "Store each request here until it is delivered.")
+    tls_cert: Path | None = _setting(Path, "FILE", "The receivers' PEM certificate chain.")
+    tls_key: Path | None = _setting(Path, "FILE", "Its PEM key.")
+    tls_client_ca: Path | None = _setting(Path, "FILE", "Require client certificates from this CA.")
+    token_file: Path | None = _setting(
+        Path, "FILE", "Require this bearer token. OTEL_CAUSAL_TOKEN can hold it instead."
+    )
+    token: str | None = _setting(str, "", "", secret=True)
+    max_spool: int = _setting(units.size, "SIZE", "Budget for the spool.", "1GiB")
+    max_request: int = _setting(
+        units.size, "SIZE", "Largest request, after decompression.", "64MiB"
+    )
+    max_memory: int = _setting(units.size, "SIZE", "Budget for held and queued spans.", "256MiB")
+    max_file: int = _setting(
+        units.size, "SIZE", "Cap on a file exporter's two files together.", "1GiB"
+    )
+    max_series: int = _setting(units.count, "N", "Most label sets for each metric.", "1000")
+    max_clocks: int = _setting(units.count, "N", "Most clocks tracked.", "10000", serve_only=False)
+    reference: str | None = _setting(
+        str, "CLOCK", "A clock known to be right, in place of the majority.", serve_only=False
+    )
+    threshold: int = _setting(
+        units.duration, "DURATION", "The least offset worth blaming.", "1ms", serve_only=False
+    )
+    slow_percent: float = _setting(
+        units.percent,
+        "N",
+        "The least lateness that counts, as a share of a step.",
+        "3",
+        serve_only=False,
+    )
+    max_shift: int = _setting(
+        units.duration, "DURATION", "The most that repair moves a span.", "1h", serve_only=False
+    )
+    resolution: tuple[tuple[str, int], ...] = _setting(
+        units.service_duration,
+        "SERVICE=DURATION",
+        "How coarse a service's times are, in place of the guess. Repeatable.",
+        many=True,
+        serve_only=False,
+    )
+    backdated: tuple[str, ...] = _setting(
+        str,
+        "SPAN_NAME",
+        "Spans that may rightly start before their cause. Repeatable.",
+        many=True,
+        serve_only=False,
+    )
+
+    @property
+    def largest_request(self) -> int:
+        """One that could never fit the spool would otherwise be retried for ever."""
+        return min(self.max_request, self.max_spool * 3 // 4) if self.spool else self.max_request
+
+    @property
+    def quirks(self) -> Quirks:
+        return Quirks(dict(self.resolution), frozenset(self.backdated))
+
+
+SPECS: dict[str, Spec] = {setting.name: setting.metadata["spec"] for setting in fields(Settings)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load(flags: Mapping[str, Any], environ: Mapping[str, str], file: Path | None) -> Settings:
+    values = _from_file(file) if file else {}
+    values |= _from_environment(environ)
+    for name, value in flags.items():
+        if value is not None and value != ():
+            values[name] = _parse(name, value, flag(name))
+    return Settings(**values)
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        # BaseLoader keeps every scalar as text, so that it is parsed as a flag would be.
+        document = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}: line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path}: not UTF-8 or UTF-16 text") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected lines of the form `setting: value`")
+    values = {}
+    for key, value in document.items():
+        name = key.replace("-", "_")
+        if name not in SPECS:
+            raise InputError(f"{path}: {_unknown(key, SPECS)}")
+        if isinstance(value, dict) and SPECS[name].many:
+            value = [f"{left}={right}" for left, right in value.items()]
+        if SPECS[name].secret and not value:
+            raise InputError(f"{path}: {key} is empty; remove it to run without one")
+        if value != "":
+            values[name] = _parse(name, value, f"{path}: {key}")
+    return values
+
+
+def _from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
+    known = {PREFIX + name.upper(): name for name in SPECS}
+    values = {}
+    for variable, value in environ.items():
+        if name := known.get(variable):
+            if SPECS[name].secret and not value.strip():
+                raise InputError(f"{variable} is empty; unset it to run without one")
+            if value:
+                items = [item.strip() for item in value.split(",")]
+                values[name] = _parse(name, items if SPECS[name].many else value, variable)
+        elif variable.startswith(PREFIX) and not _belongs_to_another(variable):
+            raise InputError(_unknown(variable, known))
+    return values
+
+
+def _belongs_to_another(variable: str) -> bool:
+    return variable in (*SDK_VARIABLES, CONFIG_VARIABLE) or bool(_SERVICE_LINK.fullmatch(variable))
+
+
+def _unknown(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), 1, 0.8)
+    return f"unknown setting {name}" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def _parse(name: str, value: Any, source: str) -> Any:
+    spec = SPECS[name]
+    items = value if spec.many and isinstance(value, list | tuple) else [value]
+    parsed = []
+    for item in items:
+        if isinstance(item, list | dict):
+            raise InputError(f"{source}: expected a single value")
+        try:
+            parsed.append(spec.parse(str(item)))
+        except ValueError as error:
+            raise InputError(f"{source}: {error}, not {item!r}") from None
+    return tuple(parsed) if spec.many else parsed[0]

@@ -1,0 +1,1 @@
+"""Which clock is wrong and by how much, and how far repair moves it."""

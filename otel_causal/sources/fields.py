@@ -1,0 +1,82 @@
+"""Checked reads from parsed JSON, with errors that say where."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from otel_causal.basics import InputError
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
+_HEX = re.compile(r"[0-9a-fA-F]+")
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def unexpected(key: str, wanted: str, value: object) -> InputError:
+    is_nested = isinstance(value, dict | list)
+    found = _KINDS[type(value)] if is_nested else json.dumps(value, default=float)
+    return InputError(f"{key}: expected {wanted}, not {'nothing' if value is None else found:.50}")
+
+
+def optional(record: Record, key: str, kind: type[T]) -> T:
+    """The value, or an empty one if it is absent or null."""
+    value = record.get(key)
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise unexpected(key, _KINDS[kind], value)
+    return value
+
+
+def each(noun: str, items: list[Any], read: Callable[[Record], T]) -> list[T]:
+    """Read a list of objects. An error counts its way to the item, from 1."""
+    found = []
+    for number, item in enumerate(items, 1):
+        if not isinstance(item, dict):
+            raise unexpected(f"{noun} {number}", "an object", item)
+        try:  # `at` costs too much to enter for every tag
+            found.append(read(item))
+        except InputError as error:
+            raise InputError(f"{noun} {number}: {error}") from None
+    return found
+
+
+def hex_id(record: Record, key: str, size: int) -> bytes:
+    """An id of `size` bytes. Writers drop leading zeros, and older trace ids have 64 bits."""
+    value = record.get(key)
+    if not isinstance(value, str) or len(value) > 2 * size or not _HEX.fullmatch(value):
+        raise unexpected(key, f"a string of up to {2 * size} hex digits", value)
+    return bytes.fromhex(value.zfill(2 * size))
+
+
+def whole(record: Record, key: str) -> int:
+    """A whole number, quoted or not; 0 if it is absent."""
+    value = record.get(key)
+    if value is None or type(value) is int:
+        return value or 0
+    if isinstance(value, str | float):
+        with suppress(ArithmeticError):
+            number = Decimal(str(value))
+            if abs(number) < 2**65 and number == int(number):
+                return int(number)
+    raise unexpected(key, "a whole number", value)
+
+
+def nanoseconds(key: str, microseconds: int) -> int:
+    if not 0 <= microseconds * 1000 < 2**63:
+        raise InputError(f"{key}: gives a time outside 1970 to 2262; it must be in microseconds")
+    return microseconds * 1000

@@ -1,0 +1,1 @@
+"""The span table: OTLP bytes to columns, and edits back into bytes."""

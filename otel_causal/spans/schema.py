@@ -1,0 +1,144 @@
+"""Three views of OTLP's wire format, each cheaper or more tolerant than the stock classes.
+
+whole   every field, with strings as bytes: the Collector forwards invalid UTF-8, so we must
+thin    only the fields that the rules need; attributes as a map, as a KeyValue is encoded like one
+opaque  records as bytes and the rest as unknown fields, to regroup without re-encoding
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor import Descriptor, FileDescriptor
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otel_causal.basics import InputError
+
+Signal = Literal["traces", "metrics", "logs"]
+
+STOCK: dict[Signal, Any] = {
+    "traces": ExportTraceServiceRequest.DESCRIPTOR,
+    "metrics": ExportMetricsServiceRequest.DESCRIPTOR,
+    "logs": ExportLogsServiceRequest.DESCRIPTOR,
+}
+SIGNALS = tuple(STOCK)
+GRPC_SERVICES: dict[Signal, str] = {
+    "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
+    "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
+    "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
+}
+
+_SPAN = "opentelemetry.proto.trace.v1.Span"
+_STATUS = "opentelemetry.proto.trace.v1.Status"
+_ANY_VALUE = "opentelemetry.proto.common.v1.AnyValue"
+_pool = descriptor_pool.DescriptorPool()
+_copied: list[str] = []
+
+
+def _copy_with_bytes(file: FileDescriptor) -> None:
+    if file.name in _copied:
+        return
+    for dependency in file.dependencies:
+        _copy_with_bytes(dependency)
+    copy = FileDescriptorProto.FromString(file.serialized_pb)
+    messages = list(copy.message_type)
+    for message in messages:
+        messages.extend(message.nested_type)
+        for field in message.field:
+            if field.type == Field.TYPE_STRING:
+                field.type = Field.TYPE_BYTES
+    _pool.Add(copy)
+    _copied.append(file.name)
+
+
+def _message(name: str, /, **fields: tuple[int, str]) -> DescriptorProto:
+    """Each field is a number and a type: a scalar, or a message's full name; `[]` repeats it."""
+    message = DescriptorProto(name=name)
+    for field_name, (number, kind) in fields.items():
+        label = Field.LABEL_REPEATED if kind.endswith("[]") else Field.LABEL_OPTIONAL
+        field = message.field.add(name=field_name, number=number, label=label)
+        kind = kind.removesuffix("[]")
+        if "." in kind:
+            field.type, field.type_name = Field.TYPE_MESSAGE, f".{kind}"
+        else:
+            field.type = Field.Type.Value(f"TYPE_{kind.upper()}")
+    return message
+
+
+def _with_attributes(name: str, number: int, /, **fields: tuple[int, str]) -> DescriptorProto:
+    message = _message(name, attributes=(number, f"views.{name}.AttributesEntry[]"), **fields)
+    entry = _message("AttributesEntry", key=(1, "string"), value=(2, _ANY_VALUE))
+    entry.options.map_entry = True
+    message.nested_type.append(entry)
+    return message
+
+
+def _views() -> list[DescriptorProto]:
+    return [
+        _with_attributes(
+            "SpanColumns",
+            9,
+            trace_id=(1, "bytes[]"),
+            span_id=(2, "bytes[]"),
+            trace_state=(3, "bytes[]"),
+            parent_id=(4, "bytes[]"),
+            name=(5, "bytes[]"),
+            kind=(6, "int32[]"),
+            start=(7, "fixed64[]"),
+            end=(8, "fixed64[]"),
+            events=(11, f"{_SPAN}.Event[]"),
+            link=(13, "bytes[]"),
+            status=(15, _STATUS),
+        ),
+        _with_attributes(
+            "Details", 9, links=(13, f"{_SPAN}.Link[]"), status=(15, _STATUS), flags=(16, "fixed32")
+        ),
+        _message("TraceId", trace_id=(1, "bytes")),
+        _with_attributes("Resource", 1),
+        _message("ResourceHeader", resource=(1, "views.Resource")),
+        _message("OpaqueScope", records=(2, "bytes[]")),
+        _message("OpaqueGroup", scopes=(2, "views.OpaqueScope[]")),
+        _message("OpaqueRequest", groups=(1, "views.OpaqueGroup[]")),
+        _message("Partial", rejected=(1, "int64"), reason=(2, "bytes")),
+        _message("Response", partial=(1, "views.Partial")),
+    ]
+
+
+def _class(name: str) -> Any:
+    descriptor: Descriptor = _pool.FindMessageTypeByName(name)
+    return message_factory.GetMessageClass(descriptor)
+
+
+for _request in STOCK.values():
+    _copy_with_bytes(_request.file)
+# With no syntax given this is proto2, which does not check that map keys are UTF-8.
+_pool.Add(
+    FileDescriptorProto(
+        name="views.proto", package="views", dependency=_copied, message_type=_views()
+    )
+)
+
+WHOLE: dict[Signal, Any] = {signal: _class(stock.full_name) for signal, stock in STOCK.items()}
+WholeSpan = _class(_SPAN)
+Details = _class("views.Details")
+TraceId = _class("views.TraceId")
+SpanColumns = _class("views.SpanColumns")
+ResourceHeader = _class("views.ResourceHeader")
+ScopeHeader = _class("opentelemetry.proto.trace.v1.ScopeSpans")
+# All three signals nest resource, scope and records under the same field numbers,
+# and answer in the same shape.
+OpaqueRequest = _class("views.OpaqueRequest")
+Response = _class("views.Response")
+
+
+def parse(view: Any, data: bytes) -> Any:
+    try:
+        return view.FromString(data)
+    except DecodeError:
+        raise InputError("not an OTLP protobuf request: its wire format is corrupt") from None

@@ -1,0 +1,50 @@
+"""Move a span's times in its bytes, and take that back."""
+
+from __future__ import annotations
+
+from otel_causal import attributes as names
+from otel_causal.spans.annotate import set_attributes, without
+from otel_causal.spans.model import Span
+from otel_causal.spans.schema import WholeSpan
+
+_WITNESS = (
+    names.VIOLATION,
+    names.VIOLATION_CLASS,
+    names.VIOLATION_BY_NS,
+    names.VIOLATION_CAUSE_SPAN_ID,
+    names.VIOLATION_CAUSE_CLOCK,
+    names.VIOLATION_EFFECT_SPAN_ID,
+)
+
+
+def shift(span: Span, by: int, total: int) -> None:
+    """Move start, end and events by `by`, and record how far they now are from the original."""
+    span.raw = _moved(span.raw, by)
+    set_attributes(span, {names.SHIFT_NS: total})
+
+
+def unshift(span: Span) -> None:
+    if span.shift is not None:
+        # `serve` ranks what it flags and `repair` does not: a ranked witness was there before.
+        ours = () if is_ranked(span) else _WITNESS
+        span.raw = without(_moved(span.raw, -span.shift), (names.SHIFT_NS, *ours))
+
+
+def is_ranked(span: Span) -> bool:
+    return names.ORDER.encode() in span.raw
+
+
+def _moved(raw: bytes, by: int) -> bytes:
+    if not by:
+        return raw
+    whole = WholeSpan.FromString(raw)
+    whole.start_time_unix_nano = _time(whole.start_time_unix_nano, by)
+    whole.end_time_unix_nano = _time(whole.end_time_unix_nano, by)
+    for event in whole.events:
+        event.time_unix_nano = _time(event.time_unix_nano, by)
+    return bytes(whole.SerializeToString())
+
+
+def _time(time: int, by: int) -> int:
+    """Zero means unknown. Wrapping keeps even a nonsensical time reversible."""
+    return (time + by) % 2**64 if time else 0

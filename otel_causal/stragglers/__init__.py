@@ -1,0 +1,1 @@
+"""Tell a slow rank from a slow fabric and from a wrong clock."""

@@ -1,0 +1,189 @@
+"""PyTorch profiler traces: the collectives in them, and the files again on aligned clocks."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_causal.basics import InputError
+from otel_causal.sources.fields import Record, at, each, optional, unexpected
+from otel_causal.sources.files import Progress, opened
+from otel_causal.spans.model import INTERNAL, Collective, Origin, Span
+from otel_causal.stragglers.pytorch_events import Part, count, nanoseconds_of, parts_in
+from otel_causal.stragglers.pytorch_matching import Group, matched, named, unequal_counts
+
+_PROFILE_KEY = re.compile(r'"(traceEvents|distributedInfo|deviceProperties)"\s*:')
+_BASE = "baseTimeNanoseconds"
+_MOST_RANKS = 2**24
+
+
+@dataclass
+class Profiles:
+    spans: list[Span]
+    notes: list[str]
+
+
+class _File(NamedTuple):
+    path: Path
+    rank: int
+    world_size: int
+    host: str
+    group_count: int
+    parts: list[Part]
+
+
+def is_profile(path: Path) -> bool:
+    """Judged by the first 64 KiB. A pipe is never one, since a look would consume it."""
+    if not path.is_file():
+        return False
+    with opened(path) as stream:
+        return bool(_PROFILE_KEY.search(_text(stream.read(2**16))))
+
+
+def read_profiles(files: list[Path], progress: Progress | None = None) -> Profiles:
+    """One span for each rank's part in each collective. The files must be of one job."""
+    read = [_read(path, progress) for path in files]
+    _check_one_job(read)
+    read, notes = _without_copies(read)
+    world_size = max((max(file.world_size, file.rank + 1) for file in read), default=0)
+    origins = {file.rank: _origin(file) for file in read}
+    groups = _groups(read)
+    spans: list[Span] = []
+    for name, group in groups.items():
+        for part, collective in matched(name, group, world_size):
+            spans.append(_span(len(spans) + 1, part, collective, origins[collective.rank]))
+    notes += _gaps(read, world_size)
+    notes += filter(None, (unequal_counts(name, group) for name, group in groups.items()))
+    return Profiles(spans, notes)
+
+
+def aligned_profile(path: Path, offsets_ns: Mapping[int, int]) -> str:
+    """The file's JSON, less its rank's offset. A rank without an offset keeps its times.
+
+    Times come out counted from 1970, as viewers ignore the base, which may differ by rank.
+    """
+    with opened(path) as stream:
+        profile = _parse(stream.read())
+        shift = (count(profile, _BASE) or 0) - offsets_ns.get(_rank(profile), 0)
+        events = each("event", profile.pop("traceEvents"), lambda event: _moved(event, shift))
+    if _BASE in profile:
+        profile[_BASE] = 0
+    lines = ",\n".join(events)
+    return f'{json.dumps(profile, default=float)[:-1]}, "traceEvents": [\n{lines}\n]}}\n'
+
+
+def _moved(event: Record, shift_ns: int) -> str:
+    if event.get("ts") in (None, ""):
+        return json.dumps(event, default=float)
+    time = Decimal(nanoseconds_of(event, "ts") + shift_ns) / 1000
+    del event["ts"]  # written apart, since `json` would round it
+    rest = json.dumps(event, default=float)[1:-1]
+    return f'{{"ts": {time:f}{", " if rest else ""}{rest}}}'
+
+
+def _text(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _parse(data: bytes) -> Record:
+    try:
+        # Not strict: the profiler writes control characters in names as they are.
+        profile = json.loads(_text(data), parse_float=Decimal, strict=False)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{place}: not valid JSON: {error.msg.removesuffix(' at')}") from None
+    except (RecursionError, ValueError, ArithmeticError):
+        raise InputError("JSON nested too deeply, or a huge number") from None
+    if not isinstance(profile, dict):
+        raise unexpected("a PyTorch profile", "an object", profile)
+    if not isinstance(profile.get("traceEvents"), list):
+        raise unexpected("traceEvents", "a list", profile.get("traceEvents"))
+    return profile
+
+
+def _rank(profile: Record) -> int:
+    rank = count(optional(profile, "distributedInfo", dict), "rank")
+    if rank is None:
+        raise InputError(
+            "distributedInfo.rank is missing; start the profiler after init_process_group"
+        )
+    return rank
+
+
+def _read(path: Path, progress: Progress | None) -> _File:
+    with opened(path, progress) as stream:
+        profile = _parse(stream.read())
+        rank, info = _rank(profile), profile["distributedInfo"]
+        with at("distributedInfo"):
+            world_size, group_count = count(info, "world_size") or 0, count(info, "pg_count") or 1
+            if max(rank, world_size) > _MOST_RANKS or 0 < world_size <= rank:
+                raise InputError(f"rank {rank} of {world_size} is not possible")
+        parts = parts_in(profile["traceEvents"], count(profile, _BASE) or 0)
+        host = optional(profile, "host_name", str)
+    return _File(path, rank, world_size, host, group_count, parts)
+
+
+def _check_one_job(files: list[_File]) -> None:
+    sized = {file.world_size: file.path for file in files if file.world_size}
+    if len(sized) > 1:
+        found = " and ".join(f"{path} has {size} ranks" for size, path in sized.items())
+        raise InputError(f"the profiles are of different jobs: {found}; give one job at a time")
+
+
+def _without_copies(files: list[_File]) -> tuple[list[_File], list[str]]:
+    """Such as a file beside its own gzip, which would count each collective twice."""
+    first: dict[tuple[int, tuple[Part, ...]], _File] = {}
+    notes = []
+    for file in files:
+        kept = first.setdefault((file.rank, tuple(file.parts)), file)
+        if kept is not file and file.parts:
+            notes.append(f"{file.path} repeats {kept.path}, and was left out.")
+    return list(first.values()), notes
+
+
+def _groups(files: list[_File]) -> dict[str, Group]:
+    groups: dict[str, Group] = defaultdict(lambda: defaultdict(list))
+    for file in files:
+        for part in file.parts:
+            groups[part.group or part.backend][file.rank].append(part)
+    for group in groups.values():
+        for parts in group.values():
+            parts.sort(key=lambda part: (part.issued, part.start))
+    return groups
+
+
+def _gaps(files: list[_File], world_size: int) -> Iterator[str]:
+    present = {file.rank for file in files}
+    if missing := set(range(world_size)) - present:
+        yield f"There is no profile of {named(missing)}, in a job of {world_size} ranks."
+    if idle := present - {file.rank for file in files if file.parts}:
+        yield f"There are no collectives in the profiles of {named(idle)}."
+    if enqueued := {f.rank for f in files if any(not part.completes for part in f.parts)}:
+        yield (
+            f"The profiles of {named(enqueued)} have no NCCL kernels, so they show when each "
+            "collective was enqueued and not when it ended. Profile with ProfilerActivity.CUDA."
+        )
+    if any(f.group_count > 1 and any(part.group is None for part in f.parts) for f in files):
+        yield (
+            "The job has several process groups, and some events do not name theirs. "
+            "Those are taken as one group of all ranks, so some may be mispaired."
+        )
+
+
+def _origin(file: _File) -> Origin:
+    name = f"rank {file.rank}"
+    return Origin(service=name, clock=file.host or name, process=file.rank)
+
+
+def _span(number: int, part: Part, collective: Collective, origin: Origin) -> Span:
+    trace_id, span_id = number.to_bytes(16), number.to_bytes(8)
+    name = part.name.encode(errors="replace")
+    return Span(
+        trace_id, span_id, b"", name, INTERNAL, part.start, part.end, origin, collective=collective
+    )

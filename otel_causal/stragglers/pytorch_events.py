@@ -1,0 +1,202 @@
+"""The collectives that one PyTorch profile shows, before they are matched with other ranks'."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
+
+from otel_causal.basics import InputError
+from otel_causal.sources.fields import Record, each, optional, unexpected, whole
+
+_KERNEL = re.compile(r"nccl\w*?Kernel_?(\w*)")
+_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_LAUNCHES = ("cuda_runtime", "cuda_driver", "runtime")
+_EMPTY_SPLIT = re.compile(r"\b0\b")
+
+# By how a name begins, in lower case and without underscores. The first that fits wins.
+_OPERATIONS = {
+    "allreducebarrier": "barrier",
+    "allreduce": "all_reduce",
+    "sparseallreduce": "all_reduce",
+    "allgather": "all_gather",
+    "reducescatter": "reduce_scatter",
+    "alltoall": "all_to_all",
+    "barrier": "barrier",
+    "broadcast": "broadcast",
+    "reduce": "reduce",
+    "gather": "gather",
+    "scatter": "scatter",
+}
+
+
+class Part(NamedTuple):
+    """This rank's part in one collective."""
+
+    name: str
+    operation: str
+    start: int
+    end: int
+    issued: int  # when the host asked for it: the order that all ranks share
+    completes: bool
+    backend: str
+    group: str | None
+    group_size: int | None
+    sequence: int | None
+    dense: bool
+    step: int | None
+
+
+class _Event(NamedTuple):
+    kind: str
+    name: str
+    start: int
+    end: int
+    thread: str
+    args: Record
+
+
+class _Timeline:
+    """Events that do not overlap."""
+
+    def __init__(self, events: Iterable[_Event]) -> None:
+        self._events = sorted(events, key=lambda event: event.start)
+        self._starts = [event.start for event in self._events]
+
+    def around(self, time: int) -> _Event | None:
+        index = bisect_right(self._starts, time) - 1
+        return self._events[index] if index >= 0 and time <= self._events[index].end else None
+
+
+class _Host:
+    """What the CPU was doing, which tells what a kernel is for."""
+
+    def __init__(self, events: dict[str, list[_Event]]) -> None:
+        self._steps = _Timeline(events["step"])
+        self._launches = {str(e.args.get("correlation")): e for e in events["launch"]}
+        threads = defaultdict(list)
+        for event in events["nccl"] + events["details"]:
+            threads[event.kind, event.thread].append(event)
+        self._threads = {key: _Timeline(found) for key, found in threads.items()}
+        self.has_send_or_recv = any(
+            event.name.startswith(("nccl:send", "nccl:recv", "nccl:coalesced"))
+            for event in events["nccl"]
+        )
+
+    def launch_of(self, kernel: _Event) -> _Event | None:
+        return self._launches.get(str(kernel.args.get("correlation", "")))
+
+    def around(self, kind: str, event: _Event | None) -> _Event | None:
+        timeline = event and self._threads.get((kind, event.thread))
+        return timeline.around(event.start) if event and timeline else None
+
+    def step_at(self, time: int) -> int | None:
+        step = self._steps.around(time)
+        return int(step.name.partition("#")[2]) if step else None
+
+
+def nanoseconds_of(event: Record, key: str) -> int:
+    """A count of microseconds, never through a float: 16 digits leave no room for a fraction."""
+    value = event.get(key)
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,20}(\.\d+)?", value):
+        value = Decimal(value)
+    if isinstance(value, bool) or not isinstance(value, int | Decimal):
+        raise unexpected(key, "a number of microseconds", value)
+    if not -(2**63) // 1000 < value < 2**63 // 1000:
+        raise InputError(f"{key}: too large; it must be in microseconds")
+    return round(value * 1000)
+
+
+def parts_in(trace_events: list[Record], base_ns: int) -> list[Part]:
+    events = defaultdict(list)
+    for event in each("event", trace_events, lambda record: _read_event(record, base_ns)):
+        if event:
+            events[event.kind].append(event)
+    host = _Host(events)
+    chosen = (events["kernel"] or events["nccl"]) + events["gloo"]
+    return [part for event in chosen if (part := _part(event, host))]
+
+
+def _read_event(record: Record, base_ns: int) -> _Event | None:
+    name = record.get("name")
+    if record.get("ph") != "X" or not isinstance(name, str):
+        return None
+    kind = _kind(name, str(record.get("cat")).lower())
+    if kind is None:
+        return None
+    start = base_ns + nanoseconds_of(record, "ts")
+    # The profiler gives an event that it saw no end of a negative duration.
+    duration = nanoseconds_of(record, "dur")
+    if duration < 0:
+        return None
+    thread = str(record.get("tid"))
+    return _Event(kind, name, start, start + duration, thread, optional(record, "args", dict))
+
+
+def _kind(name: str, category: str) -> str | None:
+    if category == "gpu_user_annotation":  # a host event's copy, on a GPU's lane
+        return None
+    if category == "kernel":
+        return "kernel" if _KERNEL.search(name) else None
+    if category in _LAUNCHES:
+        return "launch" if "Launch" in name else None
+    if name.startswith(("nccl:", "gloo:")):
+        return name[:4]
+    if name == "record_param_comms":
+        return "details"
+    return "step" if _STEP.fullmatch(name) else None
+
+
+def _part(event: _Event, host: _Host) -> Part | None:
+    launch = host.launch_of(event) if event.kind == "kernel" else event
+    call = host.around("nccl", launch) if event.kind == "kernel" else event
+    details = host.around("details", launch)
+    args = {key: v for each in (details, call, event) if each for key, v in each.args.items()}
+    called = args.get("Collective name") or (call and call.name.partition(":")[2])
+    operation = _operation(str(called)) if called else _kernel_operation(event.name, host)
+    if operation is None:
+        return None
+    issued = (launch or event).start
+    group = args.get("Process Group Name")
+    return Part(
+        name=event.name.partition("(")[0],
+        operation=operation,
+        start=event.start,
+        end=event.end,
+        issued=issued,
+        completes=event.kind != "nccl",
+        backend="gloo" if event.kind == "gloo" else "nccl",
+        group=None if group in (None, "") else str(group),
+        group_size=count(args, "Group size") or None,
+        sequence=count(args, "Seq"),
+        dense=operation == "all_to_all" and event.kind == "kernel" and not _shows_empty_split(args),
+        step=host.step_at(issued),
+    )
+
+
+def count(record: Record, key: str) -> int | None:
+    """A whole number, or None if it is absent or negative, as PyTorch writes "unknown"."""
+    value = record.get(key)
+    number = whole({key: str(value) if isinstance(value, Decimal) else value}, key)
+    return None if value is None or number < 0 else number
+
+
+def _operation(name: str) -> str | None:
+    """None for a send, a receive, and whatever else binds no group."""
+    plain = name.lower().replace("_", "")
+    return next((found for start, found in _OPERATIONS.items() if plain.startswith(start)), None)
+
+
+def _kernel_operation(name: str, host: _Host) -> str | None:
+    """For a kernel whose call is not in the file."""
+    if "SendRecv" in name:
+        return None if host.has_send_or_recv else "all_to_all"
+    return _operation(_KERNEL.findall(name)[0])
+
+
+def _shows_empty_split(args: Record) -> bool:
+    sizes = ("In split size", "Out split size", "In msg nelems", "Out msg nelems", "Input Dims")
+    return any(_EMPTY_SPLIT.search(str(args.get(key, ""))) for key in sizes)

@@ -1,0 +1,89 @@
+"""Settings' values as people write them. Each parser raises ValueError with what it expects."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from otel_causal.basics import MS, SECOND, US
+
+_NANOSECONDS = {"ns": 1, "us": US, "ms": MS, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
+_BYTES = {"": 1, "b": 1}
+for _power, _prefix in enumerate("kmg", 1):
+    _BYTES |= {f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
+    _BYTES[f"{_prefix}i"] = 1024**_power
+_AMOUNT = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _amount(text: str, units: dict[str, int], expected: str) -> int:
+    match = _AMOUNT.fullmatch(text.strip().lower())
+    if match and not Decimal(match[1]):
+        return 0
+    if not match or match[2] not in units:
+        raise ValueError(f"expected {expected}")
+    return int(Decimal(match[1]) * units[match[2]])
+
+
+def duration(text: str) -> int:
+    return _amount(text, _NANOSECONDS, "a duration with its unit, such as 500ms or 10s")
+
+
+def moment(text: str) -> int:
+    """Unix time may be in seconds or any finer unit that traces use; its size tells which."""
+    if re.fullmatch(r"\d{9,19}(\.\d+)?", text):
+        scale = next(n for n in (SECOND, MS, US, 1) if Decimal(text) * n < 10**19)
+        return int(Decimal(text) * scale)
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("expected a time such as 2026-03-01T14:05:00Z, or Unix time") from None
+    since_1970 = parsed.replace(tzinfo=parsed.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+    return since_1970 // timedelta(microseconds=1) * US
+
+
+def size(text: str) -> int:
+    if amount := _amount(text, _BYTES, "a size, such as 64MiB"):
+        return amount
+    raise ValueError("expected a size above zero")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError("expected a whole number above zero")
+    return int(text)
+
+
+def percent(text: str) -> float:
+    if not re.fullmatch(r"\d+(\.\d+)?%?", text) or not 0 < float(text.rstrip("%")) <= 100:
+        raise ValueError("expected a percentage above zero, such as 3")
+    return float(text.rstrip("%"))
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise ValueError("expected true or false")
+    return text.lower() in ("true", "1")
+
+
+def address(text: str) -> Address:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError("expected HOST:PORT, such as 127.0.0.1:4317")
+    return Address(host.strip("[]"), int(port))
+
+
+def service_duration(text: str) -> tuple[str, int]:
+    service, _, amount = text.rpartition("=")
+    if not service:
+        raise ValueError("expected SERVICE=DURATION, such as billing=16ms")
+    return service, duration(amount)

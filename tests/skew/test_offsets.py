@@ -1,0 +1,204 @@
+import random
+
+import pytest
+
+from otel_causal.basics import MS, SECOND, US
+from otel_causal.processor.capture import examine
+from otel_causal.report.terminal import caveats, headline
+from otel_causal.spans.model import CLIENT, SERVER
+from tests.support.spans import START, Sketch, decoded, findings
+from tests.support.traffic import Traffic, drifting, steady, stepping
+
+
+def clocks_of(traffic, **options):
+    return examine(decoded(*traffic.requests()), **options).survey.clocks
+
+
+def shop(errors=None, seed=1, traces=600, **options):
+    return Traffic(seed, errors, **options).run(Traffic.shop, traces)
+
+
+def wrong(clocks):
+    return {name: clock.verdict for name, clock in clocks.items() if clock.is_wrong}
+
+
+def calls(count, server_ms=0, client="a", server="b", took=3, **more):
+    for n in range(count):
+        trace, at = f"{client}{server}{n}", 1000 * n
+        ahead = server_ms(n) if callable(server_ms) else server_ms
+        yield Sketch(
+            "ask", at - (took - 3) / 2, at + (took + 3) / 2, client, kind=CLIENT, trace=trace
+        )
+        yield Sketch(
+            "answer", at + 0.2 + ahead, at + 2.8 + ahead, server, "ask", SERVER, trace, **more
+        )
+
+
+def test_true_clocks_are_all_ok():
+    assert {clock.verdict for clock in clocks_of(shop()).values()} == {"ok"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_wrong_clocks_are_named_alone_and_every_bound_holds_the_truth(seed):
+    draw = random.Random(seed)
+    hosts = [f"{service}-{n}" for service in ("web", "cart", "price", "stock") for n in range(3)]
+    truth = {
+        host: draw.choice([-1, 1]) * draw.choice([3, 12, 400, 90_000])
+        for host in draw.sample(hosts, draw.randint(1, 4))
+    }
+    clocks = clocks_of(shop({h: steady(ms) for h, ms in truth.items()}, seed, stamped=seed % 2))
+    assert wrong(clocks) == {h: "ahead" if ms > 0 else "behind" for h, ms in truth.items()}
+    for host, ms in truth.items():
+        assert clocks[host].offset == pytest.approx(ms * MS, abs=100 * US)
+    for name, clock in clocks.items():
+        true = (truth.get(name, 0) - truth.get(clock.reference, 0)) * MS
+        assert clock.low is None or clock.low <= true
+        assert clock.high is None or true <= clock.high
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_drift_is_measured(replicas):
+    clocks = clocks_of(shop({"cart-0": drifting(2, 100)}, replicas=replicas))
+    assert wrong(clocks) == {"cart-0": "ahead"}
+    assert clocks["cart-0"].drift == pytest.approx(100e-6, rel=0.05)
+    assert clocks["cart-0"].offset == pytest.approx(14 * MS, abs=300 * US)
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, -40), (0, 6), (25, 0), (0, -3_600_000)])
+def test_a_step_is_found_and_a_capture_reports_the_worst(before, after):
+    clocks = clocks_of(shop({"price-1": stepping(before, 70, after)}))
+    assert list(wrong(clocks)) == ["price-1"]
+    assert clocks["price-1"].offset == pytest.approx((before + after) * MS, abs=100 * US)
+    ((at, by),) = clocks["price-1"].steps
+    assert by == pytest.approx((after - before) * MS, abs=200 * US)
+    assert at - START == pytest.approx(70 * SECOND, abs=10 * SECOND)
+
+
+def test_a_rack_that_is_wrong_together_is_named_together():
+    rack = {host: steady(20) for host in ("price-0", "price-1", "price-2", "stock-0")}
+    assert wrong(clocks_of(shop(rack))) == dict.fromkeys(rack, "ahead")
+
+
+def test_without_a_majority_both_sides_are_suspect_until_a_reference_is_named():
+    sketches = list(calls(20, -5))
+    assert wrong(findings(*sketches).survey.clocks) == {"a": "suspect", "b": "suspect"}
+    assert "--reference" in headline(findings(*sketches))
+    clocks = findings(*sketches, reference="a").survey.clocks
+    assert wrong(clocks) == {"b": "behind"}
+    assert (clocks["b"].offset, clocks["b"].reference) == (-5 * MS, "a")
+
+
+def pipeline(errors, seed=1):
+    return Traffic(seed, errors).run(Traffic.pipeline, 1000)
+
+
+def test_a_server_that_works_after_replying_is_measured_by_its_requests():
+    offset = clocks_of(shop({"login-0": steady(-5)}))["login-0"].offset
+    assert offset == pytest.approx(-5 * MS, abs=100 * US)
+
+
+def test_one_clock_far_outside_a_scattered_fleet_is_still_named():
+    offsets = {"a": 0, "b": 2.4, "c": -2.2, "d": 1.2, "e": -1.1, "f": 500}
+    pairs = [(client, server) for client in offsets for server in offsets if client != server]
+    traffic = Traffic(1, {host: steady(ms) for host, ms in offsets.items()})
+    clocks = clocks_of(traffic.run(lambda t, at: t.call(*t.random.choice(pairs), at), 2000))
+    assert [(c.id, c.verdict) for c in clocks.values() if c.is_blamed] == [("f", "ahead")]
+
+
+def test_a_hub_that_only_distant_peers_vouch_for_gets_no_near_peer_blamed():
+    # The hub is 5 ms ahead. Requests to the far leaves take 10 ms longer than replies.
+    near = [s for leaf in ("x", "y") for s in calls(20, -5, "hub", leaf)]
+    far = [s for n in range(10) for s in calls(20, 0, "hub", f"far{n}", took=20)]
+    assert wrong(findings(*near, *far).survey.clocks) == dict.fromkeys(["hub", "x", "y"], "suspect")
+
+
+def test_a_brief_fault_is_pointed_out():
+    blip = {"price-1": lambda true: 200 * MS * (60 < true / SECOND < 61.5)}
+    found = examine(decoded(*shop(blip, traces=1500).requests()))
+    assert "price-1" in headline(found) + "".join(caveats(found))
+
+
+def test_one_way_traffic_proves_a_hop_but_not_an_end():
+    clocks = clocks_of(pipeline({"detect-0": steady(5)}))
+    assert wrong(clocks) == {"detect-0": "suspect", "track-0": "suspect"}
+    assert None in (clocks["track-0"].low, clocks["track-0"].high)
+    assert wrong(clocks_of(pipeline({"detect-0": steady(3)}))) == {}
+
+
+def test_a_one_way_hop_spares_the_end_that_others_vouch_for():
+    assert wrong(clocks_of(shop({"mailer-1": steady(-9)}))) == {"mailer-1": "suspect"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("ms", [3, -3, 8])
+def test_margins_name_a_stage_that_moves(seed, ms):
+    found = examine(decoded(*pipeline({"detect-0": stepping(0, 60, ms)}, seed).requests()))
+    assert bool(found.violations) == (ms == 8)
+    assert wrong(found.survey.clocks) == {"detect-0": "ahead" if ms > 0 else "behind"}
+    assert found.survey.clocks["detect-0"].offset == pytest.approx(ms * MS, abs=100 * US)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_margins_name_a_stage_that_drifts(seed):
+    traffic = Traffic(seed, {"detect-0": drifting(0, 200)}).run(Traffic.pipeline, 2000, seconds=30)
+    clocks = clocks_of(traffic)
+    assert wrong(clocks) == {"detect-0": "ahead"}
+    assert clocks["detect-0"].drift == pytest.approx(200e-6, rel=0.2)
+
+
+def test_a_queue_that_backs_up_is_no_clock():
+    later = stepping(0, 60, 30)  # to every clock downstream, as a delay on one hop looks
+    assert (
+        wrong(clocks_of(pipeline(dict.fromkeys(["detect-0", "track-0", "store-0"], later)))) == {}
+    )
+
+
+def test_a_queue_that_fills_while_the_next_drains_is_no_clock():
+    # These errors make the gaps grow on one hop, and shrink half as fast on the next.
+    errors = {"detect-0": drifting(0, 500)} | dict.fromkeys(
+        ["track-0", "store-0"], drifting(90, 250)
+    )
+    assert wrong(clocks_of(pipeline(errors))) == {}
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("only", ["", "stock-1", "mailer-0"])
+def test_absurd_edges_blame_nobody_and_hide_no_real_skew(seed, only):
+    for errors in ({}, {"cart-2": steady(5)}):
+        traffic = shop(dict(errors), seed)
+        victims = [w for w in traffic.work if w.parent and w.host.startswith(only)]
+        for work in traffic.random.sample(victims, 20):
+            work.fault = traffic.random.choice([-1, 1]) * 3600 * SECOND
+        found = examine(decoded(*traffic.requests()))
+        assert found.violations
+        assert wrong(found.survey.clocks) == dict.fromkeys(errors, "ahead")
+        assert found.survey.contradictions == []
+
+
+def test_5000_browsers_on_random_clocks_blame_no_server():
+    found = examine(decoded(*Traffic(1).run(Traffic.browser, 5000).requests()))
+    assert {violation.category for violation in found.violations} == {"device"}
+    assert {clock.verdict for clock in found.survey.clocks.values()} == {"ok"}
+    assert len(found.survey.clocks) == 18
+
+
+def test_evidence_that_contradicts_itself_blames_nobody():
+    draw = random.Random(1)
+    found = findings(*calls(100, lambda n: draw.choice([-20, 0, 20])))
+    assert {(c.verdict, c.basis) for c in found.survey.clocks.values()} == {
+        ("unknown", "contradictory")
+    }
+    assert any("between a and b contradicts itself" in caveat for caveat in caveats(found))
+
+
+def test_a_triangle_that_cannot_close_blames_nobody():
+    sides = ("a", "b"), ("b", "c"), ("c", "a")
+    found = findings(*(sketch for side in sides for sketch in calls(30, -5, *side)))
+    assert wrong(found.survey.clocks) == {}
+    assert found.survey.contradictions
+
+
+def test_too_little_evidence_or_no_name_is_unknown():
+    assert findings(*calls(2, -5)).survey.clocks["b"].basis == "too-little-evidence"
+    clock = findings(*calls(30, -5, resource={"host.name": None})).survey.clocks["on-b"]
+    assert (clock.verdict, clock.basis) == ("unknown", "unnamed")

@@ -1,0 +1,176 @@
+import gzip
+import json
+from decimal import Decimal
+
+import pytest
+
+from otel_causal.basics import InputError
+from otel_causal.stragglers.pytorch import aligned_profile, is_profile, read_profiles
+
+BASE = 1_790_000_000_000_000_001
+SEND_RECV = "ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)"
+ALL_REDUCE = "ncclKernel_AllReduce_RING_LL_Sum_float(ncclDevComm*)"
+
+
+def event(name, ts, dur=10, cat="user_annotation", args=None):
+    return {"ph": "X", "cat": cat, "name": name, "tid": 1, "ts": ts, "dur": dur, "args": args or {}}
+
+
+def launched(call, kernel, ts, delay=100, args=None):
+    """A host call, the launch inside it, and the kernel that runs later."""
+    link = {"correlation": ts}
+    return [
+        event(call, ts),
+        event("cudaLaunchKernel", ts + 1, 2, "cuda_runtime", link),
+        event(kernel, ts + delay, 50, "kernel", link | (args or {})),
+        event(call, ts + delay, 50, "gpu_user_annotation"),
+    ]
+
+
+def gloo_step(number, collectives=2):
+    start = 1000 * number
+    calls = [event("gloo:all_reduce", start + 20 * index) for index in range(collectives)]
+    return [event(f"ProfilerStep#{number}", start, 999), *calls]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(events, rank=0, world_size=2, **fields):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.json"
+        info = {"rank": rank, "world_size": world_size}
+        path.write_text(json.dumps({"distributedInfo": info, "traceEvents": events} | fields))
+        return path
+
+    return write
+
+
+def parts(*files):
+    return [span.collective for span in read_profiles(list(files)).spans]
+
+
+def test_a_profile_is_known_by_its_content(write, tmp_path):
+    packed, other = tmp_path / "packed", tmp_path / "other.pt.trace.json"
+    packed.write_bytes(gzip.compress(write([]).read_bytes()))
+    other.write_text(json.dumps({"resourceSpans": [{"name": '"traceEvents":'}]}))
+    assert [is_profile(path) for path in (write([]), packed, other)] == [True, True, False]
+
+
+def test_times_are_exact_and_ids_unique(write):
+    first = write([event("gloo:barrier", 1.5, 0.001)], baseTimeNanoseconds=BASE, host_name="h")
+    second = write([event("gloo:barrier", "1694128201429795.001")], rank=1)
+    ours, theirs = read_profiles([first, second]).spans
+    assert (ours.start, ours.end, theirs.start) == (BASE + 1500, BASE + 1501, 1694128201429795001)
+    assert (ours.origin.clock, theirs.origin.clock) == ("h", "rank 1")
+    assert ours.span_id != theirs.span_id
+
+
+def test_kernels_take_their_order_and_step_from_their_launch(write):
+    events = [event("ProfilerStep#4", 0, 60), event("ProfilerStep#5", 61, 900)]
+    events += launched("nccl:_all_gather_base", SEND_RECV, 10, delay=500)
+    events += launched("nccl:all_reduce_barrier", ALL_REDUCE, 30)
+    spans = read_profiles([write(events)]).spans
+    found = [(span.start, *span.collective[2:4], span.collective.step) for span in spans]
+    assert found == [(510_000, "all_gather", 0, 4), (130_000, "barrier", 1, 4)]
+    assert all(span.collective.completes for span in spans)
+
+
+def test_without_kernels_the_host_spans_only_enqueue(write):
+    details = {"Process Group Name": "3", "Seq": 9, "Group size": 4}
+    events = [event("record_param_comms", 0, 20, "cpu_op", details), event("nccl:reduce", 5)]
+    profiles = read_profiles([write(events, world_size=8)])
+    assert profiles.spans[0].collective[1:7] == ("3", "reduce", 9, 0, 4, False)
+    assert "rank 0 have no NCCL kernels" in profiles.notes[1]
+
+
+def test_groups_and_sequences_come_from_the_file_where_it_has_them(write):
+    def named(ts, group, sequence):
+        args = {"Collective name": "_reduce_scatter_base", "Process Group Name": group}
+        return event("ncclDevKernel_Generic", ts, cat="kernel", args=args | {"Seq": sequence})
+
+    found = parts(write([named(0, "1", 7), named(20, "1", 8), named(40, "2", 7)]))
+    assert [(part.group, part.sequence) for part in found] == [("1", 7), ("1", 8), ("2", 7)]
+    assert {part.operation for part in found} == {"reduce_scatter"}
+
+
+@pytest.mark.parametrize(("splits", "dense"), [("[]", True), ("[10, 20]", True), ("[4, 0]", False)])
+def test_one_ranks_empty_split_makes_an_all_to_all_sparse_for_all(write, splits, dense):
+    first = write(launched("nccl:all_to_all", SEND_RECV, 10, args={"In split size": splits}))
+    second = write([event(SEND_RECV, 10, cat="kernel")], rank=1)
+    found = [(part.operation, part.dense) for part in parts(first, second)]
+    assert found == [("all_to_all", dense)] * 2
+
+
+def test_sends_and_receives_are_no_collectives(write):
+    events = [*launched("nccl:send 0->1", SEND_RECV, 10), event(SEND_RECV, 500, cat="kernel")]
+    profiles = read_profiles([write([*events, event("gloo:recv", 900)], world_size=1)])
+    assert profiles.spans == []
+    assert profiles.notes == ["There are no collectives in the profiles of rank 0."]
+
+
+def test_cycles_join_in_time_order_and_a_copy_is_left_out(write):
+    later, earlier, copy = write(gloo_step(7)), write(gloo_step(2)), write(gloo_step(2))
+    profiles = read_profiles([later, earlier, copy])
+    found = [(span.collective.sequence, span.collective.step) for span in profiles.spans]
+    assert found == [(0, 2), (1, 2), (2, 7), (3, 7)]
+    assert profiles.notes[0] == f"{copy} repeats {earlier}, and was left out."
+
+
+def test_a_lost_event_displaces_no_later_step(write):
+    whole = write(gloo_step(1) + gloo_step(2), world_size=6)
+    short = write(gloo_step(1, collectives=1) + gloo_step(2), rank=2, world_size=6)
+    profiles = read_profiles([whole, short])
+    assert [span.collective.sequence for span in profiles.spans] == [0, 1, 2, 3, 0, 2, 3]
+    missing, unequal = profiles.notes
+    assert missing == "There is no profile of ranks 1, 3-5, in a job of 6 ranks."
+    assert "3 on rank 2; 4 on rank 0" in unequal
+
+
+def test_unnamed_groups_are_doubted_when_the_job_has_several(write):
+    path = write(gloo_step(1), distributedInfo={"rank": 0, "world_size": 1, "pg_count": 2})
+    (note,) = read_profiles([path]).notes
+    assert "several process groups" in note
+
+
+def test_two_jobs_are_refused(write):
+    with pytest.raises(InputError, match=r"different jobs: .* has 2 ranks and .* has 4 ranks"):
+        read_profiles([write([]), write([], world_size=4)])
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"distributedInfo": None}, "distributedInfo.rank is missing"),
+        ({"distributedInfo": {"rank": 1.5}}, "rank: expected a whole number"),
+        ({"distributedInfo": {"rank": 2, "world_size": 2}}, "rank 2 of 2 is not possible"),
+        ({"traceEvents": 1.5}, "traceEvents: expected a list, not 1.5"),
+        ({"traceEvents": [3]}, "event 1: expected an object"),
+        ({"traceEvents": [event("gloo:barrier", "soon")]}, "event 1: ts: expected a number"),
+        ({"traceEvents": [event("gloo:barrier", 1e300)]}, "event 1: ts: too large"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(write, fields, cause):
+    path = write([], **fields)
+    with pytest.raises(InputError) as raised:
+        read_profiles([path])
+    assert str(raised.value).startswith(f"{path}: ")
+    assert cause in str(raised.value)
+
+
+def test_a_file_that_is_cut_short_says_where(write):
+    path = write(gloo_step(1))
+    path.write_text(path.read_text()[:-9])
+    with pytest.raises(InputError, match=r"line 1, column \d+: not valid JSON"):
+        read_profiles([path])
+
+
+def test_aligning_moves_every_time_exactly_and_nothing_else(write):
+    events = [event("gloo:barrier", 7.001, 2.5, args={"ts": 1}), {"ts": 8}, {"ph": "M"}]
+    path = write(events, rank=1, baseTimeNanoseconds=BASE, host_name="h")
+    text = aligned_profile(path, {0: 99, 1: 5_000_003})
+    first, second, untimed = json.loads(text, parse_float=Decimal)["traceEvents"]
+    assert (first["ts"] * 1000, second["ts"] * 1000) == (BASE - 4_993_002, BASE - 4_992_003)
+    assert (first | {"ts": 7.001}, untimed) == (events[0], events[2])
+    before = read_profiles([path]).spans[0]
+    path.write_text(text)
+    after = read_profiles([path]).spans[0]
+    assert (before.start - after.start, after.origin.clock) == (5_000_003, "h")

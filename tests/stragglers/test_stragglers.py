@@ -1,0 +1,182 @@
+import json
+import random
+from collections import defaultdict
+
+import pytest
+
+from otel_causal.basics import MS, SECOND, US
+from otel_causal.spans.model import Collective, Origin, Span
+from otel_causal.stragglers.diagnose import diagnose
+from otel_causal.stragglers.job import jobs_in
+from otel_causal.stragglers.locate import Topology
+from otel_causal.stragglers.words import caveats, findings
+from tests.support.jobs import Job, request
+from tests.support.running import free_address, run
+from tests.support.spans import START
+from tests.support.stepped import Stepped
+
+
+def diagnosis(spans):
+    return diagnose(jobs_in(spans)[0], MS, 3)
+
+
+def named(found):
+    ranks = {rank.rank: rank.verdict for rank in found.ranks.values() if rank.verdict != "ok"}
+    return ranks, {group.name for group in found.slow_groups}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_healthy_job_names_nobody_whatever_its_clocks(seed):
+    job = Job(seed, 128, skew_ms=50, drift_ppm={1: 200})
+    found = diagnosis(job.spans)
+    assert named(found) == ({}, set())
+    assert findings(found)[0] == "No rank or group is slow, over 30 steps."
+    errors = [r.offset - job.offsets[r.rank // 8] for r in found.ranks.values() if r.rank // 8 != 1]
+    assert max(errors) - min(errors) < 700 * US
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_slow_rank_is_named_and_not_those_that_it_holds_up(seed):
+    slow = random.Random(seed).randrange(128)
+    found = diagnosis(Job(seed, 128, skew_ms=50, slow_ms={slow: 10}).spans)
+    assert named(found) == ({slow: "slow"}, set())
+    assert found.ranks[slow].persistent
+    assert found.ranks[slow].late == pytest.approx(10 * MS, rel=0.1)
+    assert max(found.ranks.values(), key=lambda rank: rank.caused_wait).rank == slow
+
+
+def test_a_wrong_clock_is_told_from_a_slow_rank():
+    found = diagnosis(Job(ahead_ms={2: 25}, slow_ms={3: 25}).spans)
+    assert named(found) == ({3: "slow"}, set())
+    assert {rank.rank for rank in found.wrong_clocks} == set(range(16, 24))
+    assert found.ranks[16].offset == pytest.approx(25 * MS, abs=50 * US)
+
+
+def test_a_slow_host_and_a_rank_that_is_slow_now_and_then():
+    job = Job(slow_ms=dict.fromkeys(range(8, 16), 15))
+    found = diagnosis(job.spans)
+    assert named(found) == (dict.fromkeys(range(8, 16), "slow"), set())
+    assert str(Topology(job.topology(), found).shared_by_ranks(set(range(8, 16)))) == "host node-1"
+    found = diagnosis(Job(steps=60, slow_ms={9: 15}, faulty=range(0, 60, 4)).spans)
+    assert (named(found)[0], found.ranks[9].persistent) == ({9: "slow"}, False)
+
+
+@pytest.mark.parametrize("faulty", [range(100), range(15, 100)], ids=["always", "from midway"])
+def test_a_slow_switch_is_located_and_no_rank_blamed(faulty):
+    job = Job(ranks=512, skew_ms=50, slow_switch=5, faulty=faulty)
+    found = diagnosis(job.spans)
+    ranks, groups = named(found)
+    assert ranks == {}
+    assert str(Topology(job.topology(), found).shared_by_groups(groups)) == "switch leaf-5"
+    assert found.step_time > 1.1 * found.baseline or faulty[0] == 0
+
+
+def test_a_rank_that_never_arrives_is_told_from_one_whose_spans_are_missing():
+    spans = Job().spans
+    lost = [s for s in spans if not (s.collective.rank == 3 and s.collective.step in (9, 29))]
+    assert named(diagnosis(lost)) == ({}, set())
+    assert "2 events missing, of ranks 3." in caveats(diagnosis(lost))
+    for span in lost:  # its host's ranks time out, and so do those that wait for them
+        if span.collective.step == 29 and span.collective.group[:4] != "tp-1":
+            span.collective = span.collective._replace(failed=True)
+    assert named(diagnosis(lost))[0] == {3: "absent"}
+
+
+def two_ranks(seed, steps, noise_ms, ahead_ms=0, stall=lambda step: 0):
+    draw, now, spans = random.Random(seed), START, []
+    for step in range(steps):
+        entries = [now + round(draw.gauss(100, noise_ms) * MS) + stall(step) * r for r in (0, 1)]
+        now = max(entries) + round(draw.lognormvariate(1.5, 0.6) * MS)
+        for rank, entry in enumerate(entries):
+            times = (time + rank * ahead_ms * MS for time in (entry, now))
+            spans.append(Span(b"", b"", b"", b"", 1, *times, Origin("t", f"node-{rank}")))
+            spans[-1].collective = Collective("j", "g", "barrier", step, rank, 2, True)
+    return spans
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_two_noisy_ranks_are_healthy(seed):
+    assert named(diagnosis(two_ranks(seed, 500, 5 + seed))) == ({}, set())
+
+
+def test_a_few_long_stalls_are_named():
+    found = diagnosis(two_ranks(1, 100, 2, stall=lambda step: 5 * SECOND * (step % 10 == 9)))
+    assert (named(found)[0], found.ranks[1].persistent) == ({1: "slow"}, False)
+
+
+def test_of_two_clocks_neither_is_blamed_without_a_reference():
+    (job,) = jobs_in(two_ranks(1, 30, 1, ahead_ms=-80))
+    assert {rank.clock_verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
+    wrong = diagnose(job, MS, 3, "node-0").wrong_clocks
+    assert [(rank.rank, rank.clock_verdict) for rank in wrong] == [(1, "behind")]
+
+
+def test_a_collective_that_fails_with_everyone_present_is_no_all_clear():
+    spans = two_ranks(1, 30, 1)
+    for span in spans[-2:]:
+        span.collective = span.collective._replace(failed=True)
+    assert findings(diagnosis(spans))[0].startswith("Every rank of g arrived, and the collective")
+
+
+def test_too_many_slow_groups_to_be_sure_are_still_mentioned():
+    assert "over twice as long" in "".join(caveats(diagnosis(Job(ranks=256, slow_switch=3).spans)))
+
+
+def test_collectives_matched_wrongly_blame_nobody():
+    spans, counts, draw = [], defaultdict(int), random.Random(1)
+    for span in Job(ranks=8, slow_ms={3: 20}).spans:
+        if span.collective.group == "tp-0" and draw.random() < 0.7:
+            counts[span.collective.rank] += 1
+            span.collective = span.collective._replace(sequence=counts[span.collective.rank])
+            spans.append(span)
+    found = diagnosis(spans)
+    assert (named(found), found.wrong_clocks) == (({}, set()), [])
+    assert findings(found)[0].startswith("The collectives could not be matched")
+
+
+def test_enqueues_alone_cannot_tell():
+    assert findings(diagnosis(Job(slow_ms={3: 20}, completes=False).spans))[0].startswith(
+        "Cannot tell"
+    )
+
+
+def test_the_command_localises_prices_and_outlives_prometheus(tmp_path):
+    job = Job(slow_ms={11: 20})
+    capture, topology = job.write(tmp_path / "job"), job.write_topology(tmp_path / "racks.csv")
+    flags = "--topology", topology, "--price", "2", "--prometheus", f"http://{free_address()}"
+    done = run("stragglers", capture, *flags)
+    assert (done.returncode, done.stdout[:26]) == (1, "Rank 11 on node-1 is slow:")
+    assert "share is host node-1" in done.stdout
+    assert "No counters for host node-1" in done.stdout
+    waste = json.loads(run("stragglers", capture, *flags, "--format=json").stdout)["waste"]
+    assert (
+        waste["cost"]
+        == 2 * waste["gpu_hours"]
+        == pytest.approx(2 * 63 * 30 * 0.02 / 3600, rel=0.15)
+    )
+    assert run("stragglers", Job().write(tmp_path / "well")).returncode == 0
+    assert "--job: llm" in run("stragglers", capture, "--job", "other").stderr
+
+
+def test_serve_shows_a_straggler_within_30_s_and_lets_it_go():
+    job = Job(ranks=16, steps=700, skew_ms=50, slow_ms={11: 20}, faulty=range(150, 400))
+    batches = defaultdict(list)
+    for span, at in zip(job.spans, job.sent_at, strict=True):
+        batches[at // (5 * SECOND) + 1].append(span)  # as an SDK sends them
+    onset = min(
+        at for s, at in zip(job.spans, job.sent_at, strict=True) if s.collective.step == 150
+    )
+    shown = {}
+    with Stepped() as sidecar:
+        for second in range(90):
+            if second % 5 == 0:
+                sidecar.take(request(batches[second // 5]))
+            sidecar.advance(1, survey=True)
+            shown[second] = [
+                sample.labels["rank"] for sample in sidecar.samples("causal_straggler")
+            ]
+        assert sidecar.total("causal_job_step_baseline_seconds") == pytest.approx(0.103, abs=0.003)
+    seconds = [second for second, ranks in shown.items() if ranks]
+    assert {rank for ranks in shown.values() for rank in ranks} == {"11"}
+    assert 0 < seconds[0] - onset / SECOND < 15
+    assert seconds[-1] < 70
