@@ -1,19 +1,26 @@
-"""Stamps OpenTelemetry spans with a hybrid logical clock, so that clock skew can be proven."""
+"""Finds, explains and repairs clock skew in OpenTelemetry traces."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "InputError",
+    "Report",
     "__version__",
     "causal_span",
+    "check",
     "collective",
     "context_from_bytes",
     "context_to_bytes",
     "instrument",
+    "repair",
     "uninstrument",
 ]
 
 if TYPE_CHECKING:
+    from otel_causal.basics import InputError
+    from otel_causal.library import check, repair
+    from otel_causal.report.objects import Report
     from otel_causal.sdk.carrier import context_from_bytes, context_to_bytes
     from otel_causal.sdk.collective import collective
     from otel_causal.sdk.decorator import causal_span
@@ -23,20 +30,25 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use: the command line shares this package, and importing OpenTelemetry
     # both takes time and fails on an OTEL_PROPAGATORS that was meant for the application.
+    # An application, in turn, must not load numpy.
     _MODULES = {
-        "causal_span": "decorator",
-        "collective": "collective",
-        "context_from_bytes": "carrier",
-        "context_to_bytes": "carrier",
-        "instrument": "instrumentor",
-        "uninstrument": "instrumentor",
+        "InputError": "basics",
+        "Report": "report.objects",
+        "check": "library",
+        "repair": "library",
+        "causal_span": "sdk.decorator",
+        "collective": "sdk.collective",
+        "context_from_bytes": "sdk.carrier",
+        "context_to_bytes": "sdk.carrier",
+        "instrument": "sdk.instrumentor",
+        "uninstrument": "sdk.instrumentor",
     }
 
     def __getattr__(name):
         if name == "__version__":
             value = import_module("importlib.metadata").version("otel-causal")
         elif name in _MODULES:
-            value = getattr(import_module(f"otel_causal.sdk.{_MODULES[name]}"), name)
+            value = getattr(import_module(f"otel_causal.{_MODULES[name]}"), name)
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = value

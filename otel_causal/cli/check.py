@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import click
 
 from otel_causal.basics import InputError
 from otel_causal.cli import options
-from otel_causal.cli.loading import examine_with, load_period
+from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.processor.capture import Findings
+from otel_causal.cli.progress import Progress
+from otel_causal.processor.capture import Capture, Findings
 from otel_causal.replay.data import MOST_EVENTS
 from otel_causal.replay.history import Replay
 from otel_causal.report import terminal
@@ -41,9 +43,11 @@ def check(
     """
     if html:
         check_target(html, paths)
-    findings = examine_with(load_period(paths, settings, since, until), settings)
+    progress = Progress()
+    capture = load(paths, Capture(settings), progress)
+    findings = examine(capture, progress, since, until)
     if html:
-        write_whole(html, [_page(findings, settings)])
+        write_whole(html, [_page(capture, findings)])
     if output_format == "json":
         click.echo(json.dumps(check_report(findings)))
     else:
@@ -51,13 +55,15 @@ def check(
     return 1 if terminal.status(findings) == "problem" else 0
 
 
-def _page(findings: Findings, settings: Settings) -> str:
-    graph = findings.judge.graph
-    repairer = Repairer(graph, findings.survey, settings.max_shift)
-    worst = worst_traces(findings.judged)
-    views = [trace_view(graph, judged, repairer.preview(judged)) for judged in worst]
+def _page(capture: Capture, findings: Findings) -> str:
+    repairer = Repairer(findings.survey, capture.settings.max_shift, {})
+    by_trace = defaultdict(list)
+    for violation in findings.violations:
+        by_trace[violation.effect.trace].append(violation)
+    worst = capture.whole(worst_traces(by_trace))
+    views = [trace_view(trace, repairer.preview(trace)) for trace in worst if trace.violations]
     data = page_data(findings, views, live=False)
     if worst and 2 * len(worst[0].spans) <= MOST_EVENTS:
         with suppress(InputError):  # its evidence may allow no order at all
-            data["replay"] = Replay(findings, worst[0].trace.trace_id.hex()).page_view()
+            data["replay"] = Replay(worst[:1], findings).page_view()
     return render_page(data, ["report", "replay"] if "replay" in data else ["report"])

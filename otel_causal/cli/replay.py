@@ -12,12 +12,13 @@ import click
 
 from otel_causal.basics import InputError
 from otel_causal.cli import options
-from otel_causal.cli.loading import examine_with, load_period
+from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.processor.repair_capture import take_back_shifts
+from otel_causal.cli.progress import Progress
+from otel_causal.processor.capture import Capture
 from otel_causal.replay import data as replay_data
 from otel_causal.replay import words as replay_words
-from otel_causal.replay.history import Replay
+from otel_causal.replay.history import Replay, chosen_traces
 from otel_causal.replay.partial_order import Event
 from otel_causal.replay.properties import Result
 from otel_causal.report.page import render_page
@@ -77,11 +78,12 @@ def replay(paths: tuple[Path, ...], html: Path | None, settings: Settings, **giv
         raise InputError("ask one thing at a time: an order, a count, a relation or a property")
     if html:
         check_target(html, paths)
-    spans = load_period(paths, settings, given["since"], given["until"], keep_bytes=True)
-    take_back_shifts(spans)
+    progress = Progress()
+    capture = load(paths, Capture(settings, keep_bytes=True, raw_times=True), progress)
+    findings = examine(capture, progress, given["since"], given["until"])
     history = Replay(
-        examine_with(spans, settings),
-        given["trace"],
+        chosen_traces(capture, given["trace"]),
+        findings,
         given["order_by"],
         given["per"],
         given["ignore_times"],

@@ -1,22 +1,23 @@
 from __future__ import annotations
 
 import json
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from otel_causal.basics import InputError
 from otel_causal.cli import options
-from otel_causal.cli.loading import load_spans, progress_of
+from otel_causal.cli.loading import load
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.processor.period import within
-from otel_causal.processor.repair_capture import take_back_shifts
+from otel_causal.cli.progress import Progress
+from otel_causal.processor.capture import Capture, overlaps
 from otel_causal.report.page import render_page
 from otel_causal.report.words import listed, printable
 from otel_causal.settings import Settings
 from otel_causal.sources.files import STANDARD_INPUT, files_in
-from otel_causal.sources.spans import Skipped
 from otel_causal.spans.model import Span
 from otel_causal.stragglers import data as straggler_data
 from otel_causal.stragglers import words as straggler_words
@@ -76,8 +77,9 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
         check_target(html, paths)
     files = files_in(paths)
     profiles = [file for file in files if file != STANDARD_INPUT and is_profile(file)]
-    spans, notes = _load([file for file in files if file not in profiles], profiles, settings)
-    job = _chosen(jobs_in(within(spans, given["since"], given["until"])), given["job"])
+    others = [file for file in files if file not in profiles]
+    spans, notes = _load(others, profiles, settings, given["since"], given["until"])
+    job = _chosen(jobs_in(spans), given["job"])
     if settings.reference and settings.reference not in (hosts := set(job.hosts.values())):
         raise InputError(f"--reference is not among the hosts: {listed(sorted(hosts))}")
     found = diagnose(job, settings.threshold, settings.slow_percent, settings.reference)
@@ -101,15 +103,25 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
 
 
 def _load(
-    others: list[Path], profiles: list[Path], settings: Settings
+    others: list[Path],
+    profiles: list[Path],
+    settings: Settings,
+    since: int | None,
+    until: int | None,
 ) -> tuple[list[Span], list[str]]:
-    spans = load_spans(others, settings, Skipped()) if others else []
-    take_back_shifts(spans)
+    progress, spans = Progress(), []
+    if others:
+        capture = load(others, Capture(settings, raw_times=True), progress)
+        spans = capture.narrow(since, until).collectives
     if not profiles:
         return spans, []
-    with progress_of(profiles) as advance:
+    with progress.reading(profiles) as advance:
         read = read_profiles(profiles, advance)
-    return spans + read.spans, read.notes
+    times = np.array([(span.start, span.end) for span in read.spans]).reshape(-1, 2)
+    return [
+        *spans,
+        *compress(read.spans, overlaps(times[:, 0], times[:, 1], since, until)),
+    ], read.notes
 
 
 def _chosen(jobs: list[Job], name: str | None) -> Job:

@@ -1,20 +1,29 @@
-"""Everything that can be said of a whole capture."""
+"""Run the processor on a whole capture, in which every span is known before any is judged."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
-from otel_causal.basics import MS
-from otel_causal.processor.judge import Judge
+import numpy as np
+
+from otel_causal.processor.processor import Processor
+from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
-from otel_causal.rules.trace import Judged
+from otel_causal.rules.trace import Trace
+from otel_causal.settings import Settings
+from otel_causal.skew.evidence import Evidence
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
-from otel_causal.spans.model import Span, Violation
+from otel_causal.spans.encode import Run
+from otel_causal.spans.kernels import Column, Records, least_of_each
+from otel_causal.spans.model import Origin, Span, Violation
+from otel_causal.spans.request import read_request
+from otel_causal.spans.scan import BYTES_AT_ONCE
+from otel_causal.spans.table import SPAN, trace_keys
 
 _MOST_SLICES = 150_000
-_TRACES_AT_ONCE = 2000
+_SPANS_AT_ONCE = 2**14
 
 
 @dataclass
@@ -22,35 +31,130 @@ class Findings:
     spans: int
     traces: int | None  # None in `serve`, which may meet a trace more than once
     tally: Tally
-    violations: list[Violation]
     unnamed: list[str]  # services whose spans name no machine
     survey: Survey
-    judge: Judge
-    judged: list[Judged]
+    evidence: Evidence
+    violations: list[Violation] = field(default_factory=list)
 
 
-def examine(
-    spans: Iterable[Span],
-    threshold: int = MS,
-    reference: str | None = None,
-    most_clocks: int = 10_000,
-) -> Findings:
-    judge = Judge(most_clocks, _MOST_SLICES, for_repair=True)
-    traces = judge.graph.add(spans)
-    # In time order, so that the result does not depend on how the files were put together.
-    traces.sort(key=lambda trace: (min(span.start for span in trace.pending), trace.trace_id))
-    judged: list[Judged] = []
-    for start in range(0, len(traces), _TRACES_AT_ONCE):
-        judged += judge.judge(traces[start : start + _TRACES_AT_ONCE])
-    judge.tally.unresolved = sum(len(trace.unresolved) for trace in judge.graph.traces.values())
-    origins = {span.origin for part in judged for span in part.spans}
-    return Findings(
-        spans=sum(len(part.spans) for part in judged),
-        traces=len(traces),
-        tally=judge.tally,
-        violations=[violation for part in judged for violation in part.violations],
-        unnamed=sorted({o.service for o in origins if not o.named and not o.device}),
-        survey=solve(judge.evidence, threshold, reference),
-        judge=judge,
-        judged=judged,
-    )
+class Capture:
+    """Add every request, then `close`, and then `examine`.
+
+    Without `keep_bytes`, a span takes only its row. `raw_times` takes back earlier repairs.
+    """
+
+    def __init__(
+        self, settings: Settings, keep_bytes: bool = False, raw_times: bool = False
+    ) -> None:
+        self.settings, self._keep_bytes = settings, keep_bytes
+        self.processor = Processor(settings, _MOST_SLICES, raw_times)
+        self.origins: set[Origin] = set()
+        self.collectives: list[Span] = []
+        self.bad_spans: list[Run] = []
+        self.bad_stamps = 0
+        self.judgements: list[Judgement] = []  # kept with the bytes, for repair
+        # Each trace, in the order of their starts, and how many spans it has.
+        self.traces, self._sizes = np.zeros(0, np.uint64), np.zeros(0, int)
+
+    @property
+    def spans(self) -> int:
+        return self.processor.memory.spans.count
+
+    def add(self, data: bytes) -> None:
+        request = read_request(data)
+        self.bad_spans += request.bad_spans
+        self.processor.add(request)
+        if self.processor.unscanned >= BYTES_AT_ONCE * 3 // 4:
+            self._scan()
+
+    def _scan(self) -> None:
+        for table in self.processor.scan():
+            self.origins.update(table.origins)
+            self.collectives += table.collectives
+            self.bad_stamps += table.bad_stamps
+        if not self._keep_bytes:
+            self.processor.hold.pop(len(self.processor.hold.requests))
+
+    def close(self) -> Capture:
+        """Time order makes the result the same however the files were put together."""
+        self._scan()
+        traces, starts = self._column(trace_keys), self._column(lambda spans: spans["start"])
+        firsts = least_of_each(traces, starts)
+        order = starts[firsts].argsort(kind="stable")
+        self.traces, self._sizes = (
+            traces[firsts][order],
+            np.unique(traces, return_counts=True)[1][order],
+        )
+        return self
+
+    def extent(self) -> tuple[int, int]:
+        """The first and the last start."""
+        starts = self._column(lambda spans: spans["start"][spans["start"] != 0])
+        return (int(starts.min()), int(starts.max())) if len(starts) else (0, 0)
+
+    def narrow(self, since: int | None, until: int | None) -> Capture:
+        """To whole traces, so that no edge is cut. A trace counts if any of its spans overlaps."""
+        if since is not None or until is not None:
+            inside = self._column(
+                lambda s: trace_keys(s)[overlaps(s["start"], s["end"], since, until)]
+            )
+            self.processor.memory.keep_only(inside := np.unique(inside))
+            labels, numbers = self.processor.memory.labels, self._column(lambda s: s["origin"])
+            self.origins = {labels.values[number] for number in np.unique(numbers).tolist()}
+            kept = set(inside.tolist())
+            self.collectives = [span for span in self.collectives if span.trace in kept]
+            self.close()
+        return self
+
+    def _column(self, of: Callable[[Records], Column]) -> Column:
+        parts = self.processor.memory.spans.parts or [np.zeros(0, SPAN)]
+        return np.concatenate([of(part) for part in parts])
+
+    def examine(self, advance: Callable[[int], object] = int) -> Findings:
+        """`advance` is told of each number of spans that has been judged."""
+        processor, settings = self.processor, self.settings
+        violations: list[Violation] = []
+        for traces in self._batches():
+            judgement = processor.judge(traces, processor.memory.next_serial).judgement
+            violations += [one for found in judgement.violations.values() for one in found]
+            if self._keep_bytes:
+                self.judgements.append(judgement)
+            advance(judgement.fresh)
+        processor.memory.count_unresolved(processor.tally)
+        return Findings(
+            spans=self.spans,
+            traces=len(self.traces),
+            tally=processor.tally,
+            unnamed=unnamed_services(self.origins),
+            survey=solve(processor.evidence, settings.threshold, settings.reference),
+            evidence=processor.evidence,
+            violations=violations,
+        )
+
+    def _batches(self) -> list[Column]:
+        cuts = np.diff(self._sizes.cumsum() // _SPANS_AT_ONCE).nonzero()[0] + 1
+        return np.split(self.traces, cuts) if len(self.traces) else []
+
+    def requests(self) -> list[list[Run]]:
+        """What was read, as it now stands. Spans with bad ids come last, in one more request."""
+        requests = [request.runs() for request in self.processor.hold.requests]
+        return [*requests, self.bad_spans] if self.bad_spans else requests
+
+    def whole(self, traces: Column | list[int]) -> list[Trace]:
+        """These traces as objects, once the capture has been examined."""
+        judgement = self.processor.revisit(np.array(traces, np.uint64))
+        return judgement.traces(range(len(traces)), compared=True)
+
+
+def overlaps(start: Column, end: Column, since: int | None, until: int | None) -> Column:
+    """Whether each span has a part in the period. One with no start is in no bounded period."""
+    found = np.ones(len(start), bool)
+    if since is not None:
+        found &= (start != 0) & (np.maximum(start, end) >= since)
+    if until is not None:
+        found &= (start != 0) & (start <= until)
+    return found
+
+
+def unnamed_services(origins: Iterable[Origin]) -> list[str]:
+    return sorted({origin.service for origin in origins if not origin.named and not origin.device})

@@ -3,79 +3,114 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
+from itertools import chain
 
-from otel_causal.processor.capture import Findings
-from otel_causal.rules.rules import RECEIVED_BEFORE_SENT, Comparison
-from otel_causal.rules.trace import Trace
-from otel_causal.skew.repair import Outcome, Repairer
+from otel_causal.processor.capture import Capture, Findings
+from otel_causal.rules.judgement import Judgement
+from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
+from otel_causal.rules.trace import Comparison, Trace
+from otel_causal.skew.repair import Outcome, Repairer, Shifts, movable
+from otel_causal.spans.annotate import set_attributes, witnesses
 from otel_causal.spans.model import Span
-
-
-def take_back_shifts(spans: Iterable[Span]) -> dict[Span, int]:
-    """Restore the times that the clocks read, so that a second repair sees what the first did."""
-    earlier = {}
-    for span in spans:
-        if span.shift is not None:
-            earlier[span] = span.shift
-            span.start -= span.shift if span.start else 0
-            span.end -= span.shift if span.end else 0
-            span.shift = None
-    return earlier
+from otel_causal.spans.shift import is_ranked, shift, shift_of, unshifted
+from otel_causal.spans.table import SHIFTED, has
 
 
 class CaptureRepair:
-    def __init__(self, findings: Findings, cap: int, earlier: dict[Span, int]) -> None:
-        self._traces, self._earlier = findings.judge.graph.traces, earlier
-        repairer = Repairer(findings.judge.graph, findings.survey, cap)
-        self._outcomes: dict[Trace, Outcome] = {}
+    """Moves spans in a capture that was read with `keep_bytes` and `raw_times`, and examined.
+
+    Raw times let a second repair see what the first one saw.
+    """
+
+    def __init__(
+        self, capture: Capture, findings: Findings, advance: Callable[[int], object] = int
+    ) -> None:
+        self._shifts: dict[int, Shifts] = {}
+        self._repairer = Repairer(findings.survey, capture.settings.max_shift, self._shifts)
+        self._outcomes: dict[int, Outcome] = {}
         self._between_traces: list[Comparison] = []
         self._cross_clock: list[Comparison] = []
-        for judged in findings.judged:
-            trace, spans, violations = judged
-            was_repaired = bool(earlier) and all(span in earlier for span in spans)
-            if violations or was_repaired or any(span.links or span.collective for span in spans):
-                found = [c for c in repairer.comparisons(trace, spans) if _is_of(c, trace)]
-                self._cross_clock += [c for c in found if c.slack < 0]
-                self._between_traces += [c for c in found if c.cause.trace_id != trace.trace_id]
-                if was_repaired and all(map(self._holds, found)):
-                    trace.shifts = {span.origin.clock: earlier[span] for span in spans}
-                    continue
-            self._outcomes[trace] = repairer.repair(judged)
+        self._repaired: list[Trace] = []
+        while capture.judgements:
+            judgement = capture.judgements.pop(0)
+            for trace in judgement.traces(self._candidates(judgement), compared=True):
+                self._plan(trace)
+            advance(judgement.fresh)
         self._undo_harm()
 
-    def shift(self, span: Span) -> int | None:
-        """The span's whole shift from what its clock read; None if it is to carry no mark."""
-        trace = self._traces.get(span.trace_id)
-        if trace and trace.shifts and self._outcomes.get(trace) == "repaired":
-            return 0 if span.implausible else trace.shifts.get(span.origin.clock, 0)
-        return self._earlier.get(span)
-
-    @property
-    def counts(self) -> Counter[Outcome]:
-        return Counter(self._outcomes.values())
-
-    @property
-    def cross_clock_violations_left(self) -> int:
         broken = {c for c in (*self._cross_clock, *self._between_traces) if not self._holds(c)}
-        return len({(c.cause.span_id, c.effect) for c in broken})
+        self.within_a_clock = sum(not found.crosses_clocks for found in findings.violations)
+        self.violations_left = (
+            len({(c.cause.span_id, c.effect) for c in broken}) + self.within_a_clock
+        )
+        self.outcomes = Counter(self._outcomes.values())
+        self.moved: Counter[str] = Counter()  # spans, by clock
+        for trace in self._repaired:
+            self._move(trace)
+            capture.processor.hold.put_back(trace.spans)
+
+    def _candidates(self, judgement: Judgement) -> set[int]:
+        was_shifted = has(judgement.graph.spans[: judgement.fresh], SHIFTED)
+        turns = {
+            *judgement.turn[: judgement.fresh][was_shifted].tolist(),
+            *judgement.linked_turns(),
+        }
+        return turns | self._repairer.candidates(judgement)
+
+    def _plan(self, trace: Trace) -> None:
+        found = [c for c in movable(trace) if c.effect.turn == trace.turn]
+        self._cross_clock += [c for c in found if c.slack < 0]
+        self._between_traces += [c for c in found if c.cause.trace != trace.key]
+        earlier = [shift_of(span.raw) for span in trace.spans]
+        if None not in earlier and all(map(self._holds, found)):
+            pairs = zip(trace.spans, earlier, strict=True)
+            self._shifts[trace.key] = {span.origin.clock: by or 0 for span, by in pairs}
+            return
+        self._outcomes[trace.key] = self._repairer.repair(trace)
+        if self._outcomes[trace.key] == "repaired":
+            self._repaired.append(trace)
+        trace.comparisons, trace.causes = [], {}
+
+    def _shift(self, span: Span) -> int | None:
+        """The span's whole shift from what its clock read; None if it is to carry no mark."""
+        if self._outcomes.get(span.trace) == "repaired":
+            return 0 if span.implausible else self._shifts[span.trace].get(span.origin.clock, 0)
+        return shift_of(span.raw)
 
     def _holds(self, comparison: Comparison) -> bool:
         if comparison.rule == RECEIVED_BEFORE_SENT:  # raw, and judged only on an unmarked span
-            return comparison.slack >= 0 or self.shift(comparison.effect) is not None
-        first, second = (self.shift(span) or 0 for span in comparison.spans)
+            return comparison.slack >= 0 or self._shift(comparison.effect) is not None
+        first, second = (self._shift(span) or 0 for span in comparison.spans)
         return comparison.slack + second - first >= 0
 
     def _undo_harm(self) -> None:
         """A trace that could not move may break its link to one that did. Then neither moves."""
         sound = [c for c in self._between_traces if c.slack >= 0]
         while harmed := [c for c in sound if not self._holds(c)]:
-            ends = {self._traces[span.trace_id] for c in harmed for span in c.spans}
+            ends = {span.trace for c in harmed for span in c.spans}
             moved = [trace for trace in ends if self._outcomes.get(trace) == "repaired"]
             if not moved:
                 return
             self._outcomes.update(dict.fromkeys(moved, "unsatisfiable"))
 
+    def _move(self, trace: Trace) -> None:
+        for span, witness in witnesses(trace.spans, trace.violations):
+            total, earlier = self._shift(span), shift_of(span.raw)
+            if total is None or total == earlier:
+                continue
+            if witness and not is_ranked(span.raw):
+                set_attributes(span, witness)
+            shift(span, by := total - (earlier or 0), total)
+            if by:
+                self.moved[span.origin.clock] += 1
 
-def _is_of(comparison: Comparison, trace: Trace) -> bool:
-    return comparison.effect.trace_id == trace.trace_id
+
+def take_back(capture: Capture) -> int:
+    """Restore the times that repair moved. Returns how many spans that was."""
+    restored = 0
+    for _, records in chain.from_iterable(capture.requests()):
+        for index, record in enumerate(records):
+            if (by := shift_of(record)) is not None:
+                records[index], restored = unshifted(record, by), restored + bool(by)
+    return restored

@@ -1,155 +1,186 @@
-"""Hold traces for a while, judge them, and remember them for the spans that come late."""
+"""Run the processor on live traffic: hold requests, let them go, and remember their spans."""
 
 from __future__ import annotations
 
 import logging
-from collections import deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
+import numpy as np
 from cachetools import TTLCache
 
 from otel_causal.basics import SECOND
-from otel_causal.processor.judge import Judge
-from otel_causal.rules.trace import Judged, Trace
+from otel_causal.processor.hold import Receipt
+from otel_causal.processor.processor import Judged, Processor
+from otel_causal.rules.judgement import Judgement
+from otel_causal.rules.order import causal_order
+from otel_causal.rules.trace import Trace
 from otel_causal.settings import Settings
-from otel_causal.spans.decode import Decoded
-from otel_causal.spans.model import CLIENT, Span
+from otel_causal.skew.repair import Outcome, Repairer, Shifts
+from otel_causal.skew.survey import Survey
+from otel_causal.spans.annotate import annotate
+from otel_causal.spans.encode import Payload, in_order, merged, pack
+from otel_causal.spans.kernels import factorize
+from otel_causal.spans.model import Violation
+from otel_causal.spans.request import Request
+from otel_causal.spans.shift import shift, shift_of
+from otel_causal.spans.table import Table, trace_keys
 
 log = logging.getLogger(__name__)
 
-# What Python spends beyond the wire bytes, rounded up from measurement.
-SPAN_COST = 500
-_TRACE_COST = 1200
-_BUDGET_A_SLICE = 8000  # a slice of evidence takes up to a fifth of this
-_NO_ENVELOPE = b"", b""
-
-Receipt = Callable[[], None]
+# A slice of evidence, or a moved trace's shifts, takes up to a fifth of this.
+_BUDGET_AN_ENTRY = 2000
+_LARGEST_RELEASE = 2**23
+_RECENT_SECONDS = 60
 
 
-def cost_of(decoded: Decoded) -> int:
-    return SPAN_COST * (len(decoded.spans) + decoded.extras)
+@dataclass
+class Release:
+    payloads: list[Payload] = field(default_factory=list)
+    receipts: list[Receipt] = field(default_factory=list)  # of the requests that have now left
+    judged: Judged | None = None
+    violations: list[Violation] = field(default_factory=list)
+    repairs: Counter[Outcome] = field(default_factory=Counter)
 
 
-class _Arrival(NamedTuple):
-    due: float
-    begun: list[Trace]
-    cost: int
-    receipt: Receipt | None
+class Shortfall:
+    """How long something really lasts: as set, unless the budget has lately cut it short."""
 
+    def __init__(self, seconds: float) -> None:
+        self.wanted = self._actual = seconds
+        self._when = 0.0
 
-class Release(NamedTuple):
-    judged: list[Judged]
-    # Of requests whose every span is in this release or an earlier one.
-    receipts: list[Receipt]
-    unanalysed: int
+    def note(self, actual: float, now: float) -> None:
+        self._actual, self._when = actual, now
 
-
-class _Generation(NamedTuple):
-    """Traces that left together. One cache entry for each trace would cost more than judging."""
-
-    number: int
-    traces: list[Trace]
-    cost: int
-
-
-class _Memory(TTLCache[int, _Generation]):
-    """Tells the judge to forget what expires or is pushed out."""
-
-    def __init__(self, judge: Judge, budget: int, ttl: float, now: Callable[[], float]) -> None:
-        super().__init__(budget, ttl, now, getsizeof=lambda entry: min(entry.cost, budget))
-        self._judge = judge
-
-    def popitem(self) -> tuple[int, _Generation]:
-        number, generation = super().popitem()
-        self._forget(generation)
-        return number, generation
-
-    def expire(self, time: Any = None) -> list[tuple[int, _Generation]]:
-        expired = list(super().expire(time))
-        for _, generation in expired:
-            self._forget(generation)
-        return expired
-
-    def _forget(self, generation: _Generation) -> None:
-        for trace in generation.traces:
-            if trace.generation == generation.number and not trace.pending:
-                self._judge.forget(trace)
+    def at(self, now: float) -> float:
+        return min(self._actual, self.wanted) if now - self._when < _RECENT_SECONDS else self.wanted
 
 
 class Window:
-    """Traces leave in the order of their first spans, which is what makes receipts cheap."""
+    """A trace is judged when the request with its first span is due. If it is violating or moved,
+    its spans are taken out of their requests and leave at once. All others leave where they are.
+    """
 
-    def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
-        self.judge = Judge(
-            settings.max_clocks, settings.max_memory // _BUDGET_A_SLICE, settings.repair
+    def __init__(self, settings: Settings) -> None:
+        self.processor = Processor(settings, settings.max_memory // (4 * _BUDGET_AN_ENTRY))
+        self.holding = Shortfall(settings.hold / SECOND)
+        self.remembering = Shortfall(settings.remember / SECOND)
+        self.budget = settings.max_memory * 3 // 4  # for what is held, and again for the memory
+        self._settings, self._now = settings, 0.0
+        self._traces = np.zeros(0, np.uint64)  # the trace of each held span that has been scanned
+        self._left: deque[tuple[float, int]] = deque()  # when the spans before a serial had left
+        self._moved: TTLCache[int, Shifts] = TTLCache(
+            settings.max_memory // _BUDGET_AN_ENTRY + 1,
+            self.remembering.wanted + 1,
+            lambda: self._now,
         )
-        self.cost = 0
-        self._now = now
-        self._hold = settings.hold / SECOND
-        self._budget = settings.max_memory // 2
-        self._arrivals: deque[_Arrival] = deque()
-        self._memory = _Memory(self.judge, self._budget, settings.remember / SECOND, now)
-        self._generations = 0
+        self.adopt(Survey(settings.threshold, settings.reference))
 
-    def add(self, spans: list[Span], cost: int, receipt: Receipt | None = None) -> None:
-        begun = self.judge.graph.add(spans)
-        cost += _TRACE_COST * len(begun)
-        self._arrivals.append(_Arrival(self._now() + self._hold, begun, cost, receipt))
-        self.cost += cost
+    def adopt(self, survey: Survey) -> None:
+        self.repairer = Repairer(survey, self._settings.max_shift, self._moved)
+
+    @property
+    def cost(self) -> int:
+        return self.processor.hold.cost
 
     @property
     def is_full(self) -> bool:
-        return self.cost > self._budget
+        return self.cost > self.budget
 
-    def release(self, everything: bool = False) -> Release | None:
-        """The next few traces that are due. A full window lets them go early."""
-        traces: list[Trace] = []
-        receipts, freed, now = [], 0, self._now()
-        while self._arrivals and freed < min(self._budget // 8 + 1, 2**23):
-            if not (everything or self.is_full or self._arrivals[0].due <= now):
-                break
-            arrival = self._arrivals.popleft()
-            traces += arrival.begun
-            receipts += [arrival.receipt] if arrival.receipt else []
-            freed += arrival.cost or 1
-            self.cost -= arrival.cost
-        if not freed:
-            self._memory.expire()
-            return None
-        return self._judge(traces, receipts)
+    def add(self, request: Request, now: float, receipt: Receipt | None = None) -> None:
+        self.processor.add(request, now, receipt)
 
-    def _judge(self, traces: list[Trace], receipts: list[Receipt]) -> Release:
-        self.judge.evidence.now = self._now()
-        pending = [trace.pending for trace in traces]
+    def scan(self) -> list[Table]:
+        """Call this before `release`, which judges only what has been scanned."""
+        memory, tables = self.processor.memory, []
+        count = memory.next_serial - memory.first_held - len(self._traces)
+        traces = [np.zeros(count, np.uint64)]
+        with self._forgiving(count):
+            tables = self.processor.scan()
+            traces = [trace_keys(table.spans) for table in tables]
+        self._traces = np.concatenate([self._traces, *traces])
+        return tables
+
+    def release(self, now: float, everything: bool = False) -> Release:
+        """The next few requests that are due. A full window lets them go early."""
+        self._now = self.processor.evidence.now = max(now, self._now)
+        if self.is_full:
+            self.holding.note(self._now - self.processor.hold.requests[0].arrived, self._now)
+        count = self.count_due(now, everything)
+        release = self._release(count) if count else Release()
+        self._forget()
+        return release
+
+    def count_due(self, now: float, everything: bool = False) -> int:
+        requests = self.processor.hold.requests
+        latest = math.inf if everything or self.is_full else now - self.holding.wanted
+        room = min(self.budget // 16 + 1, _LARGEST_RELEASE)
+        for count, request in enumerate(requests):
+            if request.arrived > latest or room <= 0:
+                return count
+            room -= request.cost
+        return len(requests)
+
+    def _release(self, count: int) -> Release:
+        processor, release = self.processor, Release()
+        spans = sum([request.spans for request in processor.hold.requests[:count]])
+        until = processor.memory.first_held + spans
+        traces, self._traces = self._traces[:spans], self._traces[spans:]
+        with self._forgiving(spans):
+            release.judged = processor.judge(traces[factorize(traces)[0]], until)
+            self._edit(release.judged.judgement, release)
+        leaving = processor.hold.pop(count)
+        whole = [payload for request in leaving for payload in request.payloads()]
+        release.payloads = list(merged(whole + release.payloads))
+        release.receipts = [request.receipt for request in leaving if request.receipt]
+        processor.memory.let_go(until)
+        self._left.append((self._now, until))
+        return release
+
+    def _edit(self, judgement: Judgement, release: Release) -> None:
+        repairs = self._settings.repair
+        turns = self.repairer.candidates(judgement) if repairs else judgement.violations
+        edited = []
+        for trace in judgement.traces(turns, compared=repairs) if turns else ():
+            is_moved = repairs and self._repair(trace, release)
+            if trace.violations:
+                edited += (ordered := causal_order(trace))
+                annotate(ordered, trace.violations)
+                release.violations += trace.violations
+            elif is_moved:
+                edited += trace.spans
+        release.payloads = list(pack(in_order(edited)))
+        self.processor.hold.take_out(edited)
+
+    def _repair(self, trace: Trace, release: Release) -> bool:
+        if (outcome := self.repairer.repair(trace)) != "untouched":
+            release.repairs[outcome] += 1
+        if shifts := self._moved.get(trace.key):
+            for span in trace.spans:
+                by = 0 if span.implausible else shifts.get(span.origin.clock, 0)
+                shift(span, by, by + (shift_of(span.raw) or 0))
+        return bool(shifts)
+
+    def _forget(self) -> None:
+        memory, left = self.processor.memory, self._left
+        while left:
+            when, until = left[0]
+            if self._now - when < self.remembering.wanted:
+                if memory.cost <= self.budget:
+                    return
+                self.remembering.note(self._now - when, self._now)
+            memory.forget(until, self.processor.tally)
+            left.popleft()
+
+    @contextmanager
+    def _forgiving(self, spans: int) -> Iterator[None]:
+        """A fault of ours must not cost the user a span."""
         try:
-            return Release(self.judge.judge(traces), receipts, 0)
-        except Exception:  # a fault of ours must not cost the user a span
-            log.exception("Could not analyse %d traces; forwarding them.", len(traces))
-        for trace in traces:
-            trace.pending, trace.copies = [], None
-        unjudged = [Judged(trace, spans, []) for trace, spans in zip(traces, pending, strict=True)]
-        return Release(unjudged, receipts, sum(map(len, pending)))
-
-    def remember(self, judged: list[Judged]) -> None:
-        """Keep a summary of spans that have been encoded."""
-        self._generations += 1
-        traces, self.judge.placeholders = self.judge.placeholders, []
-        kept = 0
-        traces += [part.trace for part in judged]
-        for span in [span for part in judged for span in part.spans]:
-            span.envelope = _NO_ENVELOPE
-            if span.kind == CLIENT:  # a late server span may yet ask how the call ended
-                kept += len(span.raw)
-            else:
-                span.raw = b""
-        cost = kept + _TRACE_COST * len(traces)
-        for trace in traces:
-            trace.generation = self._generations
-            cost += SPAN_COST * (len(trace.by_id) + len(trace.waiting or ()))
-        if cost > self._budget:  # one endless trace must not outgrow the budget
-            for trace in traces:
-                if not trace.pending:
-                    self.judge.forget(trace)
-        elif traces:
-            self._memory[self._generations] = _Generation(self._generations, traces, cost)
+            yield
+        except Exception:
+            log.exception("Could not analyse %d spans; forwarding them.", spans)
+            self.processor.tally.unanalysed += spans

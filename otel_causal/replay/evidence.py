@@ -8,9 +8,10 @@ from collections.abc import Hashable, Iterable
 from otel_causal.basics import MS, US
 from otel_causal.replay.partial_order import Event, Kind, PartialOrder, Reason
 from otel_causal.rules import rules
-from otel_causal.rules.graph import Graph
+from otel_causal.rules.trace import Cause, Trace
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.model import CONSUMER, SERVER, Span
+from otel_causal.spans.table import LINK, PARENT
 
 _Values = list[tuple[float, int]]
 
@@ -18,10 +19,11 @@ _Values = list[tuple[float, int]]
 class Builder:
     """Add causes first and times last: gates may be made only once every event exists."""
 
-    def __init__(self, spans: list[Span], graph: Graph, survey: Survey) -> None:
+    def __init__(self, traces: list[Trace], survey: Survey) -> None:
+        spans = [span for trace in traces for span in trace.originals]
         self.order = PartialOrder()
         self.starts: dict[Span, int] = {}  # a span's end is the next event
-        self._graph, self._survey = graph, survey
+        self._traces, self._causes, self._survey = traces, traces[0].causes, survey
         self._contradictory = {way for pair in survey.contradictions for way in (pair, pair[::-1])}
         self._processes = _name_processes(spans)
         self._extras: dict[tuple[Span, Kind, int], int] = {}
@@ -33,33 +35,31 @@ class Builder:
 
     def add_causes(self, with_messages: bool) -> None:
         for span, start in self.starts.items():
-            parents = self._graph.traces[span.trace_id].parents(span)
             # Where spans share an id, any one of them may be the cause, so none is sure to be.
-            if len(parents) == 1 and parents[0] in self.starts:
-                self._add_parent(parents[0], span)
-            for causes in map(self._graph.find, span.links):
-                if len(causes) == 1 and causes[0] in self.starts:
-                    self.order.require(self.starts[causes[0]], start + 1, "link")
-            if span.stamps and with_messages:
-                self._add_messages(span)
+            for cause in self._causes.get(span, ()):
+                if cause.is_sure and cause.span in self.starts and cause.role == PARENT:
+                    self._add_parent(cause, span)
+                elif cause.is_sure and cause.span in self.starts and cause.role == LINK:
+                    self.order.require(self.starts[cause.span], start + 1, "link")
+        for trace in self._traces if with_messages else ():
+            self._add_messages(trace)
 
-    def _add_parent(self, parent: Span, span: Span) -> None:
+    def _add_parent(self, cause: Cause, span: Span) -> None:
+        parent = cause.span
         self.order.require(self.starts[parent], self.starts[span] + span.backdated, "parent")
         hop = parent.origin.clock, span.origin.clock
         may_have_waited = (
             hop not in self._contradictory if hop[0] != hop[1] else span.start <= parent.end
         )
-        if span.start and may_have_waited and rules.is_answered_call(parent, span):
+        if span.start and may_have_waited and cause.is_answered:
             self.order.require(self.starts[span], self.starts[parent] + 1, "reply")
 
-    def _add_messages(self, span: Span) -> None:
-        for edge in self._graph.edges(span):
-            for found in edge.comparisons[:1]:
-                if found.rule == rules.RECEIVED_BEFORE_SENT and found.cause in self.starts:
-                    sent = self._event_at(found.cause, "send", found.first)
-                    self.order.require(
-                        sent, self._event_at(span, "receive", found.second), "message"
-                    )
+    def _add_messages(self, trace: Trace) -> None:
+        for rule, sender, span, sent_at, received_at, _ in trace.comparisons:
+            is_own = span.turn == trace.turn and span in self.starts
+            if rule == rules.RECEIVED_BEFORE_SENT and is_own and sender in self.starts:
+                sent = self._event_at(sender, "send", sent_at)
+                self.order.require(sent, self._event_at(span, "receive", received_at), "message")
 
     def _event_at(self, span: Span, kind: Kind, time: int) -> int:
         start = self.starts[span]
@@ -96,7 +96,7 @@ class Builder:
         if clock and (clock.basis == "contradictory" or any(by < 0 for _, by in clock.steps)):
             return []
         rounding = 2 * US if span.start % US == 0 else 0  # Jaeger and Zipkin keep microseconds
-        latest = time + max(slack, rounding, self._graph.traces[span.trace_id].resolution(span))
+        latest = time + max(slack, rounding, span.resolution)
         if not span.origin.named:
             return [(("process", self._local_root(span)), time, latest)]
         found: list[tuple[tuple[Reason, Hashable], int | None, int | None]]
@@ -130,7 +130,7 @@ class Builder:
         while span not in self._roots:
             self._roots[span] = span
             path.append(span)
-            parents = self._graph.traces[span.trace_id].parents(span)
+            parents = [cause.span for cause in self._causes.get(span, ()) if cause.role == PARENT]
             if span.kind not in (SERVER, CONSUMER) and parents and parents[0].shares_process(span):
                 span = parents[0]
         self._roots.update(dict.fromkeys(path, self._roots[span]))

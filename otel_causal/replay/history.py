@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
@@ -13,9 +14,7 @@ from typing import Any, Literal, NamedTuple
 from otel_causal import attributes as names
 from otel_causal.basics import MS, InputError
 from otel_causal.clocks.replay import Reading, parse_reading
-from otel_causal.processor.capture import Findings, examine
-from otel_causal.processor.period import within
-from otel_causal.processor.repair_capture import take_back_shifts
+from otel_causal.processor.capture import Capture, Findings
 from otel_causal.replay import data as replay_data
 from otel_causal.replay import properties, stamped
 from otel_causal.replay.evidence import Builder
@@ -25,12 +24,13 @@ from otel_causal.replay.selector import Selector, value_of
 from otel_causal.replay.walk import Walk, explore, order_by, seeded_order
 from otel_causal.replay.words import reasons
 from otel_causal.report.words import counted, listed
-from otel_causal.settings import Quirks
+from otel_causal.rules.trace import Trace
+from otel_causal.settings import Settings
 from otel_causal.sources.files import files_in
-from otel_causal.sources.spans import Skipped, read_spans
-from otel_causal.spans.decode import Decoder
+from otel_causal.sources.spans import read_files
 from otel_causal.spans.model import Span
 from otel_causal.spans.schema import Details, parse
+from otel_causal.spans.table import trace_key
 
 _LOOSENED = "Times contradict causes by under 1 ms, so events that close are left unordered."
 
@@ -49,35 +49,34 @@ def load(
     per: str | None = None,
     ignore_times: bool = False,
 ) -> Replay:
-    files = files_in(map(Path, paths))
-    spans = within(list(read_spans(files, Decoder(Quirks()), Skipped())), since_ns, until_ns)
-    take_back_shifts(spans)
-    return Replay(examine(spans), trace, order_by, per, ignore_times)
+    capture = Capture(Settings(), keep_bytes=True, raw_times=True)
+    read_files(files_in(map(Path, paths)), capture)
+    findings = capture.close().narrow(since_ns, until_ns).examine()
+    return Replay(chosen_traces(capture, trace), findings, order_by, per, ignore_times)
 
 
 class Replay:
     def __init__(
         self,
+        traces: list[Trace],
         findings: Findings,
-        trace: str | None = None,
         order_by: str | None = None,
         per: str | None = None,
         ignore_times: bool = False,
     ) -> None:
         self._survey, self._per = findings.survey, per
-        spans = _chosen(findings, trace)
         # `check` allows 1 ms within a clock, as some SDKs' times wander that far even in a process.
         for slack in (None,) if ignore_times else (0, MS):
-            self._build(spans, findings, order_by, slack)
+            self._build(traces, findings, order_by, slack)
             if not (cycle := self._order.cycle()):
                 return
         hint = "" if ignore_times else " If a span's times are at fault, try --ignore-times."
         raise InputError(f"no order fits the evidence: {'; '.join(reasons(cycle or ()))}.{hint}")
 
     def _build(
-        self, spans: list[Span], findings: Findings, order_by: str | None, slack: int | None
+        self, traces: list[Trace], findings: Findings, order_by: str | None, slack: int | None
     ) -> None:
-        builder = Builder(spans, findings.judge.graph, findings.survey)
+        builder = Builder(traces, findings.survey)
         self._order, self._starts = builder.order, builder.starts
         self.caveats = [_LOOSENED] if slack else []
         readings = self._readings(findings)
@@ -216,19 +215,16 @@ class Replay:
         return properties.in_every_state(self._order, predicate, cap)
 
 
-def _chosen(findings: Findings, trace_id: str | None) -> list[Span]:
-    traces = [judged.trace for judged in findings.judged]
-    if trace_id is not None:
-        wanted = trace_id.strip().lower().zfill(32)
-        traces = [trace for trace in traces if trace.trace_id.hex() == wanted]
-        if not traces:
-            raise InputError(
-                f"no trace {trace_id} among the {counted(len(findings.judged), 'trace')} read"
-            )
-    if not traces:
-        raise InputError("no spans to replay")
-    # By id, which leaves out spans that were delivered twice.
-    return [span for trace in traces for span_id in trace.by_id for span in trace.find(span_id)]
+def chosen_traces(capture: Capture, trace_id: str | None) -> list[Trace]:
+    if trace_id is None:
+        if not capture.spans:
+            raise InputError("no spans to replay")
+        return capture.whole(capture.traces)
+    wanted = trace_id.strip().zfill(32)
+    is_id = re.fullmatch("[0-9a-fA-F]{32}", wanted)
+    if traces := capture.whole([trace_key(bytes.fromhex(wanted))] if is_id else []):
+        return traces
+    raise InputError(f"no trace {trace_id} among the {counted(len(capture.traces), 'trace')} read")
 
 
 def _number(key: str, value: str) -> Decimal:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from heapq import nlargest
 from typing import Any
 
 from otel_causal.basics import MS
 from otel_causal.processor.capture import Findings
 from otel_causal.report import data, terminal, words
-from otel_causal.rules.graph import Graph
 from otel_causal.rules.order import causal_order
-from otel_causal.rules.rules import Comparison
-from otel_causal.rules.trace import Judged
+from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.survey import Clock
 from otel_causal.spans.model import Span, Violation
 
@@ -56,7 +54,7 @@ def _track(clock: Clock, timeline: list[list[int]]) -> list[list[list[int]]]:
 
 
 def _timeline(findings: Findings) -> list[list[int]]:
-    evidence, rows = findings.judge.evidence, []
+    evidence, rows = findings.evidence, []
     for (cause, _), slices in list(evidence.pairs.items()):
         clock = findings.survey.clocks.get(cause)
         offset = (clock.offset or 0) if clock and clock.is_blamed and not clock.steps else 0
@@ -90,21 +88,20 @@ def severity(violation: Violation) -> tuple[bool, int]:
     return violation.category in ("skew", "likely"), violation.by_ns
 
 
-def worst_traces(judged: Iterable[Judged]) -> list[Judged]:
-    """The worst of each hop, so that one bad hop does not crowd out the others."""
-    by_hop: dict[tuple[str, str], tuple[tuple[bool, int], Judged]] = {}
-    for part in judged:
-        if part.violations:
-            worst = max(part.violations, key=severity)
-            if worst.hop not in by_hop or severity(worst) > by_hop[worst.hop][0]:
-                by_hop[worst.hop] = severity(worst), part
-    return [part for _, part in nlargest(MOST_TRACES, by_hop.values(), key=lambda item: item[0])]
+def worst_traces(violating: Mapping[int, list[Violation]]) -> list[int]:
+    """The keys of the worst of each hop, so that one bad hop does not crowd out the others."""
+    by_hop: dict[tuple[str, str], tuple[tuple[bool, int], int]] = {}
+    for key, violations in violating.items():
+        worst = max(violations, key=severity)
+        if worst.hop not in by_hop or severity(worst) > by_hop[worst.hop][0]:
+            by_hop[worst.hop] = severity(worst), key
+    return [key for _, key in nlargest(MOST_TRACES, by_hop.values(), key=lambda item: item[0])]
 
 
-def trace_view(graph: Graph, judged: Judged, shifts: dict[str, int] | None) -> dict[str, Any]:
-    worst = max(judged.violations, key=severity)
+def trace_view(trace: Trace, shifts: dict[str, int] | None) -> dict[str, Any]:
+    worst = max(trace.violations, key=severity)
     # The witness may have left earlier, be in another trace, or be known only by its stamp.
-    ordered = [s for s in causal_order(judged.trace, judged.spans) if _is_drawable(s)]
+    ordered = [s for s in causal_order(trace) if _is_drawable(s)]
     witnesses = [s for s in (worst.cause, worst.effect) if _is_drawable(s)]
     spans = list(dict.fromkeys(ordered[: _MOST_SPANS - 2] + witnesses))
     zero = min((span.start for span in spans), default=0)
@@ -124,7 +121,7 @@ def trace_view(graph: Graph, judged: Judged, shifts: dict[str, int] | None) -> d
             }
             for span in spans
         ],
-        "arrows": _arrows(graph, spans, zero),
+        "arrows": _arrows(trace, spans, zero),
     }
 
 
@@ -132,12 +129,11 @@ def _is_drawable(span: Span) -> bool:
     return bool(span.start) and not span.implausible
 
 
-def _arrows(graph: Graph, spans: list[Span], zero: int) -> list[dict[str, int]]:
+def _arrows(trace: Trace, spans: list[Span], zero: int) -> list[dict[str, int]]:
     index = {span: number for number, span in enumerate(spans)}
     by_id = {span.span_id: number for number, span in enumerate(spans)}
-    known = [span for span in spans if span.trace_id in graph.traces]
     arrows: dict[tuple[int, int], Comparison] = {}
-    for found in (c for span in known for edge in graph.edges(span) for c in edge.comparisons):
+    for found in trace.comparisons:
         first, second = (index.get(span, by_id.get(span.span_id)) for span in found.spans)
         crosses = found.cause.origin.clock != found.effect.origin.clock
         is_shown = found.slack < 0 or (crosses and found.spans[0] is found.cause)

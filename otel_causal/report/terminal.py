@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Literal
 
 from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words, words
@@ -29,7 +30,7 @@ def render(findings: Findings) -> str:
     return "\n".join(map(words.printable, lines))
 
 
-def status(findings: Findings) -> str:
+def status(findings: Findings) -> Literal["ok", "problem", "unknown"]:
     if findings.tally.violations or any(c.is_wrong for c in findings.survey.clocks.values()):
         return "problem"
     return "ok" if findings.tally.sees_named_clocks else "unknown"
@@ -68,7 +69,7 @@ def caveats(findings: Findings) -> Iterator[str]:
         )
     if findings.survey.contradictions:
         yield clock_words.contradiction(findings.survey)
-    if findings.judge.evidence.untracked:
+    if findings.evidence.untracked:
         yield "Some clocks were not tracked: there are more than --max-clocks, or too many hops."
     if findings.tally.unresolved:
         yield (

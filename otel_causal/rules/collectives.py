@@ -2,62 +2,53 @@
 
 from __future__ import annotations
 
-from heapq import heappop, heappush
+import numpy as np
 
+from otel_causal.spans import table
+from otel_causal.spans.kernels import (
+    Column,
+    Records,
+    factorize,
+    hashed,
+    joined,
+    least_of_each,
+    marked,
+)
 from otel_causal.spans.model import Span
+from otel_causal.spans.table import FROM_ANCHOR, REFERENCE, ROUND, TO_ANCHOR
 
-RoundKey = tuple[str, str, str, int]
-
+# One rank's part in a round, which is one performance of a collective.
+PART = np.dtype(
+    [
+        ("round", "i8"),
+        ("serial", "i8"),
+        ("trace", "u8"),
+        ("id", "<u8"),
+        ("rank", "i8"),
+        ("start", "i8"),
+        ("end", "i8"),
+        ("follows", "i8"),  # the latest entry against which it has been judged; -1 until then
+        ("is_awaited", "?"),
+        ("waits", "?"),
+        ("binds_all", "?"),
+    ],
+    align=True,
+)
 # Who must have entered before whom can leave, for the operations that have a root.
 _FROM_ROOT, _TO_ROOT = ("broadcast", "scatter"), ("reduce", "gather")
 
 
-def round_key(span: Span) -> RoundKey:
-    assert span.collective
+def parts_of(spans: list[Span]) -> Records:
+    return np.array([_part(span) for span in spans], PART)
+
+
+def _part(span: Span) -> tuple[int, ...]:
     part = span.collective
-    return part.job, part.group, part.operation, part.sequence
-
-
-class Round:
-    """One performance of a collective."""
-
-    __slots__ = ("anchor", "is_reused", "last_in", "parts", "passed")
-
-    def __init__(self) -> None:
-        self.parts: dict[int, Span] = {}
-        self.last_in: Span | None = None  # the latest entry that the others must wait for
-        self.anchor: Span | None = None  # the lowest rank, against which all are measured
-        self.passed: list[tuple[int, int, Span]] = []  # judged sound so far, earliest exit first
-        self.is_reused = False  # as by a job that restarted under its old name
-
-    def add(self, span: Span) -> None:
-        part = span.collective
-        assert part
-        known = self.parts.setdefault(part.rank, span)
-        self.is_reused |= known.start != span.start
-        if known is not span:
-            return
-        is_awaited = part.rank == part.root if part.operation in _FROM_ROOT else True
-        if is_awaited and (self.last_in is None or span.start > self.last_in.start):
-            self.last_in = span
-        anchor = self.anchor.collective if self.anchor else None
-        if waits(span) and part.binds_all and (anchor is None or part.rank < anchor.rank):
-            self.anchor = span
-
-    def cause_of(self, span: Span) -> Span | None:
-        is_sound = not self.is_reused and self.last_in is not span
-        return self.last_in if is_sound and waits(span) else None
-
-    def note_passed(self, span: Span) -> None:
-        if waits(span):
-            heappush(self.passed, (span.end, id(span), span))
-
-    def overtaken_by(self, span: Span) -> list[Span]:
-        """The spans, judged before this one came, that ended before it starts."""
-        found = []
-        while self.last_in is span and self.passed and self.passed[0][0] < span.start:
-            found.append(heappop(self.passed)[2])
-        return [] if self.is_reused else found
+    assert part
+    round_ = hash((part.job, part.group, part.operation, str(part.sequence)))
+    ids = span.serial, span.trace, int.from_bytes(span.span_id, "little"), part.rank
+    is_awaited = part.rank == part.root or part.operation not in _FROM_ROOT
+    return round_, *ids, span.start, span.end, -1, is_awaited, waits(span), part.binds_all
 
 
 def waits(span: Span) -> bool:
@@ -69,3 +60,50 @@ def waits(span: Span) -> bool:
         is_root = part.rank == part.root
         return part.root is not None and is_root == (part.operation in _TO_ROOT)
     return part.binds_all
+
+
+def references_among(parts: Records, is_fresh: Column) -> Records:
+    """The edges that the fresh parts add, given all parts of their rounds. Updates `follows`."""
+    round_, start = factorize(parts["round"])[1], parts["start"]
+    rank = factorize(hashed(round_, parts["rank"]))[1]
+    first_entry = least_of_each(rank, parts["serial"])[rank]
+    # A rank enters twice when a job restarts under its old name.
+    is_reused = marked(len(parts), round_[start != start[first_entry]])[round_]
+    is_sound = ~is_reused & (first_entry == np.arange(len(parts)))
+
+    last_in = _best(round_, is_sound & parts["is_awaited"], -start)
+    is_overtaken = is_fresh[last_in] & (parts["follows"] >= 0)
+    is_overtaken &= (parts["follows"] <= parts["end"]) & (parts["end"] < start[last_in])
+    must_wait = is_sound & parts["waits"] & (last_in >= 0) & (is_fresh | is_overtaken)
+    parts["follows"][is_fresh] = 0
+    parts["follows"][must_wait] = start[last_in[must_wait]]
+
+    # Bounds both ways against the lowest rank join every pair, without an arc for each.
+    is_bound = is_sound & parts["waits"] & parts["binds_all"]
+    anchor = _best(round_, is_bound, parts["rank"])
+    waiters, bound = must_wait.nonzero()[0], (is_bound & is_fresh).nonzero()[0]
+    return joined(
+        [
+            _references(parts, last_in[waiters], waiters, ROUND),
+            _references(parts, anchor[bound], bound, FROM_ANCHOR),
+            _references(parts, bound, anchor[bound], TO_ANCHOR),
+        ]
+    )
+
+
+def _best(round_: Column, eligible: Column, values: Column) -> Column:
+    """For each part, its round's eligible part with the least value, or -1."""
+    rows = eligible.nonzero()[0]
+    rows = rows[least_of_each(round_[rows], values[rows])]
+    best = np.full(len(round_), -1)
+    best[round_[rows]] = rows
+    return best[round_]
+
+
+def _references(parts: Records, causes: Column, effects: Column, role: int) -> Records:
+    cause, effect = (parts.take(rows[causes != effects]) for rows in (causes, effects))
+    found = np.zeros(len(cause), REFERENCE)
+    found["owner"] = effect["serial"]
+    found["owner_key"] = table.span_keys(effect["trace"], effect["id"])
+    found["trace"], found["id"], found["role"] = cause["trace"], cause["id"], role
+    return found

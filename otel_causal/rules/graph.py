@@ -1,155 +1,109 @@
-"""The causal edges among the spans seen so far: parents, links, stamps and collectives."""
+"""Spans that are judged together: which is whose parent, and how exact their times are."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
-from cachetools import LRUCache
+import numpy as np
 
 from otel_causal.basics import MS
-from otel_causal.clocks.stamp import Stamp, names_a_machine, stamp_name
-from otel_causal.rules import rules
-from otel_causal.rules.collectives import Round, RoundKey, round_key
-from otel_causal.rules.rules import Comparison
-from otel_causal.rules.trace import Trace
-from otel_causal.spans.model import Origin, Span, SpanKey
+from otel_causal.spans import table
+from otel_causal.spans.kernels import Column, Records, factorize, hashed, marked, matches, ranks
+from otel_causal.spans.model import CLIENT, CONSUMER, SERVER, Origin
+from otel_causal.spans.table import Labels, has
 
-Rule = Callable[[Span, Span, int], list[Comparison]]
-
-
-class Edge(NamedTuple):
-    """One cause of a span. The stamp's comparison, if any, is first."""
-
-    comparisons: list[Comparison]
-    missing: SpanKey | None = None  # the cause, if it has not been seen
+# More spans than this under one id is no retry; comparing them all would be quadratic.
+_MOST_TWINS = 16
 
 
 class Graph:
-    def __init__(self, most_clocks: int) -> None:
-        self.traces: dict[bytes, Trace] = {}
-        self.rounds: dict[RoundKey, Round] = {}
-        # Senders as their stamps name them, and as their own spans turned out to.
-        self._senders: LRUCache[str, Origin] = LRUCache(most_clocks)
+    """Every column has a value for each of `spans`, and refers to others by their rows."""
 
-    def add(self, spans: Iterable[Span]) -> list[Trace]:
-        """Index spans; return the traces that had none pending before."""
-        traces, begun, trace_id = self.traces, [], b""
-        for span in spans:
-            if span.trace_id != trace_id:  # a trace's spans tend to come together
-                trace = traces.get(span.trace_id) or traces.setdefault(
-                    span.trace_id, Trace(span.trace_id)
-                )
-                trace_id = trace.trace_id
-                if not trace.pending:
-                    begun.append(trace)
-            trace.pending.append(span)
-            span.trace_id = trace_id  # one object a trace, not one a span
-            if trace.by_id.setdefault(span.span_id, span) is not span:
-                trace.index(span)
-            if span.collective:
-                trace.has_collectives = True
-                self.rounds.setdefault(round_key(span), Round()).add(span)
-        return begun
+    def __init__(self, spans: Records, labels: Labels) -> None:
+        self.spans, self.labels = spans, labels
+        self.trace = table.trace_keys(spans)
+        firsts, self.origin = factorize(spans["origin"])
+        self.origins: list[Origin] = [labels.values[n] for n in spans["origin"][firsts].tolist()]
+        self.clock = self.of_origins(lambda origin: hash(origin.clock))[self.origin]
+        self.process = self.of_origins(lambda o: hash((o.clock, o.process)))[self.origin]
+        self.is_copy = np.zeros(len(spans), bool)  # of a span that was delivered before
+        self._index()
+        self.child, self.parent = self._parents()
+        self.resolution = self._resolutions()
 
-    def forget(self, trace: Trace) -> None:
-        """A round goes with the first of its traces, by when the others have been judged too."""
-        del self.traces[trace.trace_id]
-        for span in trace.by_id.values() if trace.has_collectives else ():
-            if span.collective:
-                self.rounds.pop(round_key(span), None)
+    def of_origins(self, value: Callable[[Origin], int]) -> Column:
+        return np.array([value(origin) for origin in self.origins], np.int64)
 
-    def round_of(self, span: Span) -> Round | None:
-        return self.rounds.get(round_key(span)) if span.collective else None
+    def find(self, traces: Column, ids: Column) -> tuple[Column, Column]:
+        """Each query with every span that has those ids, the earliest to arrive first."""
+        keys = traces + ids
+        queries, places = matches(self._keys, keys, keys)
+        return queries, self._rows[places]
 
-    def awaited(self, cause: Span, effect: Span) -> list[Comparison]:
-        """One rank's exit against another's entry."""
-        return rules.against_link(cause, effect, self.allowance(cause, effect))
+    def _index(self) -> None:
+        keys = self.trace + self.spans["id"]
+        self._rows = keys.argsort()
+        self._keys = keys[self._rows]
+        self._has_twins = bool((self._keys[1:] == self._keys[:-1]).any())
+        if self._has_twins:
+            spans, rows = self.spans, self.spans["serial"].argsort()
+            same = hashed(keys, spans["start"], spans["end"], spans["kind"], self.process)
+            rows = rows[factorize(same[rows])[0]]
+            self.is_copy = ~marked(len(spans), rows)
+            rows = rows[ranks(keys[rows]) < _MOST_TWINS]
+            self._rows = rows[keys[rows].argsort(kind="stable")]
+            self._keys = keys[self._rows]
 
-    def find(self, key: SpanKey) -> Sequence[Span]:
-        trace = self.traces.get(key[0])
-        return trace.find(key[1]) if trace else ()
+    @property
+    def names_a_parent(self) -> Column:
+        found: Column = (self.spans["parent"] != 0) & (self.spans["parent"] != self.spans["id"])
+        return found
 
-    def edges(self, span: Span) -> Iterator[Edge]:
-        if span.implausible:
-            return
-        parents = self.traces[span.trace_id].parents(span)
-        stamps = self._stamps(span, parents)
-        parent_key = span.trace_id, span.parent_id
-        if parents or (span.parent_id and span.parent_id != span.span_id):
-            stamp = stamps.pop(span.parent_id, None)
-            yield self._edge(span, parent_key, parents, stamp, is_parent=True)
-        for key in span.links:
-            if key != parent_key and key[1] != span.span_id:
-                stamp = stamps.pop(key[1], None)
-                yield self._edge(span, key, self.find(key), stamp, is_parent=False)
-        if (round_ := self.round_of(span)) and (last_in := round_.cause_of(span)):
-            yield Edge(self.awaited(last_in, span))
-        for sender_id, stamp in stamps.items():
-            # From further upstream. With links about, it may have come with one of them.
-            key, with_parent = (span.trace_id, sender_id), bool(span.parent_id) and not span.links
-            yield Edge(self._against_stamp(span, stamp, key, self.find(key), with_parent))
+    def _parents(self) -> tuple[Column, Column]:
+        """Each span with every one that may be its parent."""
+        children = self.names_a_parent.nonzero()[0]
+        found, parent = self.find(self.trace[children], self.spans["parent"][children])
+        child = children[found]
+        return self._between_halves(child, parent) if self._has_twins else (child, parent)
 
-    def late_edge(self, effect: Span, cause: Span) -> Edge:
-        """The edge from a cause that arrived after its effect was judged."""
-        is_parent = (cause.trace_id, cause.span_id) == (effect.trace_id, effect.parent_id)
-        for stamp in effect.stamps:
-            if stamp.span_id.to_bytes(8) == cause.span_id:
-                self._learn_alias(stamp, cause)
-        rule = rules.against_parent if is_parent else rules.against_link
-        return Edge(self._against_best(rule, [cause], effect))
+    def _between_halves(self, child: Column, parent: Column) -> tuple[Column, Column]:
+        """Zipkin's halves of a call share an id: the client is the server's parent, and a
+        child of that id belongs to the half in its own process."""
+        count, kind = len(self.spans), self.spans["kind"]
+        is_local = self.process[child] == self.process[parent]
+        is_client, is_server = kind[parent] == CLIENT, kind[parent] == SERVER
+        client, server, local, other = (
+            marked(count, child[chosen])
+            for chosen in (is_client, is_server, is_local, ~is_client & ~is_server)
+        )
+        half, twin = self.find(self.trace, self.spans["id"])
+        is_call = (kind[half] == SERVER) & (kind[twin] == CLIENT)
+        half, twin = half[is_call], twin[is_call]
+        kept = (is_local | ~(client & server & local & ~other)[child]) & ~marked(count, half)[child]
+        return np.append(child[kept], half), np.append(parent[kept], twin)
 
-    def allowance(self, cause: Span, effect: Span) -> int:
-        same_clock = MS if cause.origin.clock == effect.origin.clock else 0
-        return max(same_clock, self._resolution(cause), self._resolution(effect))
+    def _resolutions(self) -> Column:
+        """How far each span's times may be from what its clock read, in ns."""
+        spans, rows = self.spans, np.arange(len(self.spans))
+        parent = rows.copy()
+        parent[self.child[::-1]] = self.parent[::-1]  # the first of several
+        above = np.where(self.process[parent] == self.process, parent, rows)
+        # Java anchors a process's times at its root, so a root not yet seen may be coarse.
+        is_entry = (spans["kind"] == SERVER) | (spans["kind"] == CONSUMER)
+        is_orphan = (parent == rows) & (spans["parent"] != 0) & ~is_entry
+        on_the_grid = has(spans, table.ON_THE_GRID)
+        coarse_root = (above == rows) & (on_the_grid | is_orphan & ~has(spans, table.STAMPED))
+        is_coarse = on_the_grid | self.of_origins(lambda o: o.device).astype(bool)[self.origin]
+        if coarse_root.any():
+            is_coarse |= coarse_root[_roots(above)]
+        given = self.of_origins(lambda o: -1 if o.resolution is None else o.resolution)[self.origin]
+        return np.where(given < 0, is_coarse * MS, given)
 
-    def _resolution(self, span: Span) -> int:
-        trace = self.traces.get(span.trace_id)
-        return trace.resolution(span) if trace else MS
 
-    def _stamps(self, span: Span, parents: Sequence[Span]) -> dict[bytes, Stamp]:
-        if span.shift is not None:  # its times have moved, and stamps stay raw
-            return {}
-        if span.stamp_may_be_local and any(span.shares_process(parent) for parent in parents):
-            return {}
-        return {stamp.span_id.to_bytes(8): stamp for stamp in span.stamps}
-
-    def _edge(
-        self, span: Span, key: SpanKey, causes: Sequence[Span], stamp: Stamp | None, is_parent: bool
-    ) -> Edge:
-        found = self._against_stamp(span, stamp, key, causes, is_parent) if stamp else []
-        if not causes:
-            return Edge(found, key)
-        rule = rules.against_parent if is_parent else rules.against_link
-        return Edge(found + self._against_best(rule, causes, span))
-
-    def _against_best(self, rule: Rule, causes: Sequence[Span], effect: Span) -> list[Comparison]:
-        """Where spans share an id, judge by the one that fits best."""
-        options = [rule(cause, effect, self.allowance(cause, effect)) for cause in causes]
-        if len(options) == 1:
-            return options[0]
-        return max(options, key=lambda found: min((c.slack for c in found), default=0))
-
-    def _against_stamp(
-        self, span: Span, stamp: Stamp, key: SpanKey, seen: Sequence[Span], with_parent: bool
-    ) -> list[Comparison]:
-        if seen:
-            sender = seen[0]
-            self._learn_alias(stamp, sender)
-            allowance = self.allowance(sender, span)
-        else:
-            origin = self._sender(stamp, span.origin)
-            sender = Span(*key, b"", b"", 0, stamp.sent_ns, 0, origin)
-            coarse = origin.clock == span.origin.clock or stamp.sent_ns % MS == 0
-            allowance = max(MS if coarse else 0, origin.resolution or 0, self._resolution(span))
-        return rules.against_stamp(sender, stamp.sent_ns, span, with_parent, allowance)
-
-    def _learn_alias(self, stamp: Stamp, sender: Span) -> None:
-        if not sender.origin.device and self._senders.get(stamp.clock) is not sender.origin:
-            self._senders[stamp.clock] = sender.origin
-
-    def _sender(self, stamp: Stamp, receiver: Origin) -> Origin:
-        if known := self._senders.get(stamp.clock):
-            return known
-        clock = receiver.clock if stamp_name(receiver.clock) == stamp.clock else stamp.clock
-        return Origin(service="", clock=clock, named=names_a_machine(clock))
+def _roots(above: Column) -> Column:
+    """Each step doubles the reach, so a deep trace takes few, and a loop ends too."""
+    for _ in range(len(above).bit_length()):
+        above, before = above[above], above
+        if (above == before).all():
+            break
+    return above

@@ -7,17 +7,19 @@ from heapq import heappop, heappush
 
 from otel_causal.rules.trace import Trace
 from otel_causal.spans.model import Span
+from otel_causal.spans.table import PARENT
 
 
-def causal_order(trace: Trace, spans: list[Span]) -> list[Span]:
-    """The same spans, each after its causes. In a loop, a link gives way before a parent."""
-    nodes = sorted(_with_ancestors(trace, spans), key=_tie_break)
+def causal_order(trace: Trace) -> list[Span]:
+    """Its spans, each after its causes. In a loop, a link gives way before a parent."""
+    nodes = sorted(_with_ancestors(trace), key=_tie_break)
     rank = {span: index for index, span in enumerate(nodes)}
     effects: dict[int, list[tuple[int, bool]]] = defaultdict(list)
     parents_left, causes_left = [0] * len(nodes), [0] * len(nodes)
     for index, span in enumerate(nodes):
-        for cause, is_parent in _causes(trace, span):
-            if cause in rank and cause is not span:
+        for cause, role, _, _ in trace.causes.get(span, ()):
+            if cause in rank:
+                is_parent = role == PARENT
                 effects[rank[cause]].append((index, is_parent))
                 parents_left[index] += is_parent
                 causes_left[index] += 1
@@ -39,7 +41,7 @@ def causal_order(trace: Trace, spans: list[Span]) -> list[Span]:
                 heappush(free, effect)
             elif is_parent and not parents_left[effect]:
                 heappush(only_linked, effect)
-    leaving = set(spans)
+    leaving = set(trace.spans)
     return [nodes[index] for index in done if nodes[index] in leaving]
 
 
@@ -48,23 +50,12 @@ def _tie_break(span: Span) -> tuple[bool, int, int]:
     return bool(span.parent_id), span.hlc or span.start, span.start
 
 
-def _with_ancestors(trace: Trace, spans: list[Span]) -> list[Span]:
+def _with_ancestors(trace: Trace) -> list[Span]:
     """A span that has left already may be the only tie between two that have not."""
-    if len(trace.by_id) <= len(spans):
-        return spans
-    found, seen = list(spans), set(spans)
+    found, seen = list(trace.spans), set(trace.spans)
     for span in found:
-        for cause, _ in _causes(trace, span):
-            if cause not in seen:
+        for cause, _, _, _ in trace.causes.get(span, ()):
+            if cause not in seen and cause.trace == trace.key:
                 seen.add(cause)
                 found.append(cause)
     return found
-
-
-def _causes(trace: Trace, span: Span) -> list[tuple[Span, bool]]:
-    causes = [(parent, True) for parent in trace.parents(span)]
-    if not span.plain:
-        ids = [span_id for trace_id, span_id in span.links if trace_id == trace.trace_id]
-        ids += [stamp.span_id.to_bytes(8) for stamp in span.stamps]
-        causes += [(cause, False) for span_id in ids for cause in trace.find(span_id)]
-    return causes

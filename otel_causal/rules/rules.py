@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from otel_causal.basics import MS
-from otel_causal.spans.model import CLIENT, SERVER, YEAR_2000, Span, Violation
+from otel_causal.spans import table
+from otel_causal.spans.kernels import Column, Records
+from otel_causal.spans.model import CLIENT, SERVER, YEAR_2000, Span
+from otel_causal.spans.table import has
 
 RECEIVED_BEFORE_SENT = "received-before-sent"
 STARTS_BEFORE_PARENT = "starts-before-parent"
@@ -15,86 +23,120 @@ ENDS_BEFORE_START = "ends-before-start"
 IMPLAUSIBLE_TIME = "implausible-time"
 
 
-class Comparison(NamedTuple):
-    """`first` was read before `second`, on the cause's clock unless the rule is about a reply."""
+@dataclass
+class Pairs:
+    """Causes beside their effects. A cause that has not been seen is a row of zeros."""
 
-    rule: str
-    cause: Span
-    effect: Span
-    first: int
-    second: int
-    allowance: int
+    cause: Records
+    effect: Records
+    reference: Records
+    crosses_clocks: Column
 
-    @property
-    def slack(self) -> int:
-        """Negative if the readings contradict the order."""
-        return self.second - self.first + self.allowance
+    @cached_property
+    def is_dated(self) -> Column:
+        found: Column = (self.cause["start"] != 0) & ~implausible(self.cause)
+        return found
 
-    @property
-    def spans(self) -> tuple[Span, Span]:
-        """The spans on whose clocks the first and the second reading were taken."""
-        if self.rule == STARTS_AFTER_REPLY:
-            return self.effect, self.cause
-        return self.cause, self.effect
+    @cached_property
+    def starts_within(self) -> Column:
+        """Whether the effect is a child that has no reason to start before its parent."""
+        is_child = self.reference["role"] == table.PARENT
+        found: Column = is_child & ~has(self.effect, table.BACKDATED)
+        return found
 
-    def violation(self) -> Violation:
-        category = _category(self.rule, self.cause, self.effect)
-        return Violation(self.rule, category, self.cause, self.effect, self.first - self.second)
+    @cached_property
+    def is_timed_child(self) -> Column:
+        found: Column = self.starts_within & self.is_dated & (self.effect["start"] != 0)
+        return found
+
+    @cached_property
+    def received(self) -> Column:
+        """A stamp that came with the parent was there at the start. One from further upstream
+        came with the parent too, unless there are links with which it may have come."""
+        effect, reference = self.effect, self.reference
+        at_start = (reference["role"] == table.STAMP) & (effect["parent"] != 0)
+        at_start &= ~has(effect, table.LINKED | table.BACKDATED)
+        later = np.where(reference["received"], reference["received"], effect["end"])
+        return np.where(at_start | self.starts_within, effect["start"], later)
 
 
-def _category(rule: str, cause: Span, effect: Span) -> str:
+class Rule(NamedTuple):
+    name: str
+    applies: Callable[[Pairs], Column]
+    first: Callable[[Pairs], Column]
+    second: Callable[[Pairs], Column]
+
+
+# An edge is reported once, under the first rule that it breaks. The first reading is on the
+# cause's clock, except in the last rule.
+RULES = (
+    Rule(
+        RECEIVED_BEFORE_SENT,
+        applies=lambda p: (
+            (p.reference["sent"] != 0) & (p.reference["state"] == table.NEW) & (p.received != 0)
+        ),
+        first=lambda p: p.reference["sent"],
+        second=lambda p: p.received,
+    ),
+    Rule(
+        STARTS_BEFORE_PARENT,
+        applies=lambda p: p.is_timed_child,
+        first=lambda p: p.cause["start"],
+        second=lambda p: p.effect["start"],
+    ),
+    # A link may be added at any time, so only the end is sure to follow its cause.
+    Rule(
+        ENDS_BEFORE_CAUSE,
+        applies=lambda p: (
+            ~p.starts_within
+            & p.is_dated
+            & (p.reference["role"] != table.STAMP)
+            & (p.effect["end"] != 0)
+        ),
+        first=lambda p: p.cause["start"],
+        second=lambda p: p.effect["end"],
+    ),
+    Rule(
+        STARTS_AFTER_REPLY,
+        applies=lambda p: p.is_timed_child & p.crosses_clocks & is_answered(p.cause, p.effect),
+        first=lambda p: p.effect["start"],
+        second=lambda p: p.cause["end"],
+    ),
+)
+REPLY = len(RULES) - 1
+
+
+def is_answered(client: Records, server: Records) -> Column:
+    """Whether the client, as far as the spans tell, waited for this server."""
+    length = server["end"] - server["start"]
+    found: Column = (
+        (server["kind"] == SERVER)
+        & (client["kind"] == CLIENT)
+        & (length >= 0)
+        & (length <= client["end"] - client["start"])
+        & ((client["marks"] | server["marks"]) & table.UNANSWERED == 0)
+    )
+    return found
+
+
+def implausible(spans: Records) -> Column:
+    start, end = spans["start"], spans["end"]
+    found: Column = (start != 0) & (start < YEAR_2000) | (end != 0) & (end < YEAR_2000)
+    return found
+
+
+def against_itself(spans: Records, resolution: Column) -> tuple[Column, Column]:
+    """The rows that are at odds with themselves, and by how much."""
+    start, end, is_early = spans["start"], spans["end"], implausible(spans)
+    rows = (is_early | (end != 0) & (start - end > resolution.clip(MS))).nonzero()[0]
+    start, end = start[rows], end[rows]
+    earliest = np.where(start * end.astype(bool), np.minimum(start, end), start + end)
+    return rows, np.where(is_early[rows], YEAR_2000 - earliest, start - end)
+
+
+def category(rule: str, cause: Span, effect: Span) -> str:
     if cause.origin.device or effect.origin.device:
         return "device"
     if cause.origin.clock == effect.origin.clock:
         return "local"
     return "likely" if rule == STARTS_AFTER_REPLY else "skew"
-
-
-def against_itself(span: Span) -> Violation | None:
-    if span.implausible:
-        rule, by_ns = IMPLAUSIBLE_TIME, YEAR_2000 - min(filter(None, (span.start, span.end)))
-    elif span.end and span.start - span.end > max(MS, span.origin.resolution or 0):
-        rule, by_ns = ENDS_BEFORE_START, span.start - span.end
-    else:
-        return None
-    return Violation(rule, _category(rule, span, span), span, span, by_ns)
-
-
-def against_parent(parent: Span, child: Span, allowance: int) -> list[Comparison]:
-    if child.backdated:
-        return against_link(parent, child, allowance)
-    if not parent.start or not child.start or parent.implausible:
-        return []
-    found = [Comparison(STARTS_BEFORE_PARENT, parent, child, parent.start, child.start, allowance)]
-    if is_answered_call(parent, child) and parent.origin.clock != child.origin.clock:
-        found.append(
-            Comparison(STARTS_AFTER_REPLY, parent, child, child.start, parent.end, allowance)
-        )
-    return found
-
-
-def is_answered_call(client: Span, server: Span) -> bool:
-    """Whether the client, as far as the spans tell, waited for this server."""
-    return (
-        server.kind == SERVER
-        and client.kind == CLIENT
-        and 0 <= server.end - server.start <= client.end - client.start
-        and not (client.unanswered or server.unanswered)
-    )
-
-
-def against_link(cause: Span, effect: Span, allowance: int) -> list[Comparison]:
-    """A link may be added at any time, so only the end is sure to follow its cause."""
-    if not cause.start or not effect.end or cause.implausible:
-        return []
-    return [Comparison(ENDS_BEFORE_CAUSE, cause, effect, cause.start, effect.end, allowance)]
-
-
-def against_stamp(
-    sender: Span, sent: int, effect: Span, with_parent: bool, allowance: int
-) -> list[Comparison]:
-    at_start = with_parent and not effect.backdated
-    received = effect.start if at_start else effect.received_at or effect.end
-    if not received:
-        return []
-    return [Comparison(RECEIVED_BEFORE_SENT, sender, effect, sent, received, allowance)]

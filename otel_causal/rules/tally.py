@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from otel_causal.rules.judgement import Judgement
+from otel_causal.spans.kernels import factorize
 from otel_causal.spans.model import Origin
 
 
@@ -28,13 +32,29 @@ class Tally:
     unresolved: int = 0
     unresolved_links: int = 0  # those of them whose cause is in another trace
     late_spans: int = 0
+    unanalysed: int = 0  # spans that left unjudged through a fault of ours
 
-    def count(self, cause: Origin, effect: Origin, edges: int = 1) -> None:
+    def count(self, judgement: Judgement) -> None:
+        edges, graph = judgement.edges, judgement.graph
+        chosen = (judgement.is_counted | judgement.is_broken).nonzero()[0]
+        causes, effects = edges.cause_origin[chosen], graph.origin[edges.effect[chosen]]
+        firsts, pair = factorize(causes << 32 | effects)
+        sums = (np.bincount(pair, of[chosen]) for of in (judgement.is_counted, judgement.is_broken))
+        columns = (
+            column.astype(int).tolist() for column in (causes[firsts], effects[firsts], *sums)
+        )
+        for cause, effect, counted, broken in zip(*columns, strict=True):
+            self._add(graph.origins[cause], graph.origins[effect], counted, broken)
+        self.violations += sum(map(len, judgement.violations.values()))
+
+    def _add(self, cause: Origin, effect: Origin, edges: int, violations: int) -> None:
         if cause.clock == effect.clock:
             self.same_clock[effect.service] += edges
         else:
             self.cross_clock[effect.service] += edges
-            self.hop(cause, effect).edges += edges
+            hop = self.hop(cause, effect)
+            hop.edges += edges
+            hop.violations += violations
 
     def hop(self, cause: Origin, effect: Origin) -> Hop:
         key = label(cause), label(effect)

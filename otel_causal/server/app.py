@@ -15,7 +15,7 @@ from itertools import count
 from aiohttp import web
 
 from otel_causal.basics import SECOND, InputError
-from otel_causal.processor.window import Receipt
+from otel_causal.processor.hold import Receipt
 from otel_causal.report.words import duration
 from otel_causal.server.admin import Admin
 from otel_causal.server.exporters.queue import Exporters

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from otel_causal.report import words
 from otel_causal.report.limiter import Limiter
 from otel_causal.rules.tally import Tally, label
-from otel_causal.spans.decode import Decoded
 from otel_causal.spans.model import Violation
+from otel_causal.spans.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ class Explainer:
         if self._refusals.allows(cause):
             log.warning("Refusing new requests, for their senders to retry: %s.", cause)
 
-    def note_request(self, decoded: Decoded) -> None:
-        if new := [service for service in decoded.unnamed if self._advice.allows((service,))]:
+    def note_table(self, table: Table) -> None:
+        if new := [service for service in table.unnamed if self._advice.allows((service,))]:
             log.warning("%s", words.unnamed_clocks(new))
 
     def note_traffic(self) -> None:

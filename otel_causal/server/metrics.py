@@ -15,8 +15,8 @@ from otel_causal.basics import SECOND
 from otel_causal.rules import rules
 from otel_causal.rules.tally import Tally
 from otel_causal.server.series import Counter, Labels
-from otel_causal.spans.decode import Decoded
 from otel_causal.spans.model import Violation
+from otel_causal.spans.table import Table
 
 RECENT_SECONDS = 60
 _BUCKETS = (0.0001, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.1, 1, 10, 60, 3600)
@@ -99,11 +99,9 @@ class Metrics(Collector):
         self._counters.append(Counter(f"causal_{name}", help, labels, unbounded, most, self._now))
         return self._counters[-1]
 
-    def record_request(self, decoded: Decoded) -> None:
-        self.received.add((), len(decoded.spans))
-        self.refused.add(("bad_id",), len(decoded.bad_spans))
-        self.bad_stamps.add((), decoded.bad_stamps)
-        for service, count in decoded.unnamed.items():
+    def record_table(self, table: Table) -> None:
+        self.bad_stamps.add((), table.bad_stamps)
+        for service, count in table.unnamed.items():
             self.unnamed.add((service,), count)
 
     def record_tally(self, tally: Tally) -> None:
@@ -122,6 +120,7 @@ class Metrics(Collector):
         self.unresolved.add((), tally.unresolved)
         self.unresolved_links.add((), tally.unresolved_links)
         self.late.add((), tally.late_spans)
+        self.unanalysed.add(("error",), tally.unanalysed)
         if tally.sees_named_clocks:
             self._last_named_edge = self._now()
 

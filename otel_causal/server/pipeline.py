@@ -5,37 +5,29 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from itertools import count
 from typing import NamedTuple
 
-from otel_causal.processor.window import SPAN_COST, Receipt, Release, Window, cost_of
-from otel_causal.rules.order import causal_order
-from otel_causal.rules.trace import Judged
+from otel_causal.basics import SECOND
+from otel_causal.processor.hold import Receipt, cost_of
+from otel_causal.processor.window import Release, Window
+from otel_causal.rules.tally import Tally
 from otel_causal.server.clock_metrics import ClockMetrics
 from otel_causal.server.explainer import Explainer
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.watch import Watch
+from otel_causal.server.window_metrics import WindowMetrics
 from otel_causal.settings import Settings
-from otel_causal.spans.annotate import annotate
-from otel_causal.spans.decode import Decoded, Decoder
-from otel_causal.spans.encode import (
-    LARGEST_REQUEST,
-    Payload,
-    Run,
-    count_records,
-    grouped,
-    in_order,
-    pack,
-    runs_of,
-)
-from otel_causal.spans.model import Span, Violation
+from otel_causal.spans.encode import LARGEST_REQUEST, Payload, count_records, pack, runs_of
+from otel_causal.spans.request import Request, read_request
+from otel_causal.spans.scan import BYTES_AT_ONCE
 from otel_causal.spans.schema import WHOLE, Response, Signal, parse
-from otel_causal.spans.shift import shift
 from otel_causal.stragglers.live import Jobs
 
 _BAD_IDS = "a trace id must be 16 bytes and a span id 8, and neither may be zero"
-_TICK = 0.1
+# Judging costs much the same for few spans as for thousands, so a long hold takes longer steps.
+_SHORTEST_TICK, _LONGEST_TICK, _TICKS_A_HOLD = 0.1, 0.5, 3
+_EXPIRY_SECONDS = 60
 
 
 class Busy(Exception):
@@ -56,21 +48,21 @@ class Accepted(NamedTuple):
         return {"partialSuccess": partial} if self.rejected else {}
 
 
-class Request(NamedTuple):
-    """Decoded and sound, but not yet taken."""
+class Prepared(NamedTuple):
+    """Checked and sound, but not yet taken."""
 
     signal: Signal
     data: bytes
-    decoded: Decoded | None  # None for what is forwarded as it is
-    payloads: list[Payload]
+    traces: Request | None  # None for metrics and logs
+    payloads: list[Payload] | None  # of what is forwarded without analysis
 
     @property
     def cost(self) -> int:
-        return len(self.data) + (cost_of(self.decoded) if self.decoded else 0)
+        return cost_of(self.traces) if self.traces else len(self.data)
 
     @property
     def accepted(self) -> Accepted:
-        return Accepted(len(self.decoded.bad_spans) if self.decoded else 0)
+        return Accepted(len(self.traces.bad_spans) if self.traces else 0)
 
 
 Accept = Callable[[Signal, bytes], Awaitable[Accepted]]
@@ -85,13 +77,14 @@ class Pipeline:
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         self.accepting = True
-        self.window = Window(settings, now)
-        self.watch = Watch(settings, self.window.judge, now)
-        metrics.registry.register(ClockMetrics(self.watch, settings.max_series))
+        self.window = Window(settings)
+        self.watch = Watch(settings, self.window, now)
         self.jobs = Jobs(settings, now)
-        metrics.registry.register(self.jobs)
-        self._budget, self._repairs = settings.max_memory, settings.repair
-        self._decoder = Decoder(settings.quirks)
+        self._window_metrics = WindowMetrics(self.window, now)
+        clock_metrics = ClockMetrics(self.watch, settings.max_series)
+        for collector in (clock_metrics, self.jobs, self._window_metrics):
+            metrics.registry.register(collector)
+        self._settings, self._now = settings, now
         self._exporters = exporters
         self._metrics = metrics
         self._explainer = Explainer(now)
@@ -115,7 +108,7 @@ class Pipeline:
 
     def has_room(self, size: int) -> bool:
         used = self.window.cost + self._exporters.cost
-        return not used or used + size <= self._budget
+        return not used or used + size <= self._settings.max_memory
 
     def take(self, signal: Signal, data: bytes, receipt: Receipt | None = None) -> Accepted:
         request = self.prepare(signal, data)
@@ -123,89 +116,77 @@ class Pipeline:
         self.admit(request, receipt)
         return request.accepted
 
-    def prepare(self, signal: Signal, data: bytes) -> Request:
-        if signal == "traces" and self._can_hold(data):
-            return Request(signal, data, self._decoder.decode(data), [])
-        return Request(signal, data, None, _untouched(signal, data))
+    def prepare(self, signal: Signal, data: bytes) -> Prepared:
+        if signal != "traces":
+            return Prepared(signal, data, None, _untouched(signal, data))
+        request = read_request(data)
+        can_hold = cost_of(request) <= self.window.budget
+        return Prepared(signal, data, request, None if can_hold else list(pack(request.runs)))
 
-    def _can_hold(self, data: bytes) -> bool:
-        room = self._budget // 2 - len(data)
-        smallest_span = 30
-        return (
-            len(data) // smallest_span * SPAN_COST <= room
-            or count_records(data) * SPAN_COST <= room
-        )
+    def count(self, request: Prepared) -> None:
+        if request.traces:
+            self._metrics.received.add((), request.traces.spans)
+            if request.traces.bad_spans:
+                self._metrics.refused.add(("bad_id",), len(request.traces.bad_spans))
+            if request.payloads:
+                self._metrics.unanalysed.add(("too_large",), request.traces.spans)
 
-    def count(self, request: Request) -> None:
-        if request.decoded:
-            self._metrics.record_request(request.decoded)
-            self._explainer.note_request(request.decoded)
-            self.watch.note_request(request.decoded)
-            self.jobs.add(request.decoded.collectives)
-        elif request.signal == "traces":
-            spans = sum(records for _, records in request.payloads)
-            self._metrics.received.add((), spans)
-            self._metrics.unanalysed.add(("too_large",), spans)
-
-    def admit(self, request: Request, receipt: Receipt | None) -> None:
+    def admit(self, request: Prepared, receipt: Receipt | None) -> None:
         """Call `receipt` once every exporter has all of the request."""
-        if request.decoded is None:
-            self._exporters.put(request.signal, request.payloads, [receipt] if receipt else [])
+        if request.traces is None or request.payloads is not None:
+            receipts = [receipt] if receipt else []
+            self._exporters.put(request.signal, request.payloads or [], receipts)
             return
-        self.window.add(request.decoded.spans, request.cost, receipt)
-        while self.window.is_full and (release := self.window.release()):
-            self._forward(release)
+        self.window.add(request.traces, self._now(), receipt)
+        if self.window.processor.unscanned >= BYTES_AT_ONCE * 3 // 4:
+            self._scan()
+        while self.window.is_full:
+            self._release(self._now())
 
     async def run(self) -> None:
-        for tick in count():
-            await asyncio.sleep(_TICK)
+        tick = self._settings.hold / SECOND / _TICKS_A_HOLD
+        expired = self._now()
+        while True:
+            await asyncio.sleep(min(max(tick, _SHORTEST_TICK), _LONGEST_TICK))
             await self.flush()
-            if tick % 600 == 0:
+            if self._now() - expired > _EXPIRY_SECONDS:
+                expired = self._now()
                 self._metrics.expire()
 
     async def flush(self, everything: bool = False) -> None:
-        while release := self.window.release(everything):
-            self._forward(release)
+        now = self._now()  # read once, or steady traffic would keep this loop judging crumbs
+        self._release(now, everything)
+        while self.window.count_due(now, everything):
             await asyncio.sleep(0)  # let the receivers answer between releases
-        tally = self.window.judge.take_tally()
+            self._release(now, everything)
+        processor = self.window.processor
+        tally, processor.tally = processor.tally, Tally()
         self._metrics.record_tally(tally)
         self._explainer.note_tally(tally)
         self.watch.note_tally(tally)
 
-    def _forward(self, release: Release) -> None:
-        healthy: list[Span] = []
-        reordered: list[Run] = []
-        found: list[Violation] = []
-        for judged in release.judged:
-            trace, spans, violations = judged
-            if self._repairs:
-                self._repair(judged)
-            if violations:
-                ordered = causal_order(trace, spans)
-                annotate(ordered, violations)
-                reordered += in_order(ordered)
-                found += violations
-            else:
-                healthy += spans
-        runs = grouped(healthy) + reordered
-        self._exporters.put("traces", list(pack(runs)), release.receipts, found)
-        if found:
-            self.watch.note_traces([judged for judged in release.judged if judged.violations])
-        self.window.remember(release.judged)
-        self._metrics.unanalysed.add(("error",), release.unanalysed)
-        self._metrics.record_violations(found)
-        self._explainer.explain(found)
-        if runs:
-            self._explainer.note_traffic()
+    def _scan(self) -> None:
+        for table in self.window.scan():
+            self._metrics.record_table(table)
+            self._explainer.note_table(table)
+            self.watch.note_table(table)
+            self.jobs.add(table.collectives)
 
-    def _repair(self, judged: Judged) -> None:
-        outcome = self.watch.repairer.repair(judged)
-        if outcome != "untouched":
-            self._metrics.repairs.add((outcome,))
-        if shifts := judged.trace.shifts:
-            for span in judged.spans:
-                by = 0 if span.implausible else shifts.get(span.origin.clock, 0)
-                shift(span, by, by + (span.shift or 0))
+    def _release(self, now: float, everything: bool = False) -> None:
+        self._scan()
+        self._forward(self.window.release(now, everything))
+
+    def _forward(self, release: Release) -> None:
+        self._exporters.put("traces", release.payloads, release.receipts, release.violations)
+        if release.judged:
+            self.watch.note_violations(release.judged.judgement)
+            self._window_metrics.record_lateness(release.judged.lateness)
+        for outcome, count in release.repairs.items():
+            self._metrics.repairs.add((outcome,), count)
+        self._metrics.record_violations(release.violations)
+        self._explainer.explain(release.violations)
+        if release.payloads:
+            self._explainer.note_traffic()
 
 
 def _untouched(signal: Signal, data: bytes) -> list[Payload]:

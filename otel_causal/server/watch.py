@@ -12,17 +12,16 @@ from cachetools import TTLCache
 
 from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Findings
-from otel_causal.processor.judge import Judge
+from otel_causal.processor.window import Window
 from otel_causal.report import clock_words
 from otel_causal.report.limiter import Limiter
 from otel_causal.report.page_data import MOST_TRACES, page_data, trace_view, worst_traces
+from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
-from otel_causal.rules.trace import Judged
 from otel_causal.settings import Settings
-from otel_causal.skew.repair import Repairer
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
-from otel_causal.spans.decode import Decoded
+from otel_causal.spans.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +31,11 @@ _LEAD_SECONDS = 30
 
 
 class Watch:
-    def __init__(self, settings: Settings, judge: Judge, now: Callable[[], float]) -> None:
-        self._settings, self._judge, self._now = settings, judge, now
+    def __init__(self, settings: Settings, window: Window, now: Callable[[], float]) -> None:
+        self._settings, self._window, self._now = settings, window, now
+        self._evidence = window.processor.evidence
         self._memory = settings.remember / SECOND
-        self._adopt(Survey(settings.threshold, settings.reference))
+        self.survey = Survey(settings.threshold, settings.reference)
         self.leads: TTLCache[str, int] = TTLCache(settings.max_series, _LEAD_SECONDS, now)
         # The page's totals cover the last `remember`, in a few periods that expire in turn.
         self._tallies: TTLCache[int, Tally] = TTLCache(_TALLY_PERIODS + 1, self._memory, now)
@@ -46,10 +46,6 @@ class Watch:
         self._viewing = Limiter(MOST_TRACES, 5, now)
         self._telling = Limiter(50, 600, now)
 
-    def _adopt(self, survey: Survey) -> None:
-        self.survey = survey
-        self.repairer = Repairer(self._judge.graph, survey, self._settings.max_shift)
-
     async def run(self) -> None:
         while True:
             began = time.monotonic()
@@ -59,7 +55,7 @@ class Watch:
             await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
     async def refresh(self) -> None:
-        evidence, settings = self._judge.evidence, self._settings
+        evidence, settings = self._evidence, self._settings
         evidence.now = self._now()
         evidence.expire(self._memory)
         try:
@@ -71,7 +67,8 @@ class Watch:
                 log.exception("Could not estimate the clocks' offsets.")
             survey = Survey(settings.threshold, settings.reference)
         self._tell_changes(survey)
-        self._adopt(survey)
+        self.survey = survey
+        self._window.adopt(survey)
 
     def _tell_changes(self, survey: Survey) -> None:
         for clock in survey.clocks.values():
@@ -82,10 +79,10 @@ class Watch:
                 level = logging.WARNING if clock.is_wrong else logging.INFO
                 log.log(level, "Clock %s is now %s: %s", clock.id, clock.verdict, told)
 
-    def note_request(self, decoded: Decoded) -> None:
-        self._tally().spans += len(decoded.spans)
-        self._unnamed.update(dict.fromkeys(decoded.unnamed))
-        for clock, lead in decoded.leads.items():
+    def note_table(self, table: Table) -> None:
+        self._tally().spans += len(table.spans)
+        self._unnamed.update(dict.fromkeys(table.unnamed))
+        for clock, lead in table.leads.items():
             if lead >= self.leads.get(clock, 0):
                 self.leads[clock] = lead
 
@@ -96,20 +93,23 @@ class Watch:
         period = int(self._now() * _TALLY_PERIODS / max(self._memory, 1))
         return self._tallies.setdefault(period, Tally())
 
-    def note_traces(self, violating: list[Judged]) -> None:
-        """Draw a few now: their spans are about to be forgotten."""
-        for judged in worst_traces(violating):
-            hop = judged.violations[0].hop
-            if len(judged.spans) < 10_000 and self._viewing.allows(hop):
-                shifts = judged.trace.shifts or self.repairer.preview(judged)
-                self._views[hop] = trace_view(self._judge.graph, judged, shifts)
+    def note_violations(self, judgement: Judgement) -> None:
+        """Draw a few traces now: their spans are about to leave."""
+        violating = judgement.violations
+        small = [
+            turn for turn in worst_traces(violating) if (judgement.turn == turn).sum() < 10_000
+        ]
+        turns = [turn for turn in small if self._viewing.allows(violating[turn][0].hop)]
+        for trace in judgement.traces(turns, compared=True) if turns else ():
+            view = trace_view(trace, self._window.repairer.preview(trace))
+            self._views[trace.violations[0].hop] = view
 
     def findings(self) -> Findings:
         tally = Tally()
         for period in list(self._tallies.values()):
             tally.absorb(period, self._settings.max_series)
         return Findings(
-            tally.spans, None, tally, [], sorted(self._unnamed), self.survey, self._judge, []
+            tally.spans, None, tally, sorted(self._unnamed), self.survey, self._evidence
         )
 
     def page_data(self) -> dict[str, Any]:

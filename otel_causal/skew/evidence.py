@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import math
 
-from otel_causal.rules.rules import STARTS_AFTER_REPLY, Comparison
-from otel_causal.spans.model import Origin, Span
+from otel_causal.spans.model import Origin
 
 Pair = tuple[str, str]
 # A gap, and what the pair's first clock read.
 Point = tuple[int, int]
 
 SLICE_BITS = 33  # 8.6 s
-_LOWEST, _SAMPLES, _REPLIES = 3, 3, 8
+LOWEST, _SAMPLES, REPLIES = 3, 3, 8
 _KEEP_ALL_SECONDS, _KEEP_SOME_SECONDS = 120, 3600
 
 
@@ -47,22 +46,22 @@ class Slice:
 
     def keep(self, point: Point, reply: int | None) -> None:
         self.kept += 1
-        self.lowest = tuple(sorted((*self.lowest, point))[:_LOWEST])
+        self.lowest = tuple(sorted((*self.lowest, point))[:LOWEST])
         if self.kept <= _SAMPLES:
             self.samples += (point,)
-        if self.kept <= _REPLIES and reply is not None:
+        if self.kept <= REPLIES and reply is not None:
             self.replies += ((reply, point[1]),)
-        if self.kept >= _REPLIES:
+        if self.kept >= REPLIES:
             self.limit = self.lowest[-1][0]
 
     def absorb(self, other: Slice) -> None:
         self.seen = max(self.seen, other.seen)
         self.edges += other.edges
         self.violations += other.violations
-        self.lowest = tuple(sorted(self.lowest + other.lowest)[:_LOWEST])
+        self.lowest = tuple(sorted(self.lowest + other.lowest)[:LOWEST])
         self.samples = (self.samples[::2] + other.samples)[:_SAMPLES]
-        self.replies = (self.replies[: _REPLIES // 2] + other.replies)[:_REPLIES]
-        self.exits = (self.exits[: _REPLIES // 2] + other.exits)[:_REPLIES]
+        self.replies = (self.replies[: REPLIES // 2] + other.replies)[:REPLIES]
+        self.exits = (self.exits[: REPLIES // 2] + other.exits)[:REPLIES]
 
 
 class Evidence:
@@ -88,8 +87,6 @@ class Evidence:
         return found
 
     def _admit(self, first: Origin, second: Origin) -> dict[int, Slice] | None:
-        if first.device or second.device:  # such a clock belongs to one trace
-            return None
         new = (first.clock not in self.named) + (second.clock not in self.named)
         if len(self.named) + new > self._most_clocks or 2 * len(self.pairs) >= self._most_slices:
             self.untracked += 1
@@ -97,20 +94,6 @@ class Evidence:
         for origin in (first, second):
             self.named[origin.clock] = origin.named
         return self.pairs.setdefault((first.clock, second.clock), {})
-
-    def observe(self, comparison: Comparison) -> None:
-        first, second = comparison.spans
-        is_reply = comparison.rule == STARTS_AFTER_REPLY
-        at = second.start if is_reply else comparison.first
-        found = self.slice(first.origin, second.origin, at)
-        if found and comparison.slack < found.limit:
-            reply = second.end - first.end + comparison.allowance if is_reply else None
-            found.keep((comparison.slack, comparison.first), reply)
-
-    def observe_exits(self, first: Span, second: Span) -> None:
-        found = self.slice(first.origin, second.origin, first.start)
-        if found and len(found.exits) < _REPLIES:
-            found.exits += ((second.end - first.end, first.end),)
 
     def fit_within_limit(self) -> None:
         """Double the slices' length until there are few enough."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping
 from typing import Literal
 
+import numpy as np
+
 from otel_causal.basics import MS, SECOND
-from otel_causal.rules.graph import Graph
+from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.order import causal_order
-from otel_causal.rules.rules import Comparison
-from otel_causal.rules.trace import Judged, Trace
+from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.shifts import FIXED, Constraint, Freedom, choose_shifts
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.skew.track import Piece
@@ -18,93 +19,99 @@ from otel_causal.spans.model import Origin, Span
 Outcome = Literal["untouched", "repaired", "unsatisfiable"]
 _STEP_MARGIN = 100 * MS  # a span's times are anchored at its start, or its root's
 _LONGEST_GUESS = 60 * SECOND
-_UNMOVED: dict[str, int] = {}
+
+Shifts = dict[str, int]  # by clock
 
 
 class Repairer:
-    def __init__(self, graph: Graph, survey: Survey, cap: int) -> None:
-        self._graph, self._survey, self._cap = graph, survey, cap
+    """`moved` has the shifts of the traces that were moved, for their late spans and links."""
+
+    def __init__(self, survey: Survey, cap: int, moved: MutableMapping[int, Shifts]) -> None:
+        self._survey, self._cap, self._moved = survey, cap, moved
         clocks = survey.clocks.values()
         self._off = {c.id for c in clocks if c.is_blamed or c.track or c.basis == "no-majority"}
 
-    def repair(self, judged: Judged) -> Outcome:
-        """Settle `trace.shifts`. Spans that come later get the same ones."""
-        trace = judged.trace
-        outcome = self._plan(judged) if self._needs_a_look(judged) else "untouched"
-        trace.shifts, trace.effects = trace.shifts or _UNMOVED, None
+    def candidates(self, judgement: Judgement) -> set[int]:
+        """The turns of the traces that may need repair. No other has to become objects."""
+        graph, turn = judgement.graph, judgement.turn[: judgement.fresh]
+        is_off = graph.of_origins(lambda origin: origin.clock in self._off)[graph.origin] == 1
+        found = {*judgement.violations, *turn[is_off[: len(turn)]].tolist()}
+        if found or self._moved:
+            starts = np.diff(turn, prepend=-1).nonzero()[0]
+            keys = zip(graph.trace[starts].tolist(), turn[starts].tolist(), strict=True)
+            found.update(number for key, number in keys if key in self._moved)
+            found |= judgement.linked_turns()
+        return found
+
+    def repair(self, trace: Trace) -> Outcome:
+        """Settle its shifts in `moved`. Traces must come in turn."""
+        if not self._needs_a_look(trace):
+            return "untouched"
+        outcome, shifts = self._plan(trace, trace.turn)
+        if shifts:
+            self._moved[trace.key] = shifts
         return outcome
 
-    def preview(self, judged: Judged) -> dict[str, int] | None:
-        """The shifts that repair would give, without settling them."""
-        before = judged.trace.shifts
-        outcome = self._plan(judged)
-        shifts, judged.trace.shifts = judged.trace.shifts, before
-        return shifts if outcome == "repaired" else None
+    def preview(self, trace: Trace) -> Shifts | None:
+        """The shifts that it has, or that it would get if it alone were repaired."""
+        return self._moved.get(trace.key) or self._plan(trace, -1)[1]
 
-    def _needs_a_look(self, judged: Judged) -> bool:
-        trace, spans, violations = judged
-        if trace.shifts or any(v.crosses_clocks for v in violations):
+    def _needs_a_look(self, trace: Trace) -> bool:
+        if trace.key in self._moved or any(v.crosses_clocks for v in trace.violations):
             return True
-        if self._off and any(span.origin.clock in self._off for span in spans):
+        if self._off and any(span.origin.clock in self._off for span in trace.spans):
             return True
-        others = [self._graph.traces.get(key[0]) for span in spans for key in span.links]
-        others += [self._graph.traces.get(c.effect.trace_id) for c in trace.effects or ()]
-        return any(other and other.shifts for other in others)
+        others = {span.trace for found in trace.comparisons for span in found.spans} - {trace.key}
+        return any(other in self._moved for other in others)
 
-    def _plan(self, judged: Judged) -> Outcome:
-        trace, spans = judged.trace, causal_order(judged.trace, judged.spans)
+    def _plan(self, trace: Trace, turn: int) -> tuple[Outcome, Shifts | None]:
+        """Spans with an earlier turn have their shifts already."""
+        spans, settled = causal_order(trace), self._moved.get(trace.key, {})
         first_spans = {span.origin.clock: span for span in reversed(spans)}
         by_clock = [first_spans[clock] for clock in dict.fromkeys(s.origin.clock for s in spans)]
-        comparisons = list(self.comparisons(trace, spans))
-        constraints = list(self._constraints(trace, spans, comparisons))
+        # Where the effect is yet to be repaired, it is the one to move.
+        comparisons = [
+            found
+            for found in movable(trace)
+            if found.effect.turn == trace.turn or found.effect.turn < turn
+        ]
+        constraints = list(self._constraints(trace, turn, comparisons))
         involved = {span.origin for c in comparisons for span in (c.cause, c.effect)}
         in_doubt = any(self._is_in_doubt(origin) for origin in involved)
-        for freedoms in self._attempts(trace, by_clock, constraints, in_doubt):
+        for freedoms in self._attempts(settled, by_clock, constraints, in_doubt):
             # Part of the way to a wish past the cap would be a shift that nothing supports.
             if any(min(map(abs, freedom.wanted)) > self._cap for freedom in freedoms):
                 break
             shifts = choose_shifts(constraints, freedoms)
             if shifts is not None:
                 # A trace whose cause moved is marked too, or its raw stamp would be judged again.
-                is_mended = any(v.crosses_clocks for v in judged.violations)
-                if not trace.shifts and not any(shifts.values()) and not is_mended:
-                    return "untouched"
-                trace.shifts = (trace.shifts or {}) | shifts
-                return "repaired"
-        return "unsatisfiable"
-
-    def comparisons(self, trace: Trace, spans: Sequence[Span]) -> Iterator[Comparison]:
-        """Between two clocks or two traces: the ones that a shift could change."""
-        edges = (edge for span in spans for edge in self._graph.edges(span))
-        for found in (*(c for edge in edges for c in edge.comparisons), *(trace.effects or ())):
-            cause, effect = found.cause, found.effect
-            # A fault within one clock is not ours to repair, nor a reason to give up.
-            if cause.origin.clock != effect.origin.clock or found.slack >= 0:
-                yield found
+                is_mended = any(v.crosses_clocks for v in trace.violations)
+                if not settled and not any(shifts.values()) and not is_mended:
+                    return "untouched", None
+                return "repaired", settled | shifts
+        return "unsatisfiable", None
 
     def _constraints(
-        self, trace: Trace, spans: list[Span], comparisons: list[Comparison]
+        self, trace: Trace, turn: int, comparisons: list[Comparison]
     ) -> Iterator[Constraint]:
-        leaving, clocks = set(spans), {span.origin.clock for span in spans}
+        clocks = {span.origin.clock for span in trace.spans}
 
         def end(span: Span) -> tuple[str, int]:
             clock = span.origin.clock
-            known_by_stamp = not span.end and span.trace_id == trace.trace_id and clock in clocks
-            return (clock, 0) if span in leaving or known_by_stamp else (FIXED, self._shift(span))
+            known_by_stamp = not span.end and span.trace == trace.key and clock in clocks
+            if span.turn == trace.turn or known_by_stamp:
+                return clock, 0
+            return FIXED, self._shift(span, turn)
 
         for found in comparisons:
-            effect_trace = self._graph.traces.get(found.effect.trace_id)
-            if effect_trace and effect_trace is not trace and effect_trace.shifts is None:
-                continue  # that trace is yet to be repaired, and the effect is the one to move
             (first, first_shift), (second, second_shift) = map(end, found.spans)
             if first != second:
                 yield Constraint(first, second, found.slack + second_shift - first_shift)
 
-    def _shift(self, span: Span) -> int:
+    def _shift(self, span: Span, turn: int) -> int:
         """Of a span outside the part that is being repaired: as settled, or as expected."""
-        trace = self._graph.traces.get(span.trace_id)
-        if trace and trace.shifts is not None and span.end:
-            return trace.shifts.get(span.origin.clock, 0)
+        if span.turn < turn and span.end:
+            return self._moved.get(span.trace, {}).get(span.origin.clock, 0)
         clock = self._survey.clocks.get(span.origin.clock)
         return -self._offsets(clock, span.start)[0] if clock and clock.verdict != "suspect" else 0
 
@@ -113,7 +120,7 @@ class Repairer:
         return origin.named and (clock is None or clock.verdict in ("suspect", "unknown"))
 
     def _attempts(
-        self, trace: Trace, by_clock: list[Span], constraints: list[Constraint], in_doubt: bool
+        self, settled: Shifts, by_clock: list[Span], constraints: list[Constraint], in_doubt: bool
     ) -> Iterator[list[Freedom]]:
         """Ever looser holds on the good clocks. `by_clock` has a span for each, root first."""
         wishes = self._wishes(by_clock)
@@ -121,7 +128,7 @@ class Repairer:
         good = {c.id: c for c in known if c and c.verdict == "ok" and c.id not in self._off}
 
         def freedoms(reach: dict[str, int]) -> list[Freedom]:
-            found = [self._freedom(trace, span, wishes, reach) for span in by_clock]
+            found = [self._freedom(settled, span, wishes, reach) for span in by_clock]
             devices = {span.origin.clock for span in by_clock if span.origin.device}
             return sorted(found, key=lambda freedom: freedom.clock in devices)
 
@@ -136,11 +143,11 @@ class Repairer:
             yield freedoms(dict.fromkeys(good, 0) | {name: _LONGEST_GUESS})
 
     def _freedom(
-        self, trace: Trace, span: Span, wishes: dict[str, list[int]], reach: dict[str, int]
+        self, settled: Shifts, span: Span, wishes: dict[str, list[int]], reach: dict[str, int]
     ) -> Freedom:
         clock = span.origin.clock
-        if trace.shifts and clock in trace.shifts:
-            return Freedom(clock, [trace.shifts[clock]], trace.shifts[clock], trace.shifts[clock])
+        if clock in settled:
+            return Freedom(clock, [settled[clock]], settled[clock], settled[clock])
         may_move = (span.origin.named or span.origin.device) and clock != self._survey.reference
         most = min(reach.get(clock, self._cap), self._cap) if may_move else 0
         return Freedom(clock, wishes[clock], -most, most)
@@ -171,6 +178,15 @@ class Repairer:
                 is_off = piece.slope or abs(piece.offset) > self._survey.threshold
                 found.append(piece.at(true) if is_off else 0)
         return sorted(found, key=abs) or [0]
+
+
+def movable(trace: Trace) -> list[Comparison]:
+    """A fault within one clock is not ours to repair, nor a reason to give up."""
+    return [
+        found
+        for found in trace.comparisons
+        if found.cause.origin.clock != found.effect.origin.clock or found.slack >= 0
+    ]
 
 
 def _may_hold(track: list[Piece], index: int, true: int) -> bool:

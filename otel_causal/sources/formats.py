@@ -16,6 +16,7 @@ from otel_causal.sources.files import ZSTD_MAGIC
 from otel_causal.sources.jaeger import is_jaeger, jaeger_requests
 from otel_causal.sources.zipkin import is_zipkin, zipkin_request
 from otel_causal.spans.json_format import from_json
+from otel_causal.spans.wire import varint
 
 UNKNOWN_FORMAT = (
     "not in a known format. Known: OTLP as JSON, JSON lines or protobuf (raw or length-prefixed),"
@@ -24,6 +25,7 @@ UNKNOWN_FORMAT = (
 )
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
 _OTHER_SIGNALS = {"resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs"}
+_PIECE, _LARGEST_MESSAGE = 2**20, 2**31
 _LARGEST_FRAME = 2**27  # keeps a length's first byte below any that opens text or a request
 
 
@@ -36,10 +38,23 @@ def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
     elif int.from_bytes(head[:4]) < _LARGEST_FRAME and head[4:5] in (b"\n", b"{", b"(", b"\0"):
         yield from _frames(stream)
     elif head.startswith(b"\n") and head.strip():
-        yield "read as one protobuf message", stream.read()
+        yield from (("read as one protobuf message", piece) for piece in _pieces(stream))
     elif head.strip():
         opening = head.strip().splitlines()[0][:20].decode(errors="replace")
         raise InputError(f"begins with {opening!r}, so it is {UNKNOWN_FORMAT}")
+
+
+def _pieces(stream: io.BufferedReader) -> Iterator[bytes]:
+    """One request, cut between its resources, so that a large file need not fit in memory."""
+    data, end = stream.read(_PIECE), 0
+    while data[end : end + 1] == b"\n" and min(data[end + 1 : end + 6], default=0xFF) < 0x80:
+        length, start = varint(data, end + 1)
+        end = start + min(length, _LARGEST_MESSAGE)
+        if end + 6 > len(data):
+            data += stream.read(max(end - len(data), 0) + _PIECE)
+            yield data[:end]
+            data, end = data[end:], 0
+    yield data + stream.read()
 
 
 def _frames(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:

@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter, itemgetter
 
 from otel_causal.spans.model import Span
-from otel_causal.spans.schema import OpaqueRequest, TraceId, parse
+from otel_causal.spans.schema import Ids, OpaqueRequest, parse
 
 # Most backends refuse a gRPC request of 4 MiB.
 LARGEST_REQUEST = 4 * 2**20 - 2**16
@@ -20,14 +20,6 @@ Envelope = tuple[bytes, bytes]
 Run = tuple[Envelope, list[bytes]]
 # A request's bytes, and how many records it holds.
 Payload = tuple[bytes, int]
-
-
-def grouped(spans: Iterable[Span]) -> list[Run]:
-    """The fewest runs, for spans whose order does not matter."""
-    runs: dict[Envelope, list[bytes]] = defaultdict(list)
-    for span in spans:
-        runs[span.envelope].append(span.raw)
-    return list(runs.items())
 
 
 def in_order(spans: Iterable[Span]) -> list[Run]:
@@ -55,7 +47,7 @@ def by_trace(runs: Iterable[Run]) -> dict[bytes, list[Run]]:
     traces: dict[bytes, list[Run]] = defaultdict(list)
     for envelope, records in runs:
         for record in records:
-            found = traces[TraceId.FromString(record).trace_id]
+            found = traces[Ids.FromString(record).trace_id]
             if not found or found[-1][0] is not envelope:
                 found.append((envelope, []))
             found[-1][1].append(record)
@@ -69,15 +61,24 @@ def count_records(data: bytes) -> int:
 
 def pack(runs: Iterable[Run], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:
     """Requests of at most `limit` bytes, but for a single record that is larger."""
+    groups = (
+        piece
+        for resource, same in groupby(runs, lambda run: run[0][0])
+        for piece in _group(resource, [(scope, records) for (_, scope), records in same], limit)
+    )
+    return merged(groups, limit)
+
+
+def merged(payloads: Iterable[Payload], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:
+    """Requests laid end to end are one request."""
     parts: list[bytes] = []
     size = count = 0
-    for run in runs:
-        for framed, run_size, records in _framed(run, limit):
-            if count and size + run_size > limit:
-                yield b"".join(parts), count
-                parts, size, count = [], 0, 0
-            parts += framed
-            size, count = size + run_size, count + records
+    for data, records in payloads:
+        if count and size + len(data) > limit:
+            yield b"".join(parts), count
+            parts, size, count = [], 0, 0
+        parts.append(data)
+        size, count = size + len(data), count + records
     if count:
         yield b"".join(parts), count
 
@@ -91,20 +92,24 @@ def halves(data: bytes) -> Iterator[Payload]:
         yield from pack((envelope, [record for _, record in run]) for envelope, run in runs)
 
 
-def _framed(run: Run, limit: int) -> Iterator[tuple[list[bytes], int, int]]:
-    """A run's parts, size and count, in pieces that fit. Protobuf would copy each span thrice."""
-    (resource, scope), records = run
-    body = records * 2
-    body[::2], body[1::2] = map(_second_field, map(len, records)), records
-    scope_size = len(scope) + sum(map(len, body))
-    head = resource + _second_field(scope_size)
-    head = _FIRST_FIELD + _second_field(len(head) + scope_size)[1:] + head
-    if len(head) + scope_size <= limit or len(records) <= 1:
-        yield [head, scope, *body], len(head) + scope_size, len(records)
+def _group(resource: bytes, scopes: list[tuple[bytes, list[bytes]]], limit: int) -> list[Payload]:
+    """A resource with its scopes, in pieces that fit. Protobuf would copy each span thrice."""
+    parts, size, count = [b"", resource], len(resource), 0
+    for scope, records in scopes:
+        if records:
+            body = records * 2
+            body[::2], body[1::2] = map(_second_field, map(len, records)), records
+            scope_size = len(scope) + sum(map(len, body))
+            parts += (head := _second_field(scope_size)), scope, *body
+            size, count = size + len(head) + scope_size, count + len(records)
+    parts[0] = _FIRST_FIELD + _second_field(size)[1:]
+    if len(parts[0]) + size <= limit or count <= 1:
+        return [(b"".join(parts), count)] if count else []
+    if len(scopes) > 1:
+        two = scopes[: len(scopes) // 2], scopes[len(scopes) // 2 :]
     else:
-        middle = len(records) // 2
-        yield from _framed((run[0], records[:middle]), limit)
-        yield from _framed((run[0], records[middle:]), limit)
+        two = [(scope, records[: count // 2])], [(scope, records[count // 2 :])]
+    return [piece for half in two for piece in _group(resource, half, limit)]
 
 
 @lru_cache(maxsize=8192)

@@ -1,19 +1,14 @@
-"""What analysis knows of a span, and what it finds."""
+"""Spans as objects, which only the flagged and the shifted become, and what is found of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from otel_causal.basics import SECOND
-from otel_causal.clocks.stamp import Stamp
 
 YEAR_2000 = 946_684_800 * SECOND
 INTERNAL, SERVER, CLIENT, PRODUCER, CONSUMER = 1, 2, 3, 4, 5
-
-# A trace id and a span id.
-SpanKey = tuple[bytes, bytes]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -62,33 +57,20 @@ class Span:
     start: int
     end: int
     origin: Origin
-    # Its wire bytes, and its resource's and scope's.
+    serial: int = -1  # of its row; a sender that is known only by its stamp has none
+    trace: int = 0  # its trace's key
+    backdated: bool = False
+    hlc: int = 0
+    resolution: int = 0  # how far its times may be from what its clock read
+    turn: int = 0  # its trace's place among those judged together; -1 if it was judged before
+    collective: Collective | None = None
+    # Its wire bytes, and its resource's and scope's, while its request is held.
     raw: bytes = b""
     envelope: tuple[bytes, bytes] = (b"", b"")
-    # `unanswered`, or how to read that from the bytes: few spans are ever asked.
-    outcome: bool | Callable[[int, bytes], bool] = False
-    # True while a parent is its only cause and its times are in order: the common, fast case.
-    plain: bool = True
-    backdated: bool = False
-    links: tuple[SpanKey, ...] = ()
-    stamps: tuple[Stamp, ...] = ()
-    stamp_may_be_local: bool = False  # read from trace state, with no flag to say "remote"
-    received_at: int = 0
-    hlc: int = 0
-    shift: int | None = None
-    collective: Collective | None = None
-    resolution: int | None = None  # worked out when first needed
 
     @property
     def name(self) -> str:
         return self.raw_name.decode("utf-8", "replace")
-
-    @property
-    def unanswered(self) -> bool:
-        """Whether this is an end of a call whose caller may not have waited."""
-        if callable(self.outcome):
-            self.outcome = self.outcome(self.kind, self.raw)
-        return self.outcome
 
     @property
     def implausible(self) -> bool:

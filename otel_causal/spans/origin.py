@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from otel_causal import attributes as names
 from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.settings import Quirks
 from otel_causal.spans.model import Origin
+from otel_causal.spans.schema import ResourceHeader
 from otel_causal.spans.values import text
 
 _LANGUAGE = "telemetry.sdk.language"
@@ -22,8 +21,9 @@ _WEAKER_KEYS = (
 )
 
 
-def origin_of(resource: Any, quirks: Quirks, span_clock: str = "", span_host: str = "") -> Origin:
-    """The origin of spans under these resource attributes, given their own clock attributes."""
+def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) -> Origin:
+    """The origin of spans under this resource, given their own clock attributes."""
+    resource = ResourceHeader.FromString(header).resource.attributes
     keys = {key for key in resource if isinstance(key, str)}
 
     def machine_in(candidates: tuple[str, ...]) -> str | None:

@@ -1,7 +1,8 @@
-"""Three views of OTLP's wire format, each cheaper or more tolerant than the stock classes.
+"""Four views of OTLP's wire format, each cheaper or more tolerant than the stock classes.
 
 whole   every field, with strings as bytes: the Collector forwards invalid UTF-8, so we must
-thin    only the fields that the rules need; attributes as a map, as a KeyValue is encoded like one
+thin    a few fields, with attributes as a map, since a KeyValue is encoded like one
+merged  all of a request's spans as one message, to check them with no object for each
 opaque  records as bytes and the rest as unknown fields, to regroup without re-encoding
 """
 
@@ -37,6 +38,9 @@ GRPC_SERVICES: dict[Signal, str] = {
 _SPAN = "opentelemetry.proto.trace.v1.Span"
 _STATUS = "opentelemetry.proto.trace.v1.Status"
 _ANY_VALUE = "opentelemetry.proto.common.v1.AnyValue"
+_KEY_VALUE = "opentelemetry.proto.common.v1.KeyValue"
+_SCOPE = "opentelemetry.proto.common.v1.InstrumentationScope"
+_RESOURCE = "opentelemetry.proto.resource.v1.Resource"
 _pool = descriptor_pool.DescriptorPool()
 _copied: list[str] = []
 
@@ -81,25 +85,21 @@ def _with_attributes(name: str, number: int, /, **fields: tuple[int, str]) -> De
 
 def _views() -> list[DescriptorProto]:
     return [
-        _with_attributes(
-            "SpanColumns",
-            9,
-            trace_id=(1, "bytes[]"),
-            span_id=(2, "bytes[]"),
-            trace_state=(3, "bytes[]"),
-            parent_id=(4, "bytes[]"),
-            name=(5, "bytes[]"),
-            kind=(6, "int32[]"),
-            start=(7, "fixed64[]"),
-            end=(8, "fixed64[]"),
-            events=(11, f"{_SPAN}.Event[]"),
-            link=(13, "bytes[]"),
+        _with_attributes("Details", 9, status=(15, _STATUS)),
+        _message("Ids", trace_id=(1, "bytes"), span_id=(2, "bytes"), parent_id=(4, "bytes")),
+        _message("MergedRequest", group=(1, "views.MergedGroup")),
+        _message("MergedGroup", resource=(1, _RESOURCE), scope=(2, "views.MergedScope")),
+        _message("MergedScope", scope=(1, _SCOPE), span=(2, "views.MergedSpan")),
+        _message(
+            "MergedSpan",
+            trace_ids=(1, "bytes[]"),
+            span_ids=(2, "bytes[]"),
+            parent_ids=(4, "bytes[]"),
+            attribute=(9, _KEY_VALUE),
+            event=(11, f"{_SPAN}.Event"),
+            link=(13, f"{_SPAN}.Link"),
             status=(15, _STATUS),
         ),
-        _with_attributes(
-            "Details", 9, links=(13, f"{_SPAN}.Link[]"), status=(15, _STATUS), flags=(16, "fixed32")
-        ),
-        _message("TraceId", trace_id=(1, "bytes")),
         _with_attributes("Resource", 1),
         _message("ResourceHeader", resource=(1, "views.Resource")),
         _message("OpaqueScope", records=(2, "bytes[]")),
@@ -127,10 +127,10 @@ _pool.Add(
 WHOLE: dict[Signal, Any] = {signal: _class(stock.full_name) for signal, stock in STOCK.items()}
 WholeSpan = _class(_SPAN)
 Details = _class("views.Details")
-TraceId = _class("views.TraceId")
-SpanColumns = _class("views.SpanColumns")
+AnyValue = _class(_ANY_VALUE)
+Ids = _class("views.Ids")
+MergedRequest = _class("views.MergedRequest")
 ResourceHeader = _class("views.ResourceHeader")
-ScopeHeader = _class("opentelemetry.proto.trace.v1.ScopeSpans")
 # All three signals nest resource, scope and records under the same field numbers,
 # and answer in the same shape.
 OpaqueRequest = _class("views.OpaqueRequest")

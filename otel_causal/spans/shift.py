@@ -5,7 +5,8 @@ from __future__ import annotations
 from otel_causal import attributes as names
 from otel_causal.spans.annotate import set_attributes, without
 from otel_causal.spans.model import Span
-from otel_causal.spans.schema import WholeSpan
+from otel_causal.spans.schema import Details, WholeSpan
+from otel_causal.spans.values import integer
 
 _WITNESS = (
     names.VIOLATION,
@@ -15,6 +16,7 @@ _WITNESS = (
     names.VIOLATION_CAUSE_CLOCK,
     names.VIOLATION_EFFECT_SPAN_ID,
 )
+_SHIFT_KEY, _ORDER_KEY = names.SHIFT_NS.encode(), names.ORDER.encode()
 
 
 def shift(span: Span, by: int, total: int) -> None:
@@ -23,15 +25,21 @@ def shift(span: Span, by: int, total: int) -> None:
     set_attributes(span, {names.SHIFT_NS: total})
 
 
-def unshift(span: Span) -> None:
-    if span.shift is not None:
-        # `serve` ranks what it flags and `repair` does not: a ranked witness was there before.
-        ours = () if is_ranked(span) else _WITNESS
-        span.raw = without(_moved(span.raw, -span.shift), (names.SHIFT_NS, *ours))
+def shift_of(raw: bytes) -> int | None:
+    """What repair has added to a span's times; None if it bears no mark."""
+    if _SHIFT_KEY not in raw:
+        return None
+    return integer(Details.FromString(raw).attributes, names.SHIFT_NS)
 
 
-def is_ranked(span: Span) -> bool:
-    return names.ORDER.encode() in span.raw
+def unshifted(raw: bytes, by: int) -> bytes:
+    # `serve` ranks what it flags and `repair` does not: a ranked witness was there before.
+    ours = () if is_ranked(raw) else _WITNESS
+    return without(_moved(raw, -by), (names.SHIFT_NS, *ours))
+
+
+def is_ranked(raw: bytes) -> bool:
+    return _ORDER_KEY in raw
 
 
 def _moved(raw: bytes, by: int) -> bytes:

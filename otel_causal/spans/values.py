@@ -10,8 +10,14 @@ LONGEST_NAME = 256
 
 def text(attributes: Any, key: str) -> str:
     """A scalar attribute of a thin message as text; empty if it is absent."""
-    if (value := attributes.get(key)) is None:
-        return ""
+    return as_text(attributes[key]) if key in attributes else ""
+
+
+def integer(attributes: Any, key: str) -> int | None:
+    return as_integer(attributes[key]) if key in attributes else None
+
+
+def as_text(value: Any) -> str:
     if string := value.string_value:
         return str(string[:LONGEST_NAME], "utf-8", "replace")
     match value.WhichOneof("value"):
@@ -27,14 +33,11 @@ def text(attributes: Any, key: str) -> str:
     return ""
 
 
-def integer(attributes: Any, key: str) -> int | None:
-    """An integer attribute, which a trip through Zipkin turns into a string."""
-    if (value := attributes.get(key)) is None:
-        return None
-    if number := value.int_value:
-        return int(number)
-    digits = text(attributes, key)
-    return int(digits) if digits.removeprefix("-").isdecimal() else None
+def as_integer(value: Any) -> int | None:
+    """A 64-bit integer, which a trip through Zipkin turns into a string."""
+    digits = as_text(value)
+    is_number = digits.removeprefix("-").isdecimal()
+    return int(digits) if is_number and -(2**63) <= int(digits) < 2**63 else None
 
 
 def key_value(key: str, value: str | int) -> dict[str, Any]:

@@ -2,10 +2,9 @@
 
 from statistics import quantiles
 
-from otel_causal.basics import SECOND, US
-from otel_causal.processor.capture import examine
-from otel_causal.processor.repair_capture import CaptureRepair
-from tests.support.spans import decoded
+import otel_causal
+from otel_causal.basics import US
+from tests.support.spans import shifts_in
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 FLEETS = {
@@ -33,17 +32,17 @@ def hop_errors_us(traffic, shifts):
 
 def score(errors, seed):
     traffic = Traffic(seed, errors).run(Traffic.shop, 1000)
-    spans = decoded(*traffic.requests())
-    findings = examine(spans)
-    clocks, plan = findings.survey.clocks, CaptureRepair(findings, 3600 * SECOND, {})
-    shifts = {span.span_id: plan.shift(span) or 0 for span in spans}
+    clocks = {clock.id: clock for clock in otel_causal.check(traffic.requests()).clocks}
+    repaired = [request.SerializeToString() for request in otel_causal.repair(traffic.requests())]
+    shifts = shifts_in(*repaired)
+    named = {name for name, clock in clocks.items() if clock.verdict not in ("ok", "unknown")}
     last = {work.host: traffic.error(work) for work in traffic.work}
     return (
-        len({name for name, clock in clocks.items() if clock.is_wrong} ^ errors.keys()),
-        max(abs(clocks[host].offset - last[host]) for host in errors) / US,
+        len(named ^ errors.keys()),
+        max(abs(clocks[host].offset_ns - last[host]) for host in errors) / US,
         quantiles(hop_errors_us(traffic, shifts), n=100)[98],
         sum(bool(shifts[work.span_id]) for work in traffic.work if not traffic.error(work)),
-        plan.cross_clock_violations_left,
+        len(otel_causal.check(repaired).violations),
     )
 
 

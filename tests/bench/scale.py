@@ -9,10 +9,9 @@ import time
 from pathlib import Path
 
 from otel_causal.basics import MS
-from otel_causal.processor.capture import examine
 from otel_causal.skew.solve import solve
 from tests.support.running import COMMAND
-from tests.support.spans import decoded
+from tests.support.spans import examined
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 
@@ -24,7 +23,7 @@ def thousand_clocks():
     traffic = Traffic(1, dict(zip(draw.sample(hosts, 30), faults, strict=True)))
     pairs = [(host, peer) for host in hosts for peer in draw.sample(hosts, 4) if peer != host]
     traffic.run(lambda t, at: t.call(*draw.choice(pairs), at), 200_000)
-    evidence = examine(decoded(*traffic.requests())).judge.evidence
+    evidence = examined(*traffic.requests()).evidence
     gc.freeze()  # the simulation's own objects are no part of the work
     began = time.process_time()
     clocks = solve(evidence, MS).clocks

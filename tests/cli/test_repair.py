@@ -9,11 +9,19 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_causal.basics import MS, SECOND, US
 from otel_causal.cli import commands
-from otel_causal.processor.capture import examine
 from otel_causal.spans.json_format import from_json
 from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
 from tests.support.running import limit_files_to, run
-from tests.support.spans import Sketch, attributes_of, decoded, ns, spans_of, stamp, wire
+from tests.support.spans import (
+    Sketch,
+    attributes_of,
+    examined,
+    ns,
+    shifts_in,
+    spans_of,
+    stamp,
+    wire,
+)
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 ASK = Sketch("ask", 0, 40, kind=CLIENT)
@@ -35,6 +43,11 @@ def parsed(requests):
     return spans_of(*map(ExportTraceServiceRequest.FromString, requests))
 
 
+def moved_hosts(traffic, requests):
+    moved = shifts_in(*requests)
+    return {work.host for work in traffic.work if moved[work.span_id]}
+
+
 def shifts(tmp_path, *sketches, flags=()):
     (tmp_path / "in").write_bytes(wire(*sketches))
     spans = parsed(requests_in(repaired(tmp_path / "in", *flags)))
@@ -54,7 +67,7 @@ FAULTS = {
 def test_hops_regain_their_length_and_good_spans_stay(tmp_path, errors):
     traffic = Traffic(3, errors).run(Traffic.shop, 500)
     requests = requests_in(repaired(traffic.write(tmp_path / "in")))
-    assert examine(decoded(*requests)).violations == []
+    assert examined(*requests).violations == []
     spans = {span.span_id: span for span in parsed(requests)}
     hop_errors = []
     for work in traffic.work:
@@ -85,7 +98,7 @@ def test_twice_is_once_undo_restores_and_no_violation_is_added(tmp_path, seed):
     assert parsed(requests_in(repaired(once, "--undo"))) == parsed(traffic.requests())
 
     def broken(requests):
-        return {(v.cause.span_id, v.effect.span_id) for v in examine(decoded(*requests)).violations}
+        return {(v.cause.span_id, v.effect.span_id) for v in examined(*requests).violations}
 
     assert broken(requests_in(once)) < broken(traffic.requests())
 
@@ -93,15 +106,15 @@ def test_twice_is_once_undo_restores_and_no_violation_is_added(tmp_path, seed):
 def test_across_a_suspect_hop_the_roots_side_stays(tmp_path):
     traffic = Traffic(1, {"detect-0": steady(50)}).run(Traffic.pipeline, 50)
     requests = requests_in(repaired(traffic.write(tmp_path / "in")))
-    assert examine(decoded(*requests)).violations == []
-    assert {s.origin.clock for s in decoded(*requests) if s.shift} == {"track-0", "store-0"}
+    assert examined(*requests).violations == []
+    assert moved_hosts(traffic, requests) == {"track-0", "store-0"}
 
 
 def test_the_reference_never_moves(tmp_path):
     traffic = Traffic(1, {"detect-0": steady(50)}).run(Traffic.pipeline, 50)
     requests = requests_in(repaired(traffic.write(tmp_path / "in"), "--reference", "track-0"))
-    assert examine(decoded(*requests)).violations == []
-    assert {s.origin.clock for s in decoded(*requests) if s.shift} == {"detect-0"}
+    assert examined(*requests).violations == []
+    assert moved_hosts(traffic, requests) == {"detect-0"}
 
 
 def test_a_lone_trace_moves_by_the_least_that_will_do(tmp_path):
@@ -131,7 +144,7 @@ def test_a_stamp_is_settled_when_only_its_senders_trace_moves(tmp_path):
     ]
     found = shifts(tmp_path, *calls, ASK, take, flags=["--reference", "b"])
     assert (found["ask"], found["take"]) == (-10 * MS, 0)
-    assert examine(decoded(*requests_in(tmp_path / "in.out"))).violations == []
+    assert examined(*requests_in(tmp_path / "in.out")).violations == []
 
 
 def test_what_cannot_be_repaired_is_left_alone(tmp_path):

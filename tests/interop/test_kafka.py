@@ -15,12 +15,11 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.processor.capture import examine
 from tests.bench.meter import push
 from tests.interop.collector import running_collector
 from tests.interop.kafka import running_kafka
 from tests.support.running import GrpcBackend, Sidecar, Switchable, eventually, free_address, run
-from tests.support.spans import Sketch, attributes_of, decoded, ns, span_id, spans_of, stamp, wire
+from tests.support.spans import Sketch, attributes_of, examined, ns, span_id, spans_of, stamp, wire
 from tests.support.traffic import Traffic, steady
 
 PASSWORD = "a-kafka-password"
@@ -116,7 +115,7 @@ def test_a_killed_replica_loses_no_span(broker, topic):
 @pytest.mark.parametrize("stamped", [False, True])
 def test_replicas_flag_what_one_process_does_within_traces(broker, topic, stamped):
     traffic = skewed(stamped)
-    alone = examine(decoded(*traffic.requests())).violations
+    alone = examined(*traffic.requests()).violations
     within = {v.effect.span_id for v in alone if v.cause.trace_id == v.effect.trace_id}
     with ExitStack() as stack:
         sink = stack.enter_context(GrpcBackend())

@@ -5,12 +5,11 @@ from statistics import quantiles
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.basics import MS, SECOND, US
-from otel_causal.processor.capture import examine
-from otel_causal.processor.repair_capture import CaptureRepair
+import otel_causal
+from otel_causal.basics import MS, US
 from tests.bench.accuracy import FLEETS, hop_errors_us
 from tests.jaeger.server import running_jaeger, spans_in
-from tests.support.spans import attributes_of, decoded, put
+from tests.support.spans import attributes_of, put, shifts_in
 from tests.support.traffic import Traffic, steady
 
 SEEDS, REQUESTS = range(3), 500
@@ -57,21 +56,21 @@ def with_addresses(traffic):
         yield message.SerializeToString()
 
 
-def repaired(spans):
-    plan = CaptureRepair(examine(spans), 3600 * SECOND, {})
-    return {span.span_id: plan.shift(span) or 0 for span in spans}
+def repaired(*requests):
+    return shifts_in(*(request.SerializeToString() for request in otel_causal.repair(requests)))
 
 
 def by_repair(traffic):
-    return repaired(decoded(*traffic.requests()))
+    return repaired(*traffic.requests())
 
 
 def by_repair_of_each_trace(traffic):
     """With no more to go on than Jaeger has."""
     traces = defaultdict(list)
-    for span in decoded(*traffic.requests()):
-        traces[span.trace_id].append(span)
-    return {key: shift for spans in traces.values() for key, shift in repaired(spans).items()}
+    for work in sorted(traffic.work, key=lambda work: work.end):
+        traces[work.trace_id].append(work)
+    shifts = [repaired(traffic.request(works)) for works in traces.values()]
+    return {key: shift for of_trace in shifts for key, shift in of_trace.items()}
 
 
 METHODS = {

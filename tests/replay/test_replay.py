@@ -6,17 +6,18 @@ from itertools import combinations, permutations
 import pytest
 
 from otel_causal.basics import InputError
-from otel_causal.processor.capture import examine
-from otel_causal.replay.history import Replay, load
+from otel_causal.replay.history import Replay, chosen_traces, load
 from otel_causal.spans.model import CLIENT, CONSUMER, PRODUCER, SERVER
 from tests.support.histories import stamped_spans
 from tests.support.running import run
-from tests.support.spans import Sketch, decoded, findings, ns, stamp, trace_id, wire
+from tests.support.spans import Sketch, captured, ns, stamp, trace_id, wire
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 
 def history(*sketches, **options):
-    return Replay(findings(*sketches), **options)
+    capture = captured(wire(*sketches), for_repair=True)
+    findings = capture.examine()
+    return Replay(chosen_traces(capture, options.pop("trace", None)), findings, **options)
 
 
 def key(event):
@@ -63,9 +64,10 @@ def brute_force(events, pairs):
 @pytest.mark.parametrize("seed", range(25))
 def test_orders_relations_and_properties_equal_brute_force(seed):
     sketches, pairs = small_history(seed)
-    judged = findings(*sketches)
+    capture = captured(wire(*sketches), for_repair=True)
+    judged = capture.examine()
     judged.survey.clocks.clear()  # so that no measured bound adds to the pairs
-    replay = Replay(judged)
+    replay = Replay(chosen_traces(capture, None), judged)
     expected = set(brute_force(list(map(key, replay.events)), pairs))
     listed = [tuple(map(key, order)) for order in replay.orders()]
     assert (set(listed), len(listed), replay.count()) == (expected, len(expected), len(expected))
@@ -99,11 +101,11 @@ def test_orders_relations_and_properties_equal_brute_force(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_true_order_of_ordinary_traces_is_possible(seed):
+def test_the_true_order_of_ordinary_traces_is_possible(tmp_path, seed):
     errors = {"cart-0": steady(-7), "web-1": steady(90_000), "stock-2": steady(0.6)}
     errors |= [{}, {"price-0": drifting(2, 400)}, {"price-0": stepping(0, 10, -40)}][seed % 3]
     traffic = Traffic(seed, errors, stamped=seed % 2).run(Traffic.shop, 400, seconds=20)
-    replay = Replay(examine(decoded(*traffic.requests())))
+    replay = load(traffic.write(tmp_path / "traffic"))
     works = {work.span_id.hex(): work for work in traffic.work}
 
     def true_time(event):

@@ -1,9 +1,8 @@
 import pytest
 
 from otel_causal.basics import MS, US
-from otel_causal.processor.capture import examine
 from tests.support.jobs import Job, request
-from tests.support.spans import Sketch, decoded, findings, wire
+from tests.support.spans import Sketch, examined, findings, wire
 from tests.support.stepped import Stepped
 
 
@@ -62,11 +61,11 @@ def test_ranks_that_arrive_one_by_one_are_still_judged(backwards):
             sidecar.advance(1)
         assert sidecar.total("causal_violations_total") == 2
         sidecar.advance(400)
-        assert sidecar.pipeline.window.judge.graph.rounds == {}
+        assert sidecar.total("causal_remembered_bytes") == 0
 
 
 def clocks_of(job):
-    found = examine(decoded(request(job.spans)))
+    found = examined(request(job.spans))
     return found, {c.id: c for c in found.survey.clocks.values() if c.is_wrong}
 
 

@@ -3,10 +3,8 @@ from dataclasses import replace
 import pytest
 
 from otel_causal.basics import MS
-from otel_causal.processor.capture import examine
-from otel_causal.settings import Quirks
 from otel_causal.spans.model import CLIENT, CONSUMER, PRODUCER, SERVER
-from tests.support.spans import START, Sketch, decoded, findings, ns, stamp
+from tests.support.spans import START, Sketch, examined, findings, ns, stamp
 from tests.support.traffic import Traffic
 
 ASK = Sketch("ask", 0, 40, kind=CLIENT)
@@ -172,9 +170,9 @@ def test_a_stamps_name_becomes_an_alias_of_its_senders_clock():
 
 def test_the_operator_can_describe_instrumentation():
     early = ASK, answer(-12, 30)
-    assert not findings(*early, quirks=Quirks(resolution={"on-b": 16 * MS})).violations
-    assert not findings(*early, quirks=Quirks(backdated=frozenset({"answer"}))).violations
-    assert findings(*early, quirks=Quirks(resolution={"on-b": 11 * MS})).violations
+    assert not findings(*early, resolution=[("on-b", 16 * MS)]).violations
+    assert not findings(*early, backdated=["answer"]).violations
+    assert findings(*early, resolution=[("on-b", 11 * MS)]).violations
 
 
 @pytest.mark.parametrize(
@@ -198,6 +196,6 @@ def test_what_names_a_clock(resource, attributes, clock, named):
 @pytest.mark.parametrize("seed", range(8))
 def test_true_clocks_give_no_violation(seed):
     traffic = Traffic(seed, stamped=seed % 2).run(Traffic.shop, 200).run(Traffic.pipeline, 50)
-    found = examine(decoded(*traffic.requests()))
+    found = examined(*traffic.requests())
     assert found.tally.edges == sum(bool(work.parent or work.link) for work in traffic.work)
     assert found.violations == []

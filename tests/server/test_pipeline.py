@@ -6,13 +6,12 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import MS, SECOND
-from otel_causal.processor.capture import examine
 from otel_causal.spans.encode import runs_of
 from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
 from tests.support.spans import (
     Sketch,
     attributes_of,
-    decoded,
+    examined,
     request,
     span_id,
     spans_of,
@@ -120,7 +119,7 @@ def test_what_is_remembered_expires_and_its_open_edges_are_counted():
         sidecar.advance(61)
         assert sidecar.total("causal_unresolved_edges_total") == 2
         assert sidecar.total("causal_unresolved_links_total") == 1
-        assert sidecar.pipeline.window.judge.graph.traces == {}
+        assert sidecar.total("causal_remembered_bytes") == 0
 
 
 def test_a_small_budget_bounds_the_window_and_loses_nothing():
@@ -129,8 +128,8 @@ def test_a_small_budget_bounds_the_window_and_loses_nothing():
         for data in traffic.requests():
             sidecar.take(data)
             sidecar.advance(0)
-            assert sidecar.pipeline.window.cost <= 2**17
-        assert len(sidecar.pipeline.window.judge.graph.traces) < 200
+            assert sidecar.total("causal_held_bytes") <= 3 * 2**16
+        assert sidecar.total("causal_remembered_bytes") <= 3 * 2**16
         sidecar.advance(10)
         assert len(sidecar.spans) == len(traffic.work)
 
@@ -154,7 +153,7 @@ def test_output_is_a_causal_order_of_exactly_the_input_however_it_is_batched(see
     assert Counter(map(_without_annotations, sidecar.spans)) == Counter(
         span.SerializeToString() for span in sent
     )
-    assert sidecar.total("causal_edges_total") == examine(decoded(*requests)).tally.edges
+    assert sidecar.total("causal_edges_total") == examined(*requests).tally.edges
     assert sidecar.total("causal_violations_total") > 0
     parents = {work.span_id: work.parent for work in traffic.work}
     left_at = {span.span_id: index for index, span in enumerate(sidecar.spans)}

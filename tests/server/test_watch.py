@@ -1,10 +1,9 @@
 import pytest
 
 from otel_causal.basics import MS, SECOND
-from otel_causal.processor.capture import examine
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import GrpcBackend, Sidecar, eventually
-from tests.support.spans import START, Sketch, attributes_of, decoded, ns, stamp, wire
+from tests.support.spans import START, Sketch, attributes_of, examined, ns, stamp, wire
 from tests.support.stepped import Stepped
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
@@ -45,12 +44,12 @@ FLEETS = {
 @pytest.mark.parametrize(("kind", "errors"), FLEETS.values(), ids=FLEETS)
 def test_streaming_gives_checks_verdicts_and_no_violation_after_warm_up(kind, errors):
     traffic = Traffic(2, errors).run(kind, 500)
-    clocks = examine(decoded(*traffic.requests())).survey.clocks.values()
+    clocks = examined(*traffic.requests()).survey.clocks.values()
     with Stepped(repair=True) as sidecar:
         finish(sidecar, traffic)
         assert verdicts(sidecar) == {clock.id: clock.verdict for clock in clocks if clock.is_wrong}
     early = {work.span_id for work in traffic.work if work.start < 20 * SECOND}
-    left = examine(decoded(*sidecar.batches)).violations
+    left = examined(*sidecar.batches).violations
     assert [violation for violation in left if violation.effect.span_id not in early] == []
     assert len(sidecar.spans) == len(traffic.work)
 
@@ -109,6 +108,7 @@ def test_the_hlcs_lead_is_shown():
                 Sketch("take", 0, 1, "b", "put", attributes=received | {"causal.hlc.start": ns(4)})
             )
         )
+        sidecar.advance(0)
         assert sidecar.total("causal_hlc_lead_seconds", clock="b") == 0.004
 
 

@@ -3,15 +3,14 @@ import random
 import pytest
 
 from otel_causal.basics import MS, SECOND, US
-from otel_causal.processor.capture import examine
 from otel_causal.report.terminal import caveats, headline
 from otel_causal.spans.model import CLIENT, SERVER
-from tests.support.spans import START, Sketch, decoded, findings
+from tests.support.spans import START, Sketch, examined, findings
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 
 def clocks_of(traffic, **options):
-    return examine(decoded(*traffic.requests()), **options).survey.clocks
+    return examined(*traffic.requests(), **options).survey.clocks
 
 
 def shop(errors=None, seed=1, traces=600, **options):
@@ -114,7 +113,7 @@ def test_a_hub_that_only_distant_peers_vouch_for_gets_no_near_peer_blamed():
 
 def test_a_brief_fault_is_pointed_out():
     blip = {"price-1": lambda true: 200 * MS * (60 < true / SECOND < 61.5)}
-    found = examine(decoded(*shop(blip, traces=1500).requests()))
+    found = examined(*shop(blip, traces=1500).requests())
     assert "price-1" in headline(found) + "".join(caveats(found))
 
 
@@ -132,7 +131,7 @@ def test_a_one_way_hop_spares_the_end_that_others_vouch_for():
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("ms", [3, -3, 8])
 def test_margins_name_a_stage_that_moves(seed, ms):
-    found = examine(decoded(*pipeline({"detect-0": stepping(0, 60, ms)}, seed).requests()))
+    found = examined(*pipeline({"detect-0": stepping(0, 60, ms)}, seed).requests())
     assert bool(found.violations) == (ms == 8)
     assert wrong(found.survey.clocks) == {"detect-0": "ahead" if ms > 0 else "behind"}
     assert found.survey.clocks["detect-0"].offset == pytest.approx(ms * MS, abs=100 * US)
@@ -169,14 +168,14 @@ def test_absurd_edges_blame_nobody_and_hide_no_real_skew(seed, only):
         victims = [w for w in traffic.work if w.parent and w.host.startswith(only)]
         for work in traffic.random.sample(victims, 20):
             work.fault = traffic.random.choice([-1, 1]) * 3600 * SECOND
-        found = examine(decoded(*traffic.requests()))
+        found = examined(*traffic.requests())
         assert found.violations
         assert wrong(found.survey.clocks) == dict.fromkeys(errors, "ahead")
         assert found.survey.contradictions == []
 
 
 def test_5000_browsers_on_random_clocks_blame_no_server():
-    found = examine(decoded(*Traffic(1).run(Traffic.browser, 5000).requests()))
+    found = examined(*Traffic(1).run(Traffic.browser, 5000).requests())
     assert {violation.category for violation in found.violations} == {"device"}
     assert {clock.verdict for clock in found.survey.clocks.values()} == {"ok"}
     assert len(found.survey.clocks) == 18

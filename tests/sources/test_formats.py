@@ -5,10 +5,11 @@ import pytest
 import zstandard
 
 from otel_causal.basics import InputError
-from otel_causal.settings import Quirks
+from otel_causal.processor.capture import Capture
+from otel_causal.settings import Settings
 from otel_causal.sources.files import files_in
-from otel_causal.sources.spans import Skipped, read_spans
-from otel_causal.spans.decode import Decoder
+from otel_causal.sources.spans import read_files
+from otel_causal.spans.schema import WholeSpan
 from tests.support.spans import Sketch, document, wire
 
 ONE, TWO = Sketch("café", 0, 9), Sketch("two", 1, 2, "b", "café")
@@ -48,7 +49,10 @@ PACKINGS = {
 
 
 def names_in(path):
-    return [span.name for span in read_spans(files_in([path]), Decoder(Quirks()), Skipped())]
+    capture = Capture(Settings(), keep_bytes=True)
+    read_files(files_in([path]), capture)
+    records = [one for runs in capture.requests() for _, run in runs for one in run]
+    return [WholeSpan.FromString(record).name.decode() for record in records]
 
 
 @pytest.mark.parametrize("pack", PACKINGS.values(), ids=PACKINGS)

@@ -8,9 +8,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_causal.basics import MS, SECOND
 from otel_causal.clocks.stamp import Stamp
-from otel_causal.processor.capture import examine
-from otel_causal.settings import Quirks
-from otel_causal.spans.decode import Decoder
+from otel_causal.processor.capture import Capture
+from otel_causal.settings import Settings
 from otel_causal.spans.json_format import to_json
 from otel_causal.spans.model import INTERNAL
 
@@ -94,13 +93,25 @@ def document(*sketches):
     return json.loads(to_json("traces", wire(*sketches)))
 
 
-def decoded(*requests, quirks=None):
-    decoder = Decoder(quirks or Quirks())
-    return [span for data in requests for span in decoder.decode(data).spans]
+def captured(*requests, for_repair=False, **settings):
+    capture = Capture(Settings(**settings), keep_bytes=for_repair, raw_times=for_repair)
+    for data in requests:
+        capture.add(data)
+    return capture.close()
 
 
-def findings(*sketches, quirks=None, **options):
-    return examine(decoded(wire(*sketches), quirks=quirks), **options)
+def examined(*requests, **settings):
+    return captured(*requests, **settings).examine()
+
+
+def findings(*sketches, **settings):
+    return examined(wire(*sketches), **settings)
+
+
+def shifts_in(*requests):
+    """What repair has added to each span, by its id."""
+    spans = spans_of(*map(ExportTraceServiceRequest.FromString, requests))
+    return {span.span_id: attributes_of(span).get("causal.shift_ns", 0) for span in spans}
 
 
 def spans_of(*messages):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_causal.basics import InputError
-from otel_causal.processor.window import Receipt
+from otel_causal.processor.hold import Receipt
 from otel_causal.report.limiter import Limiter
 from otel_causal.server.kafka import Endpoint
 from otel_causal.server.metrics import Metrics

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from otel_causal.basics import InputError
-from otel_causal.server.pipeline import Accepted, Pipeline, Request
+from otel_causal.server.pipeline import Accepted, Pipeline, Prepared
 from otel_causal.server.spool.store import Row, Store, is_damage
 from otel_causal.settings import Settings
 from otel_causal.spans.schema import SIGNALS, Signal
@@ -25,7 +25,7 @@ class Spool:
 
     def __init__(self, store: Store, pipeline: Pipeline, settings: Settings) -> None:
         self._store, self._pipeline, self._settings = store, pipeline, settings
-        self._unwritten: list[tuple[Request, asyncio.Future[str | None]]] = []
+        self._unwritten: list[tuple[Prepared, asyncio.Future[str | None]]] = []
         self._unwritten_cost = 0
         self._delivered: list[int] = []
         # The first id that is on disk only: from an earlier run, or for want of memory.
@@ -88,7 +88,7 @@ class Spool:
             self._unwritten_cost -= request.cost
             written.set_result(failure)
 
-    def _admit(self, id_: int, request: Request) -> None:
+    def _admit(self, id_: int, request: Prepared) -> None:
         self._pipeline.count(request)
         if self._backlog is None and not self._pipeline.has_room(request.cost):
             self._backlog = id_

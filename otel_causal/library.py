@@ -1,0 +1,145 @@
+"""`check` and `repair` as functions, for notebooks and CI. docs/python.md describes them."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otel_causal.basics import InputError
+from otel_causal.processor.capture import Capture
+from otel_causal.processor.repair_capture import CaptureRepair, take_back
+from otel_causal.report.objects import Report, report_of
+from otel_causal.report.words import listed, moment
+from otel_causal.settings import Settings
+from otel_causal.sources.fields import at
+from otel_causal.sources.files import files_in
+from otel_causal.sources.spans import read_files
+from otel_causal.spans.encode import Run, pack
+from otel_causal.spans.json_format import from_json, to_json
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | ExportTraceServiceRequest | Iterable[Source]"
+
+
+def check(
+    *sources: Source,
+    reference: str | None = None,
+    threshold_ns: int = Settings.threshold,
+    resolution_ns: Mapping[str, int] | None = None,
+    backdated: Iterable[str] = (),
+    since_ns: int | None = None,
+    until_ns: int | None = None,
+) -> Report:
+    """Find effects before their causes, and name the wrong clock.
+
+    A source is the path of a file or a folder, an OTLP request as a message or as its bytes, or a
+    list of those. Together they form one capture. Unusable input raises InputError.
+    """
+    settings = _settings(reference, threshold_ns, resolution_ns, backdated)
+    capture = _read(sources, Capture(settings))
+    narrow_for_examining(capture, since_ns, until_ns)
+    return report_of(capture.examine())
+
+
+def repair(
+    *sources: Source,
+    reference: str | None = None,
+    threshold_ns: int = Settings.threshold,
+    resolution_ns: Mapping[str, int] | None = None,
+    backdated: Iterable[str] = (),
+    max_shift_ns: int = Settings.max_shift,
+    undo: bool = False,
+) -> list[ExportTraceServiceRequest]:
+    """New requests with every span of the sources, those of wrong clocks moved and marked.
+
+    The sources are as for `check`, and are not changed. `undo` takes back an earlier repair.
+    """
+    settings = _settings(reference, threshold_ns, resolution_ns, backdated, max_shift_ns)
+    capture = _read(sources, Capture(settings, keep_bytes=True, raw_times=True))
+    if undo:
+        take_back(capture)
+    else:
+        narrow_for_examining(capture)
+        CaptureRepair(capture, capture.examine())
+    return [_message(runs) for runs in capture.requests()]
+
+
+def narrow_for_examining(
+    capture: Capture, since: int | None = None, until: int | None = None
+) -> None:
+    """Refuse a period or a reference that the capture does not have."""
+    if since is not None and until is not None and since > until:
+        raise InputError("--since is later than --until")
+    first, last = map(moment, capture.extent())
+    if not capture.narrow(since, until).spans:
+        raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
+    reference, clocks = capture.settings.reference, {origin.clock for origin in capture.origins}
+    if reference and reference not in clocks:
+        raise InputError(
+            f"the reference {reference} is not among the clocks: {listed(sorted(clocks))}"
+        )
+
+
+def _settings(
+    reference: str | None,
+    threshold: int,
+    resolution: Mapping[str, int] | None,
+    backdated: Iterable[str],
+    max_shift: int = Settings.max_shift,
+) -> Settings:
+    resolutions = tuple((resolution or {}).items())
+    for name, value in (("threshold_ns", threshold), ("max_shift_ns", max_shift), *resolutions):
+        if not isinstance(value, int) or not 0 <= value < 2**62:
+            raise InputError(f"{name}: expected a whole number of nanoseconds, not {value!r}")
+    names = (backdated,) if isinstance(backdated, str) else tuple(backdated)
+    return Settings(
+        reference=reference,
+        threshold=threshold,
+        resolution=resolutions,
+        backdated=names,
+        max_shift=max_shift,
+    )
+
+
+def _read(sources: Iterable[Source], capture: Capture) -> Capture:
+    for number, source in enumerate(_flattened(sources), 1):
+        if isinstance(source, Path):
+            read_files(files_in([source]), capture)
+        else:
+            with at(f"source {number}"):
+                capture.add(source)
+    if not capture.close().spans:
+        raise InputError("no spans found")
+    return capture
+
+
+def _flattened(source: Any) -> Iterator[Path | bytes]:
+    if isinstance(source, str | os.PathLike):
+        yield Path(source)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        yield bytes(source)
+    elif isinstance(source, ExportTraceServiceRequest):
+        yield source.SerializeToString()
+    elif isinstance(source, Iterable) and not isinstance(source, Mapping | io.IOBase):
+        for item in source:
+            yield from _flattened(item)
+    else:
+        kind = type(source).__name__
+        raise InputError(f"expected a path, an ExportTraceServiceRequest or its bytes, not {kind}")
+
+
+def _message(runs: list[Run]) -> ExportTraceServiceRequest:
+    data = b"".join(piece for piece, _ in pack(runs, limit=2**31))
+    with suppress(DecodeError):
+        return ExportTraceServiceRequest.FromString(data)
+    # The stock class refuses text that is not UTF-8, which JSON reads as U+FFFD.
+    return ExportTraceServiceRequest.FromString(
+        from_json("traces", json.loads(to_json("traces", data)))
+    )

@@ -1,0 +1,173 @@
+"""The rows of every span that is held or remembered, and what to put before the rules."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from otel_causal.processor.shelf import Shelf
+from otel_causal.rules.collectives import PART, parts_of, references_among
+from otel_causal.rules.judgement import Scene
+from otel_causal.rules.tally import Tally
+from otel_causal.spans import table
+from otel_causal.spans.kernels import Column, Records, joined, marked, places_in
+from otel_causal.spans.table import (
+    JUDGED,
+    REFERENCE,
+    SPAN,
+    Labels,
+    Table,
+    has,
+    key_ranges,
+    span_keys,
+    trace_keys,
+)
+
+# When a trace's first span arrived; infinite if it is only awaited, by a link.
+_TRACE = np.dtype([("began", "f8")])
+# How far up a late span's remembered ancestors are followed, to its process's root.
+_MOST_ANCESTORS = 32
+ROW_COST = SPAN.itemsize + 8
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.labels = Labels()
+        self.spans = Shelf(SPAN)
+        self.next_serial = 0
+        self.first_held = 0  # every span before this one has been judged and has left
+        self._references = Shelf(REFERENCE)  # of held spans, by their owners
+        self._waiting = Shelf(REFERENCE)  # of judged spans, by the causes that they wait for
+        self._parts = Shelf(PART)  # of held spans, by trace
+        self._rounds = Shelf(PART)
+        self._traces = Shelf(_TRACE)  # spares most spans a search of the other shelves
+
+    @property
+    def cost(self) -> int:
+        """Less the rows of held spans, which count against the hold."""
+        shelves = self.spans, self._waiting, self._rounds, self._traces
+        held = ROW_COST * (self.next_serial - self.first_held)
+        return self.labels.cost + sum(shelf.cost for shelf in shelves) - held
+
+    def add(self, found: Table) -> None:
+        spans, references, parts = found.spans, found.references, parts_of(found.collectives)
+        serials = int(spans["serial"][0]), int(spans["serial"][-1]) + 1
+        self.spans.add(span_keys(trace_keys(spans), spans["id"]), spans, *serials)
+        self._references.add(references["owner_key"], references, *serials)
+        self._parts.add(parts["trace"], parts, *serials)
+        self._rounds.add(parts["round"], parts, *serials)
+
+    def take_pending(self, traces: Column, before: int) -> tuple[Records, Column]:
+        """The unjudged spans of those traces that have one before this serial, and their turns."""
+        found = self.spans.find(*key_ranges(traces), since=self.first_held)
+        spans, turns = found.records, found.queries
+        is_own = trace_keys(spans) == traces[turns]
+        is_pending = is_own & ~has(spans, JUDGED)
+        is_pending &= marked(len(traces), turns[is_pending & (spans["serial"] < before)])[turns]
+        found.write_back("marks", np.where(is_pending, spans["marks"] | JUDGED, spans["marks"]))
+        return self._in_turn(spans, turns, is_pending)
+
+    def all_of(self, traces: Column) -> tuple[Records, Column]:
+        found = self.spans.find(*key_ranges(traces))
+        is_own = trace_keys(found.records) == traces[found.queries]
+        return self._in_turn(found.records, found.queries, is_own)
+
+    def _in_turn(self, spans: Records, turns: Column, chosen: Column) -> tuple[Records, Column]:
+        rows = chosen.nonzero()[0]
+        rows = rows[((turns[rows] << 36) + spans["serial"][rows]).argsort()]
+        return spans.take(rows), turns[rows]
+
+    def began(self, traces: Column) -> tuple[Column, Column]:
+        """When each trace's first judged span arrived, and whether anything is known of it."""
+        found, began = self._traces.find(traces), np.full(len(traces), np.inf)
+        np.minimum.at(began, found.queries, found.records["began"])
+        return began, marked(len(traces), found.queries)
+
+    def note_judged(self, traces: Column, began: Column, waiting: Records) -> None:
+        serials = self.first_held, self.next_serial
+        self._waiting.add(span_keys(waiting["trace"], waiting["id"]), waiting, *serials)
+        awaited = waiting["trace"][waiting["role"] != table.PARENT]
+        times = np.append(began, np.full(len(awaited), np.inf))
+        self._traces.add(np.append(traces, awaited), times.view(_TRACE), *serials)
+
+    def scene(self, fresh: Records, turns: Column, traces: Column, is_known: Column) -> Scene:
+        """`is_known` says for each trace whether it may have spans or effects besides these."""
+        late = fresh.compress(is_known[turns])
+        late_traces = trace_keys(late)
+        own = self._own_references(fresh, traces)
+        others = joined([self._take_waiting(late, late_traces), self._rounds_of(fresh, traces)])
+        references = joined([own, others])
+        elsewhere = references.compress(~np.isin(references["trace"], traces[~is_known]))
+        wanted = [
+            span_keys(late_traces, late["id"]),
+            span_keys(late_traces, late["parent"]),
+            span_keys(elsewhere["trace"], elsewhere["id"]),
+            others["owner_key"],
+        ]
+        spans = self._with_context(fresh, np.concatenate(wanted))
+        references["owner"] = places_in(spans["serial"], references["owner"])
+        # An owner may have been forgotten while its reference waited.
+        return Scene(spans, turns, references.compress(references["owner"] >= 0), self.labels)
+
+    def _own_references(self, fresh: Records, traces: Column) -> Records:
+        found = self._references.find(*key_ranges(traces)).records
+        if not len(found):
+            return found
+        return found.compress(np.isin(found["owner"], fresh["serial"]))
+
+    def _take_waiting(self, late: Records, traces: Column) -> Records:
+        found = self._waiting.find(np.unique(span_keys(traces, late["id"])))
+        waiting, state = found.records, found.records["state"]
+        is_met = places_in(traces + late["id"], waiting["trace"] + waiting["id"]) >= 0
+        found.write_back("state", np.where(is_met, table.SETTLED, state))
+        return waiting.compress(is_met & (state != table.SETTLED))
+
+    def _rounds_of(self, fresh: Records, traces: Column) -> Records:
+        own = self._parts.find(traces).records
+        if not len(own):
+            return np.zeros(0, REFERENCE)
+        found = self._rounds.find(np.unique(own["round"]))
+        references = references_among(
+            found.records, np.isin(found.records["serial"], fresh["serial"])
+        )
+        found.write_back("follows", found.records["follows"])
+        return references
+
+    def _with_context(self, spans: Records, keys: Column) -> Records:
+        """These spans, those that the keys name, and their ancestors."""
+        for _ in range(_MOST_ANCESTORS):
+            found = self.spans.find(np.unique(keys)).records
+            if not len(found) or not len(
+                found := found.compress(~np.isin(found["serial"], spans["serial"]))
+            ):
+                break
+            spans, keys = joined([spans, found]), span_keys(trace_keys(found), found["parent"])
+        return spans
+
+    def let_go(self, first_held: int) -> None:
+        self.first_held = first_held
+        self._references.forget(first_held)
+        self._parts.forget(first_held)
+
+    def forget(self, until: int, tally: Tally) -> None:
+        """Forget spans before this serial, and count their edges whose cause never came."""
+        for shelf in (self.spans, self._rounds, self._traces):
+            shelf.forget(until)
+        self.labels.forget(self.spans.oldest[0] if self.spans.oldest else until)
+        _count_unresolved(self._waiting.forget(until), tally)
+
+    def count_unresolved(self, tally: Tally) -> None:
+        _count_unresolved(self._waiting.parts, tally)
+
+    def keep_only(self, traces: Column) -> None:
+        self.spans.keep(lambda spans: np.isin(trace_keys(spans), traces))
+        self._rounds.keep(lambda parts: np.isin(parts["trace"], traces))
+
+
+def _count_unresolved(waiting: list[Records], tally: Tally) -> None:
+    for part in waiting:
+        open_ = part.compress(part["state"] == table.NEW)
+        low, high = key_ranges(open_["trace"])
+        tally.unresolved += len(open_)
+        tally.unresolved_links += int(
+            ((open_["owner_key"] < low) | (open_["owner_key"] > high)).sum()
+        )

@@ -1,0 +1,83 @@
+"""The processor: requests go in, and findings and requests come out.
+
+It does no I/O and reads no clock. `serve` drives it through a `Window`, by the time of arrival,
+and `check`, `repair` and the library through a `Capture`, once everything has been read.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from otel_causal.processor.hold import Held, Hold, Receipt
+from otel_causal.processor.memory import Memory
+from otel_causal.rules.edges import Senders
+from otel_causal.rules.judgement import Judgement
+from otel_causal.rules.tally import Tally
+from otel_causal.settings import Settings
+from otel_causal.skew.evidence import Evidence
+from otel_causal.skew.observe import observe
+from otel_causal.spans.encode import Run
+from otel_causal.spans.kernels import Column
+from otel_causal.spans.request import Request
+from otel_causal.spans.scan import Scanner
+from otel_causal.spans.table import Table
+
+
+class Judged(NamedTuple):
+    judgement: Judgement
+    lateness: Column  # for each span, the seconds since the first of its trace arrived
+
+
+class Processor:
+    def __init__(self, settings: Settings, most_slices: int, raw_times: bool = False) -> None:
+        self.hold, self.memory = Hold(), Memory()
+        self.evidence = Evidence(settings.max_clocks, most_slices)
+        self.tally = Tally()
+        self.unscanned = 0  # bytes
+        self._scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
+        self._senders = Senders(settings.max_clocks)
+        self._runs: list[Run] = []
+        self._scanned = 0  # spans
+
+    def add(self, request: Request, now: float = 0, receipt: Receipt | None = None) -> None:
+        """Reading it waits for `scan`, which costs much the same for one request as for many."""
+        held = Held(request, now, receipt)
+        self.hold.add(held, self.memory.next_serial)
+        self.memory.next_serial += request.spans
+        self.unscanned += held.cost
+        self._runs += request.runs
+
+    def scan(self) -> list[Table]:
+        """Give the spans that were added their rows."""
+        runs, first = self._runs, self._scanned
+        self._runs, self._scanned, self.unscanned = [], self.memory.next_serial, 0
+        tables = list(self._scanner.scan(runs, first)) if runs else []
+        for table in tables:
+            self.memory.add(table)
+        return tables
+
+    def judge(self, traces: Column, before: int) -> Judged:
+        """Judge, in this order, each of these traces that has a new span before this serial."""
+        memory = self.memory
+        fresh, turns = memory.take_pending(traces, before)
+        began, is_known = memory.began(traces)
+        scene = memory.scene(fresh, turns, traces, is_known)
+        judgement = Judgement(scene, self._senders, self.hold.add_bytes)
+        self.tally.count(judgement)
+        self.tally.late_spans += int(
+            (np.isfinite(began[turns]) & ~judgement.graph.is_copy[: len(turns)]).sum()
+        )
+        observe(self.evidence, judgement)
+        arrived = self.hold.arrivals(fresh["serial"])
+        np.minimum.at(began, turns, arrived)
+        judged = np.unique(turns)
+        memory.note_judged(traces[judged], began[judged], judgement.waiting())
+        return Judged(judgement, arrived - began[turns])
+
+    def revisit(self, traces: Column) -> Judgement:
+        """Judge whole traces of a capture again, for their objects' sake. Nothing is counted."""
+        spans, turns = self.memory.all_of(traces)
+        scene = self.memory.scene(spans, turns, traces, np.zeros(len(traces), bool))
+        return Judgement(scene, self._senders, self.hold.add_bytes)

@@ -1,0 +1,80 @@
+"""`check` as objects. Each field is public, and is the JSON report's key of the same name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from otel_causal.processor.capture import Findings
+from otel_causal.report.data import check_report
+from otel_causal.report.terminal import status
+from otel_causal.skew.survey import Basis, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    rule: str
+    category: Literal["skew", "likely", "local", "device"]  # `class` in JSON
+    trace_id: str
+    span_id: str
+    cause_span_id: str
+    clock: str
+    cause_clock: str
+    by_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Hop:
+    cause_clock: str
+    clock: str
+    edges: int
+    violations: int
+    margin_ns: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    at_ns: int
+    by_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Clock:
+    id: str
+    verdict: Verdict
+    basis: Basis
+    offset_ns: int | None
+    min_ns: int | None
+    max_ns: int | None
+    reference: str | None
+    drift_ppm: float | None
+    steps: list[Step]
+    explanation: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Its `repr` leaves out the lists, which may be too long for a notebook's cell."""
+
+    status: Literal["ok", "problem", "unknown"]
+    summary: str
+    caveats: list[str]
+    spans: int
+    traces: int
+    edges: int
+    cross_clock_edges: int
+    unresolved_edges: int
+    violations: list[Violation] = field(repr=False)
+    hops: list[Hop] = field(repr=False)
+    clocks: list[Clock] = field(repr=False)
+    contradictions: list[tuple[str, str]] = field(repr=False)
+
+
+def report_of(findings: Findings) -> Report:
+    data = check_report(findings)
+    data["violations"] = [Violation(category=v.pop("class"), **v) for v in data["violations"]]
+    data["hops"] = [Hop(**hop) for hop in data["hops"]]
+    for clock in data["clocks"]:
+        clock["steps"] = [Step(**step) for step in clock["steps"]]
+    data["clocks"] = [Clock(**clock) for clock in data["clocks"]]
+    return Report(status(findings), **data)

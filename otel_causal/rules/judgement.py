@@ -1,0 +1,190 @@
+"""Judge some traces' new spans. The result stays in columns until someone asks for objects."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from otel_causal.rules import rules
+from otel_causal.rules.edges import UNBOUNDED, Senders, candidates, claims_of, judge_edges
+from otel_causal.rules.graph import Graph
+from otel_causal.rules.trace import Cause, Comparison, Trace
+from otel_causal.spans import table
+from otel_causal.spans.kernels import Column, Records
+from otel_causal.spans.model import Span, Violation
+from otel_causal.spans.table import LINK, PARENT, STAMP, Labels, has
+
+# The turn of a span that is still held, after every trace that is judged now.
+_LATER = 2**62
+
+
+class Scene(NamedTuple):
+    """The fresh spans, which are to be judged, followed by all others that bear on them."""
+
+    spans: Records
+    turns: Column  # for each fresh span, its trace's place in the order of judging
+    references: Records  # whose owners are rows of `spans`
+    labels: Labels
+
+
+class Judgement:
+    """`add_bytes` gives spans their wire bytes, if those are still at hand."""
+
+    def __init__(
+        self, scene: Scene, senders: Senders, add_bytes: Callable[[list[Span]], None]
+    ) -> None:
+        self.fresh = len(scene.turns)
+        self.graph = graph = Graph(scene.spans, scene.labels)
+        was_judged = has(scene.spans[self.fresh :], table.JUDGED)
+        self.turn = np.append(scene.turns, np.where(was_judged, -1, _LATER))
+        self._add_bytes = add_bytes
+        self._objects: dict[int, Span] = {}
+
+        claims = claims_of(graph, self.fresh, scene.references)
+        claim, cause = candidates(graph, claims)
+        self._options = judge_edges(graph, claims.take(claim), cause, senders)
+        self._claim = claim
+        self.edges = edges = self._options.best_fitting(claim)
+        role, state = edges.reference["role"], edges.reference["state"]
+        least = edges.slack.min(axis=0)
+        self.is_compared = (least != UNBOUNDED) & (state != table.FOR_REPAIR)
+        self.is_counted = self.is_compared & (state == table.NEW) & (role <= STAMP)
+        self.is_broken = self.is_compared & (least < 0) & (role <= STAMP)
+        # The trace in which each is reported: its effect's, or its cause's if that has left.
+        self.violations: dict[int, list[Violation]] = self._violations()
+
+    def waiting(self) -> Records:
+        """The references to take up again when their causes are judged."""
+        edges, spans = self.edges, self.graph.spans
+        role = edges.reference["role"]
+        is_missing = (edges.cause < 0) & (role <= LINK) & ~self.is_broken
+        is_held = (edges.cause >= 0) & (role < STAMP) & (self.turn[edges.cause] == _LATER)
+        chosen = ((is_missing | is_held) & (edges.effect < self.fresh)).nonzero()[0]
+        chosen = chosen[~rules.implausible(spans.take(edges.effect[chosen]))]
+        found: Records = edges.reference.take(chosen)
+        effect = edges.effect[chosen]
+        found["owner"] = spans["serial"][effect]
+        found["owner_key"] = table.span_keys(self.graph.trace[effect], spans["id"][effect])
+        found["state"][self.is_compared[chosen]] = table.COUNTED
+        found["state"][is_held[chosen]] = table.FOR_REPAIR
+        return found
+
+    def linked_turns(self) -> set[int]:
+        """The traces that have an edge to or from another."""
+        edges, trace = self.edges, self.graph.trace
+        is_between = edges.reference["trace"] != trace[edges.effect]
+        rows = np.append(edges.effect[is_between], edges.cause[is_between])
+        return set(self.turn[rows[(rows >= 0) & (rows < self.fresh)]].tolist())
+
+    def traces(self, turns: Iterable[int], compared: bool = False) -> list[Trace]:
+        """These traces as objects, in turn; with their comparisons if `compared`."""
+        wanted = np.isin(self.turn, list(turns))
+        rows = wanted.nonzero()[0]
+        causes = self._causes(wanted | self._left_earlier(rows))
+        traces: dict[int, Trace] = {}
+        for span, is_copy in zip(self.spans(rows), self.graph.is_copy[rows].tolist(), strict=True):
+            if (trace := traces.get(span.turn)) is None:
+                trace = traces[span.turn] = Trace(span.trace, span.turn, causes)
+                trace.violations = self.violations.get(span.turn, [])
+            trace.spans.append(span)
+            if not is_copy:
+                trace.originals.append(span)
+        for found in self._comparisons_about(wanted) if compared else ():
+            for turn in {found.cause.turn, found.effect.turn} & traces.keys():
+                traces[turn].comparisons.append(found)
+        return list(traces.values())
+
+    def spans(self, rows: Column) -> list[Span]:
+        """A row is the same object each time."""
+        wanted, objects = rows.tolist(), self._objects
+        if new := [row for row in dict.fromkeys(wanted) if row not in objects]:
+            made = table.objects(self.graph.spans.take(new), self.graph.labels)
+            more = self.turn[new].tolist(), self.graph.resolution[new].tolist()
+            for span, turn, resolution in zip(made, *more, strict=True):
+                span.turn, span.resolution = turn, resolution
+            self._add_bytes(made)
+            objects.update(zip(new, made, strict=True))
+        return [objects[row] for row in wanted]
+
+    def _violations(self) -> dict[int, list[Violation]]:
+        broken = self.is_broken.nonzero()[0]
+        found = []
+        if len(broken):
+            rule = (self.edges.slack[:, broken] < 0).argmax(axis=0)
+            comparisons = self._comparisons(rule, broken)
+            found = [(c.rule, c.cause, c.effect, c.first - c.second) for c in comparisons]
+        by_turn = defaultdict(list)
+        for name, cause, effect, by_ns in self._against_themselves() + found:
+            violation = Violation(name, rules.category(name, cause, effect), cause, effect, by_ns)
+            by_turn[effect.turn if 0 <= effect.turn < _LATER else cause.turn].append(violation)
+        return dict(sorted(by_turn.items()))
+
+    def _against_themselves(self) -> list[tuple[str, Span, Span, int]]:
+        graph = self.graph
+        given = graph.of_origins(lambda origin: origin.resolution or 0)[graph.origin[: self.fresh]]
+        rows, sizes = rules.against_itself(graph.spans[: self.fresh], given)
+        kept = ~graph.is_copy[rows]
+        return [
+            (
+                rules.IMPLAUSIBLE_TIME if span.implausible else rules.ENDS_BEFORE_START,
+                span,
+                span,
+                by,
+            )
+            for span, by in zip(self.spans(rows[kept]), sizes[kept].tolist(), strict=True)
+        ]
+
+    def _comparisons_about(self, wanted: Column) -> list[Comparison]:
+        edges = self.edges
+        is_about = wanted[edges.effect] | wanted[edges.cause] & (edges.cause >= 0)
+        chosen = (is_about & (edges.reference["role"] <= STAMP)).nonzero()[0]
+        chosen = chosen[edges.effect[chosen].argsort(kind="stable")]
+        edge, rule = (edges.slack[:, chosen].T != UNBOUNDED).nonzero()
+        return self._comparisons(rule, chosen[edge])
+
+    def _comparisons(self, rule: Column, chosen: Column) -> list[Comparison]:
+        edges = self.edges
+        cause, effects = edges.cause[chosen], self.spans(edges.effect[chosen])
+        causes = self.spans(np.where(cause < 0, edges.effect[chosen], cause))
+        for index in (cause < 0).nonzero()[0].tolist():
+            causes[index] = self._sender(chosen[index], effects[index])
+        names = [rules.RULES[number].name for number in rule.tolist()]
+        times = edges.first[rule, chosen], edges.second[rule, chosen], edges.allowance[chosen]
+        return list(map(Comparison, names, causes, effects, *(c.tolist() for c in times)))
+
+    def _sender(self, edge: int, effect: Span) -> Span:
+        """All that a stamp says of a span that has not been seen."""
+        trace, span_id, sent = self.edges.reference[["trace", "id", "sent"]][edge].tolist()
+        origin = self.graph.origins[self.edges.cause_origin[edge]]
+        ids = effect.trace_id if trace == effect.trace else b"", span_id.to_bytes(8, "little"), b""
+        return Span(*ids, b"", 0, sent, 0, origin, trace=trace, turn=_LATER)
+
+    def _left_earlier(self, rows: Column) -> Column:
+        """The other spans of these rows' traces, which may be the only tie between two of them."""
+        found = np.zeros(len(self.turn), bool)
+        if len(self.turn) > self.fresh:
+            found[self.fresh :] = np.isin(self.graph.trace[self.fresh :], self.graph.trace[rows])
+        return found
+
+    def _causes(self, wanted: Column) -> dict[Span, list[Cause]]:
+        graph, options = self.graph, self._options
+        role, has_parent = options.reference["role"], wanted[graph.child]
+        chosen = wanted[options.effect] & (options.cause >= 0) & ((role == LINK) | (role == STAMP))
+        effect = np.append(graph.child[has_parent], options.effect[chosen])
+        cause = np.append(graph.parent[has_parent], options.cause[chosen])
+        roles = np.append(np.full(has_parent.sum(), PARENT), role[chosen])
+        is_sure = np.append(_is_alone(graph.child[has_parent]), _is_alone(self._claim[chosen]))
+        is_answered = rules.is_answered(graph.spans.take(cause), graph.spans.take(effect))
+        found = map(Cause, self.spans(cause), *(c.tolist() for c in (roles, is_sure, is_answered)))
+        causes: dict[Span, list[Cause]] = {}
+        for span, one in zip(self.spans(effect), found, strict=True):
+            causes.setdefault(span, []).append(one)
+        return causes
+
+
+def _is_alone(numbers: Column) -> Column:
+    found: Column = np.bincount(numbers)[numbers] == 1
+    return found

@@ -1,0 +1,93 @@
+"""What a span's attributes say about how to judge it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from otel_causal import attributes as names
+from otel_causal.spans.attribute_columns import AttributeColumns, Keys
+from otel_causal.spans.kernels import Column
+from otel_causal.spans.model import CLIENT, Collective
+from otel_causal.spans.schema import Details
+from otel_causal.spans.values import integer, text
+
+ERROR = 2
+PAGE_LOADS = ("documentload", "documentfetch")  # Zipkin stores names in lower case
+
+_Tests = dict[str, Callable[[str], bool]]
+_BACKDATED: _Tests = {
+    "messaging.operation.type": "receive".__eq__,
+    "messaging.operation": "receive".__eq__,
+    "faas.coldstart": "true".__eq__,
+}
+# Signs that a call's client may not have waited for its server.
+_ON_A_CLIENT: _Tests = {
+    "http.response.status_code": lambda code: code == "202" or code >= "400",
+    "http.status_code": lambda code: code in ("0", "202") or code >= "400",
+    "rpc.grpc.status_code": lambda code: code != "0",
+    "rpc.response.status_code": lambda code: code not in ("0", "OK"),
+    "error.type": bool,
+    "error": lambda flag: flag != "false",
+    "canceled": lambda flag: flag != "false",  # Envoy
+    "messaging.system": bool,
+}
+_ON_A_SERVER: _Tests = {"opentracing.ref_type": "follows_from".__eq__}
+_OWN = (
+    names.HLC_START,
+    names.RECEIVED,
+    names.RECEIVED_AT,
+    names.SHIFT_NS,
+    names.CLOCK,
+    names.HOST,
+    names.COLLECTIVE_JOB,
+)
+KEYS = Keys([*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN])
+
+_WORDS = (
+    names.COLLECTIVE_JOB,
+    names.COLLECTIVE_GROUP,
+    names.COLLECTIVE_OPERATION,
+    names.COLLECTIVE_COMPLETES,
+    names.COLLECTIVE_DENSE,
+)
+_NUMBERS = (
+    names.COLLECTIVE_SEQUENCE,
+    names.COLLECTIVE_RANK,
+    names.COLLECTIVE_WORLD_SIZE,
+    names.COLLECTIVE_ROOT,
+    names.COLLECTIVE_STEP,
+)
+
+
+def backdated(attributes: AttributeColumns, count: int) -> Column:
+    return _any(_BACKDATED, attributes, count)
+
+
+def unanswered(attributes: AttributeColumns, kinds: Column, statuses: Column) -> Column:
+    as_client = (statuses == ERROR) | _any(_ON_A_CLIENT, attributes, len(kinds))
+    as_server = _any(_ON_A_SERVER, attributes, len(kinds))
+    found: Column = (kinds == CLIENT) & as_client | (kinds != CLIENT) & as_server
+    return found
+
+
+def _any(tests: _Tests, attributes: AttributeColumns, count: int) -> Column:
+    found = np.zeros(count, bool)
+    for key, is_so in tests.items():
+        if key in attributes:
+            found[attributes.rows_where(key, is_so)] = True
+    return found
+
+
+def collective(record: bytes) -> Collective | None:
+    """A span that lacks a part of the marking stays an ordinary one."""
+    details = Details.FromString(record)
+    attributes = details.attributes
+    job, group, operation, completes, dense = [sys.intern(text(attributes, key)) for key in _WORDS]
+    sequence, rank, size, root, step = [integer(attributes, key) for key in _NUMBERS]
+    if not job or not operation or sequence is None or rank is None or not size:
+        return None
+    flags = completes == "true", root, dense == "true", step, details.status.code == ERROR
+    return Collective(job, group, operation, sequence, rank, size, *flags)

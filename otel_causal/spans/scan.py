@@ -1,0 +1,230 @@
+"""Spans' bytes to the span table. This runs for every span, so it works on whole columns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from otel_causal import attributes as names
+from otel_causal.basics import MS
+from otel_causal.settings import Quirks
+from otel_causal.spans import marks, table
+from otel_causal.spans.attribute_columns import AttributeColumns
+from otel_causal.spans.encode import Run
+from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined
+from otel_causal.spans.model import CONSUMER, SERVER, YEAR_2000, Origin, Span
+from otel_causal.spans.origin import origin_of
+from otel_causal.spans.schema import WholeSpan
+from otel_causal.spans.span_columns import SpanColumns
+from otel_causal.spans.stamp_columns import in_trace_state, read_hlcs, read_stamps
+from otel_causal.spans.table import LATEST, REFERENCE, SPAN, Labels, Table
+from otel_causal.spans.values import LONGEST_NAME
+from otel_causal.spans.wire import Buffer, Slices
+
+BYTES_AT_ONCE = 2**22  # bounds the scanner's own memory
+_NAME_COST, _ORIGIN_COST = 300, 800  # of a label, beyond its text
+_KNOWS_IF_REMOTE, _REMOTE = 0x100, 0x200
+
+
+class Scanner:
+    """With `raw_times`, spans that an earlier repair moved are read as their clocks had them."""
+
+    def __init__(self, quirks: Quirks, labels: Labels, raw_times: bool = False) -> None:
+        self.quirks, self.labels, self.raw_times = quirks, labels, raw_times
+
+    def scan(self, runs: list[Run], first_serial: int) -> Iterator[Table]:
+        records: list[bytes] = []
+        for _, run in runs:
+            records += run
+        resources = [resource for (resource, _), _ in runs]
+        run_of = np.repeat(np.arange(len(runs)), [len(run) for _, run in runs])
+        sizes = np.fromiter(map(len, records), np.int64, len(records))
+        cuts = np.diff(sizes.cumsum() // BYTES_AT_ONCE, prepend=-1, append=-1).nonzero()[0]
+        for start, end in pairwise(cuts.tolist()):
+            piece = _Piece(records[start:end], resources, run_of[start:end], first_serial + start)
+            yield self._scan(piece)
+
+    def _scan(self, piece: _Piece) -> Table:
+        buffer = Buffer(piece.records)
+        found = _Scan(self, piece, buffer).table()
+        if not buffer.odd:
+            return found
+        for row in buffer.odd:
+            piece.records[row] = _in_usual_form(piece.records[row])
+        return _Scan(self, piece, Buffer(piece.records)).table()
+
+
+class _Piece(NamedTuple):
+    records: list[bytes]
+    resources: list[bytes]
+    resource_of: Column
+    first_serial: int
+
+
+def _in_usual_form(record: bytes) -> bytes:
+    """What the stock parser makes of a span: each field once and in order, and none unknown."""
+    span = WholeSpan.FromString(record)
+    span.DiscardUnknownFields()
+    return bytes(span.SerializeToString())
+
+
+class _Scan:
+    def __init__(self, scanner: Scanner, piece: _Piece, buffer: Buffer) -> None:
+        self._scanner, self._piece, self._buffer = scanner, piece, buffer
+        self._count = len(piece.records)
+        self._fields = SpanColumns(buffer)
+        self._attributes = AttributeColumns(buffer, self._fields.attributes(), marks.KEYS)
+        self._spans = np.zeros(self._count, SPAN)
+
+    def table(self) -> Table:
+        spans, fields = self._spans, self._fields
+        spans["serial"] = np.arange(self._count) + self._piece.first_serial
+        spans["trace_high"], spans["trace_low"], spans["id"], spans["parent"] = fields.ids()
+        spans["kind"] = fields.kinds()
+        spans["hlc"] = read_hlcs(self._buffer, self._attributes, self._count)
+        self._read_times()
+        origins, origin_of_row = self._read_origins()
+        self._read_names(np.array([origin.device for origin in origins])[origin_of_row])
+        self._mark(table.BACKDATED, marks.backdated(self._attributes, self._count))
+        self._mark(
+            table.UNANSWERED, marks.unanswered(self._attributes, spans["kind"], fields.statuses())
+        )
+        stamps, bad_stamps = self._read_stamps()
+        counts: Counter[Origin] = Counter()
+        for origin, count in zip(origins, np.bincount(origin_of_row).tolist(), strict=True):
+            counts[origin] += count
+        leads = self._leads(stamps, origins, origin_of_row)
+        references = self._owned(joined([self._read_links(), stamps]))
+        return Table(spans, references, self._collectives(), counts, bad_stamps, leads)
+
+    def _mark(self, mark: int, rows: Column) -> None:
+        self._spans["marks"][rows] |= mark
+
+    def _labels(self, keys: list[Any], cost: int) -> Column:
+        until, number = self._piece.first_serial + self._count, self._scanner.labels.number
+        return np.array([number(key, until, cost + len(key)) for key in keys], np.uint32)
+
+    def _read_times(self) -> None:
+        times = self._fields.times()
+        shifts, is_shifted = self._attributes.integers(names.SHIFT_NS, self._count)
+        raw = (
+            [
+                np.where(time, (time - shifts.clip(-LATEST, LATEST)).clip(1, LATEST), 0)
+                for time in times
+            ]
+            if is_shifted.any()
+            else times
+        )
+        self._spans["start"], self._spans["end"] = raw if self._scanner.raw_times else times
+        self._mark(table.SHIFTED, is_shifted)
+        self._mark(table.ON_THE_GRID, raw[0] % MS == 0)
+
+    def _read_origins(self) -> tuple[list[Origin], Column]:
+        """A span's own attributes may name its clock in place of its resource's."""
+        piece, labels = self._piece, self._scanner.labels
+        (clocks, clock_of), (hosts, host_of) = map(self._own_names, (names.CLOCK, names.HOST))
+        firsts, origin_of_row = factorize(hashed(piece.resource_of, clock_of, host_of))
+        parts = (column[firsts].tolist() for column in (piece.resource_of, clock_of, host_of))
+        keys = [(piece.resources[r], clocks[c], hosts[h]) for r, c, h in zip(*parts, strict=True)]
+        until, make = piece.first_serial + self._count, partial(origin_of, self._scanner.quirks)
+        numbers = [labels.number(key, until, _ORIGIN_COST + len(key[0]), make) for key in keys]
+        self._spans["origin"] = np.array(numbers)[origin_of_row]
+        return [labels.values[number] for number in numbers], origin_of_row
+
+    def _own_names(self, key: str) -> tuple[list[str], Column]:
+        found = np.zeros(self._count, np.int64)
+        if key not in self._attributes:
+            return [""], found
+        rows, texts, numbers = self._attributes.texts(key)
+        found[rows] = numbers + 1
+        return ["", *texts], found
+
+    def _read_names(self, is_device: Column) -> None:
+        row, start, end = self._fields.names()
+        raw, numbers = self._buffer.distinct(Slices(row, start, end.clip(max=start + LONGEST_NAME)))
+        self._spans["name"] = self._labels(raw, _NAME_COST)[numbers]
+        backdated = self._scanner.quirks.backdated
+        if backdated or is_device.any():
+            texts = [name.decode(errors="replace") for name in raw]
+            is_page_load = np.array([text.lower() in marks.PAGE_LOADS for text in texts])
+            is_listed = np.array([text in backdated for text in texts])
+            self._mark(table.BACKDATED, is_listed[numbers] | is_page_load[numbers] & is_device)
+
+    def _read_links(self) -> Records:
+        rows, high, low, ids = self._fields.links()
+        links = np.zeros(len(rows), REFERENCE)
+        links["owner"], links["trace"], links["id"] = rows, hashed(high, low), ids
+        links["role"] = table.LINK
+        self._mark(table.LINKED, rows)
+        return links
+
+    def _read_stamps(self) -> tuple[Records, int]:
+        """Those that the add-on recorded, or else the one in trace state; and how many are bad."""
+        found, bad = [np.zeros(0, REFERENCE)], 0
+        if names.RECEIVED in self._attributes:
+            texts, not_texts = self._attributes.items(names.RECEIVED)
+            found.append(stamps := self._stamps_in(texts))
+            received = self._attributes.integers(names.RECEIVED_AT, self._count)[0][stamps["owner"]]
+            stamps["received"] = np.where(received >= YEAR_2000, received.clip(max=LATEST), 0)
+            bad += not_texts + len(texts.row) - len(stamps)
+        states, flags = self._received_states()
+        if len(states.row):
+            texts = in_trace_state(self._buffer, states)
+            found.append(stamps := self._stamps_in(texts))
+            self._mark(table.STAMP_MAY_BE_LOCAL, stamps["owner"][flags[stamps["owner"]] == 0])
+            bad += len(texts.row) - len(stamps)
+        return joined(found), bad
+
+    def _received_states(self) -> tuple[Slices, Column]:
+        """Local children inherit trace state, so only a span with a remote parent received it."""
+        spans, states = self._spans, self._fields.trace_states()
+        flags = self._fields.flags() & (_KNOWS_IF_REMOTE | _REMOTE)
+        is_entry = (spans["kind"] == SERVER) | (spans["kind"] == CONSUMER)
+        wanted = np.where(flags, flags & _REMOTE != 0, is_entry) & (spans["parent"] != 0)
+        wanted &= (spans["hlc"] == 0) & ~table.has(spans, table.STAMPED)
+        return states.where(wanted[states.row]), flags
+
+    def _stamps_in(self, texts: Slices) -> Records:
+        read = read_stamps(self._buffer, texts)
+        stamps = np.zeros(len(read.row), REFERENCE)
+        stamps["owner"], stamps["id"], stamps["role"] = read.row, read.sender, table.STAMP
+        stamps["clock"] = self._labels(read.clocks, _NAME_COST)[read.clock]
+        # A moved span's stamps stay raw, so they can no longer be compared with its times.
+        is_moved = table.has(self._spans, table.SHIFTED)[read.row] & (not self._scanner.raw_times)
+        stamps["sent"] = np.where(is_moved, 0, read.sent)
+        self._mark(table.STAMPED, read.row)
+        return stamps
+
+    def _owned(self, references: Records) -> Records:
+        """Say whose they are in terms that outlast this table. A stamp names no trace."""
+        owners = self._spans.take(references["owner"])
+        traces = table.trace_keys(owners)
+        references["owner"] = owners["serial"]
+        references["owner_key"] = table.span_keys(traces, owners["id"])
+        np.copyto(references["trace"], traces, where=references["role"] == table.STAMP)
+        return references
+
+    def _leads(
+        self, stamps: Records, origins: list[Origin], origin_of_row: Column
+    ) -> dict[str, int]:
+        hlcs = self._spans["hlc"][stamps["owner"]].clip(max=LATEST).astype(np.int64)
+        known = (stamps["received"] != 0) & (hlcs != 0)
+        most = np.full(len(origins), -1)
+        leads = (hlcs - stamps["received"])[known].clip(0)
+        np.maximum.at(most, origin_of_row[stamps["owner"][known]], leads)
+        by_lead = sorted(zip(most.tolist(), origins, strict=True), key=itemgetter(0))
+        return {origin.clock: lead for lead, origin in by_lead if lead >= 0 and origin.named}
+
+    def _collectives(self) -> list[Span]:
+        rows = np.sort(self._attributes.rows(names.COLLECTIVE_JOB))
+        rows = rows[self._spans["start"][rows] >= YEAR_2000]
+        spans = table.objects(self._spans.take(rows), self._scanner.labels) if len(rows) else []
+        for span, row in zip(spans, rows.tolist(), strict=True):
+            span.collective = marks.collective(self._piece.records[row])
+        return [span for span in spans if span.collective]

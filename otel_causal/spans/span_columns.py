@@ -1,0 +1,98 @@
+"""The fields of OTLP's Span message, as columns. An absent field reads as zero."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from otel_causal.spans.kernels import Column
+from otel_causal.spans.model import CONSUMER
+from otel_causal.spans.table import LATEST
+from otel_causal.spans.wire import (
+    DELIMITED,
+    FIXED64,
+    FLAGS_TAG,
+    VARINT,
+    Buffer,
+    Fields,
+    Slices,
+    last_of_each,
+    tag,
+)
+
+# A link has the first two under the same numbers.
+_TRACE_ID, _SPAN_ID, _TRACE_STATE, _PARENT_ID, _NAME = (tag(n, DELIMITED) for n in range(1, 6))
+_KIND, _START, _END = tag(6, VARINT), tag(7, FIXED64), tag(8, FIXED64)
+_ATTRIBUTES, _LINKS, _STATUS = (tag(n, DELIMITED) for n in (9, 13, 15))
+_STATUS_CODE = tag(3, VARINT)
+
+
+class SpanColumns:
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer, self._count = buffer, len(buffer.records.row)
+        self._fields = buffer.fields(buffer.records)
+
+    def ids(self) -> list[Column]:
+        """The trace id's two halves, the span's id and its parent's."""
+        wanted = (_TRACE_ID, 16), (_SPAN_ID, 8), (_PARENT_ID, 8)
+        return [word for id_ in wanted for word in self._id(self._fields, *id_, self._count)]
+
+    def kinds(self) -> Column:
+        kinds = self._enum(self._fields.tagged(_KIND))
+        return np.where(kinds > CONSUMER, 0, kinds)
+
+    def statuses(self) -> Column:
+        return self._enum(self._buffer.fields(self._nested(_STATUS)).tagged(_STATUS_CODE))
+
+    def times(self) -> list[Column]:
+        found = (self._fields.tagged(wanted) for wanted in (_START, _END))
+        times = (self._column(f.row, self._buffer.words[f.start + 1]) for f in found)
+        return [np.minimum(time, np.uint64(LATEST)).astype(np.int64) for time in times]
+
+    def flags(self) -> Column:
+        found = self._fields.tagged(FLAGS_TAG)
+        return self._column(found.row, self._buffer.view("<u4")[found.start + 2])
+
+    def names(self) -> Slices:
+        """One for every row."""
+        row, start, end = self._nested(_NAME)
+        return Slices(np.arange(self._count), self._column(row, start), self._column(row, end))
+
+    def trace_states(self) -> Slices:
+        return last_of_each(self._nested(_TRACE_STATE))
+
+    def attributes(self) -> Slices:
+        return self._nested(_ATTRIBUTES)
+
+    def links(self) -> list[Column]:
+        """For each link with sound ids: its span's row, its trace id's halves, and its span id."""
+        row, start, end = self._nested(_LINKS)
+        odd, self._buffer.odd = self._buffer.odd, set()
+        fields = self._buffer.fields(Slices(np.arange(len(row)), start, end))
+        self._buffer.odd = odd | {int(row[link]) for link in self._buffer.odd}
+        high, low = self._id(fields, _TRACE_ID, 16, len(row))
+        (ids,) = self._id(fields, _SPAN_ID, 8, len(row))
+        sound = ((high | low != 0) & (ids != 0)).nonzero()[0]
+        sound = sound[start[sound].argsort()]
+        return [column[sound] for column in (row, high, low, ids)]
+
+    def _nested(self, wanted: int) -> Slices:
+        return self._buffer.contents(self._fields.tagged(wanted))
+
+    def _id(self, fields: Fields, wanted: int, size: int, count: int) -> list[Column]:
+        """An id's words. One of another size reads as zero."""
+        row, start, end = self._buffer.contents(fields.tagged(wanted))
+        words = [np.zeros(count, np.uint64) for _ in range(size // 8)]
+        for index, word in enumerate(words):
+            word[row] = self._buffer.words[start + 8 * index] * (end - start == size)
+        return words
+
+    def _enum(self, fields: Slices) -> Column:
+        """Protobuf keeps the low 32 bits."""
+        fields = last_of_each(fields)
+        return self._column(fields.row, self._buffer.varints(fields.start + 1)[0] & 0xFFFFFFFF)
+
+    def _column(self, rows: Column, values: Column) -> Column:
+        """Where a row is given twice, numpy keeps the later value, as protobuf does."""
+        column = np.zeros(self._count, values.dtype)
+        column[rows] = values
+        return column

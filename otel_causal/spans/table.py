@@ -1,0 +1,179 @@
+"""The span table: a row for each span, and one for each link or stamp that a span has."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from otel_causal.spans.kernels import Column, Records, hashed
+from otel_causal.spans.model import Origin, Span
+
+# The year 2116. Later times are read as this, so that no difference of two can overflow.
+LATEST = 2**62 - 1
+
+# Ids are their wire bytes, read as little-endian numbers. Zero means none.
+SPAN = np.dtype(
+    [
+        ("trace_high", "<u8"),
+        ("trace_low", "<u8"),
+        ("id", "<u8"),
+        ("parent", "<u8"),
+        ("start", "i8"),
+        ("end", "i8"),
+        ("hlc", "u8"),
+        ("serial", "i8"),  # how many spans arrived before it
+        ("origin", "u4"),  # a label
+        ("name", "u4"),  # a label
+        ("marks", "u2"),
+        ("kind", "u1"),
+    ],
+    align=True,
+)
+# A span's marks.
+BACKDATED = 1  # it may start before its cause
+UNANSWERED = 2  # it is an end of a call whose caller may not have waited
+ON_THE_GRID = 4  # its clock read a whole millisecond at its start
+SHIFTED = 8  # an earlier repair marked it
+LINKED = 16
+STAMPED = 32
+STAMP_MAY_BE_LOCAL = 64  # read from trace state, with no flag to say "remote"
+JUDGED = 128
+
+# What a span says of one of its causes.
+REFERENCE = np.dtype(
+    [
+        ("owner", "i8"),  # the span's serial
+        ("owner_key", "u8"),
+        ("trace", "u8"),  # the cause's, as `trace_keys` gives it
+        ("id", "<u8"),
+        ("sent", "i8"),  # by its stamp; zero without one
+        ("received", "i8"),
+        ("clock", "u4"),  # a label: the sender's clock, as the stamp names it
+        ("role", "u1"),
+        ("state", "u1"),
+    ],
+    align=True,
+)
+# A reference's roles. The last two join ranks of a collective for their clocks' sake alone.
+PARENT, LINK, ROUND, STAMP, FROM_ANCHOR, TO_ANCHOR = range(6)
+# Its states, which change only while it waits for its cause.
+NEW, COUNTED, FOR_REPAIR, SETTLED = range(4)
+
+_IDS = "trace_high", "trace_low", "id", "parent"
+_NOT_IDS = ["start", "end", "hlc", "serial", "origin", "name", "marks", "kind"]
+_SPAN_BITS = np.uint64(2**24 - 1)
+
+
+def trace_keys(spans: Records) -> Column:
+    """A trace is known by 64 bits of its id's hash."""
+    return hashed(spans["trace_high"], spans["trace_low"])
+
+
+def trace_key(trace_id: bytes) -> int:
+    return int(hashed(*np.frombuffer(trace_id, "<u8").reshape(2, 1))[0])
+
+
+def span_keys(traces: Column, ids: Column) -> Column:
+    """Keys by which a trace's spans sort together. They may collide, so check what they find."""
+    keys: Column = traces & ~_SPAN_BITS | hashed(ids) & _SPAN_BITS
+    return keys
+
+
+def key_ranges(traces: Column) -> tuple[Column, Column]:
+    return traces & ~_SPAN_BITS, traces | _SPAN_BITS
+
+
+def has(spans: Records, mark: int) -> Column:
+    found: Column = spans["marks"] & mark != 0
+    return found
+
+
+class Labels:
+    """Numbers for what many rows share, such as names and origins. Unused ones are given again."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self.cost = 0
+        self._free: list[int] = []
+        # Each key's number, its cost, and a serial beyond every row that bears it. Oldest first.
+        self._entries: OrderedDict[Hashable, tuple[int, int, int]] = OrderedDict()
+
+    def number(
+        self, key: Any, until: int, cost: int, make: Callable[..., Any] | None = None
+    ) -> int:
+        """The value is the key itself, or what `make` makes of its parts."""
+        if entry := self._entries.pop(key, None):
+            number = entry[0]
+        else:
+            if not self._free:
+                self._free.append(len(self.values))
+                self.values.append(None)
+            number = self._free.pop()
+            self.values[number] = make(*key) if make else key
+            self.cost += cost
+        self._entries[key] = number, cost, until
+        return number
+
+    def forget(self, oldest_serial: int) -> None:
+        while self._entries and next(iter(self._entries.values()))[2] <= oldest_serial:
+            number, cost, _ = self._entries.popitem(last=False)[1]
+            self.values[number] = None
+            self._free.append(number)
+            self.cost -= cost
+
+
+@dataclass
+class Table:
+    """What was read from some requests."""
+
+    spans: Records
+    references: Records
+    collectives: list[Span]
+    origins: dict[Origin, int]  # with how many spans each has
+    bad_stamps: int
+    leads: dict[str, int]  # by clock, the most that the HLC ran ahead of it
+
+    @property
+    def unnamed(self) -> Counter[str]:
+        """By service, how many spans name no machine."""
+        found: Counter[str] = Counter()
+        for origin, count in self.origins.items():
+            if not origin.named and not origin.device:
+                found[origin.service] += count
+        return found
+
+
+def objects(spans: Records, labels: Labels) -> list[Span]:
+    """Rows as objects, for the few that need it."""
+    shared = labels.values
+    ids = [spans[name].astype("<u8").view("V8").tolist() for name in _IDS]
+    return [
+        Span(
+            high + low,
+            span_id,
+            parent if any(parent) else b"",
+            shared[name],
+            kind,
+            start,
+            end,
+            shared[origin],
+            serial,
+            trace,
+            bool(marks & BACKDATED),
+            hlc,
+        )
+        for high, low, span_id, parent, trace, (
+            start,
+            end,
+            hlc,
+            serial,
+            origin,
+            name,
+            marks,
+            kind,
+        ) in zip(*ids, trace_keys(spans).tolist(), spans[_NOT_IDS].tolist(), strict=True)
+    ]
