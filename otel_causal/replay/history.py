@@ -29,8 +29,8 @@ from otel_causal.settings import Settings
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import read_files
 from otel_causal.spans.model import Span
-from otel_causal.spans.schema import Details, parse
 from otel_causal.spans.table import trace_key
+from otel_causal.spans.values import of_span
 
 _LOOSENED = "Times contradict causes by under 1 ms, so events that close are left unordered."
 
@@ -96,15 +96,12 @@ class Replay:
         for span, start in self._starts.items():
             if b"causal.replay." not in span.raw:
                 continue
-            attributes = parse(Details, span.raw).attributes
+            attributes = of_span(span.raw)
             for event, key in enumerate(
                 (names.REPLAY_START, names.REPLAY_END, names.REPLAY_FAULT), start
             ):
-                written = (
-                    attributes[key].string_value.decode(errors="replace")
-                    if key in attributes
-                    else ""
-                )
+                value = attributes.get(key.encode())
+                written = "" if value is None else value.string_value.decode(errors="replace")
                 if written and key == names.REPLAY_FAULT:
                     faults.add(written[:50])
                 elif reading := parse_reading(written):

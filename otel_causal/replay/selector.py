@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from otel_causal.spans.model import Span
-from otel_causal.spans.schema import Details, ResourceHeader, parse
-from otel_causal.spans.values import text
+from otel_causal.spans.values import of_resource, of_span, text
 
 _TERM = re.compile(r",\s*(?=[\w.-]+=)")
 
@@ -24,14 +23,10 @@ def value_of(span: Span, key: str) -> str:
             return span.span_id.hex()
         case "trace":
             return span.trace_id.hex()
-    if key.encode() in span.raw and (own := text(parse(Details, span.raw).attributes, key)):
+    if key.encode() in span.raw and (own := text(of_span(span.raw), key)):
         return own
     resource = span.envelope[0]
-    return (
-        text(parse(ResourceHeader, resource).resource.attributes, key)
-        if key.encode() in resource
-        else ""
-    )
+    return text(of_resource(resource), key) if key.encode() in resource else ""
 
 
 class Selector:

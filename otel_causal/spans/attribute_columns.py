@@ -36,9 +36,9 @@ class AttributeColumns:
         second_tags, ends = buffer.step(rest)
         has_value = (second_tags == _VALUE) & (rest.start < rest.end)
         is_usual = (first_tags == _KEY) & has_value & (ends == pairs.end)
-        buffer.odd.update(pairs.row[~is_usual].tolist())
-
         signatures = buffer.pairs[pairs.start + 1]
+        buffer.odd.update(pairs.row[~is_usual | (signatures & 0x80 != 0)].tolist())
+
         possible = (keys.is_possible.take(signatures) & (first_tags == _KEY)).nonzero()[0]
         possible = possible[key_ends[possible] <= pairs.end[possible]]
         signatures = signatures[possible]

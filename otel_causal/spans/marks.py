@@ -11,8 +11,8 @@ from otel_causal import attributes as names
 from otel_causal.spans.attribute_columns import AttributeColumns, Keys
 from otel_causal.spans.kernels import Column
 from otel_causal.spans.model import CLIENT, Collective
-from otel_causal.spans.schema import Details
-from otel_causal.spans.values import integer, text
+from otel_causal.spans.schema import WholeSpan
+from otel_causal.spans.values import by_key, integer, text
 
 ERROR = 2
 PAGE_LOADS = ("documentload", "documentfetch")  # Zipkin stores names in lower case
@@ -83,11 +83,11 @@ def _any(tests: _Tests, attributes: AttributeColumns, count: int) -> Column:
 
 def collective(record: bytes) -> Collective | None:
     """A span that lacks a part of the marking stays an ordinary one."""
-    details = Details.FromString(record)
-    attributes = details.attributes
+    span = WholeSpan.FromString(record)
+    attributes = by_key(span)
     job, group, operation, completes, dense = [sys.intern(text(attributes, key)) for key in _WORDS]
     sequence, rank, size, root, step = [integer(attributes, key) for key in _NUMBERS]
     if not job or not operation or sequence is None or rank is None or not size:
         return None
-    flags = completes == "true", root, dense == "true", step, details.status.code == ERROR
+    flags = completes == "true", root, dense == "true", step, span.status.code == ERROR
     return Collective(job, group, operation, sequence, rank, size, *flags)

@@ -1,7 +1,7 @@
 """Four views of OTLP's wire format, each cheaper or more tolerant than the stock classes.
 
 whole   every field, with strings as bytes: the Collector forwards invalid UTF-8, so we must
-thin    a few fields, with attributes as a map, since a KeyValue is encoded like one
+thin    a span's ids, or a group's resource, and nothing else
 merged  all of a request's spans as one message, to check them with no object for each
 opaque  records as bytes and the rest as unknown fields, to regroup without re-encoding
 """
@@ -75,17 +75,8 @@ def _message(name: str, /, **fields: tuple[int, str]) -> DescriptorProto:
     return message
 
 
-def _with_attributes(name: str, number: int, /, **fields: tuple[int, str]) -> DescriptorProto:
-    message = _message(name, attributes=(number, f"views.{name}.AttributesEntry[]"), **fields)
-    entry = _message("AttributesEntry", key=(1, "string"), value=(2, _ANY_VALUE))
-    entry.options.map_entry = True
-    message.nested_type.append(entry)
-    return message
-
-
 def _views() -> list[DescriptorProto]:
     return [
-        _with_attributes("Details", 9, status=(15, _STATUS)),
         _message("Ids", trace_id=(1, "bytes"), span_id=(2, "bytes"), parent_id=(4, "bytes")),
         _message("MergedRequest", group=(1, "views.MergedGroup")),
         _message("MergedGroup", resource=(1, _RESOURCE), scope=(2, "views.MergedScope")),
@@ -100,8 +91,7 @@ def _views() -> list[DescriptorProto]:
             link=(13, f"{_SPAN}.Link"),
             status=(15, _STATUS),
         ),
-        _with_attributes("Resource", 1),
-        _message("ResourceHeader", resource=(1, "views.Resource")),
+        _message("ResourceHeader", resource=(1, _RESOURCE)),
         _message("OpaqueScope", records=(2, "bytes[]")),
         _message("OpaqueGroup", scopes=(2, "views.OpaqueScope[]")),
         _message("OpaqueRequest", groups=(1, "views.OpaqueGroup[]")),
@@ -117,7 +107,6 @@ def _class(name: str) -> Any:
 
 for _request in STOCK.values():
     _copy_with_bytes(_request.file)
-# With no syntax given this is proto2, which does not check that map keys are UTF-8.
 _pool.Add(
     FileDescriptorProto(
         name="views.proto", package="views", dependency=_copied, message_type=_views()
@@ -126,7 +115,6 @@ _pool.Add(
 
 WHOLE: dict[Signal, Any] = {signal: _class(stock.full_name) for signal, stock in STOCK.items()}
 WholeSpan = _class(_SPAN)
-Details = _class("views.Details")
 AnyValue = _class(_ANY_VALUE)
 Ids = _class("views.Ids")
 MergedRequest = _class("views.MergedRequest")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from otel_causal import attributes as names
 from otel_causal.spans.annotate import set_attributes, without
 from otel_causal.spans.model import Span
-from otel_causal.spans.schema import Details, WholeSpan
-from otel_causal.spans.values import integer
+from otel_causal.spans.schema import WholeSpan
+from otel_causal.spans.values import integer, of_span
 
 _WITNESS = (
     names.VIOLATION,
@@ -29,7 +29,7 @@ def shift_of(raw: bytes) -> int | None:
     """What repair has added to a span's times; None if it bears no mark."""
     if _SHIFT_KEY not in raw:
         return None
-    return integer(Details.FromString(raw).attributes, names.SHIFT_NS)
+    return integer(of_span(raw), names.SHIFT_NS)
 
 
 def unshifted(raw: bytes, by: int) -> bytes:

@@ -4,17 +4,36 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_causal.spans.schema import ResourceHeader, WholeSpan
+
 # Names end up in labels and long-lived caches, so their length is bounded.
 LONGEST_NAME = 256
 
-
-def text(attributes: Any, key: str) -> str:
-    """A scalar attribute of a thin message as text; empty if it is absent."""
-    return as_text(attributes[key]) if key in attributes else ""
+# By key. Protobuf's own maps would be quicker, but they lose a pair that has an unknown field.
+Attributes = dict[bytes, Any]
 
 
-def integer(attributes: Any, key: str) -> int | None:
-    return as_integer(attributes[key]) if key in attributes else None
+def by_key(message: Any) -> Attributes:
+    return {pair.key: pair.value for pair in message.attributes}
+
+
+def of_span(record: bytes) -> Attributes:
+    return by_key(WholeSpan.FromString(record))
+
+
+def of_resource(header: bytes) -> Attributes:
+    return by_key(ResourceHeader.FromString(header).resource)
+
+
+def text(attributes: Attributes, key: str) -> str:
+    """A scalar attribute as text; empty if it is absent."""
+    value = attributes.get(key.encode())
+    return "" if value is None else as_text(value)
+
+
+def integer(attributes: Attributes, key: str) -> int | None:
+    value = attributes.get(key.encode())
+    return None if value is None else as_integer(value)
 
 
 def as_text(value: Any) -> str:
