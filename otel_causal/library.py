@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -43,6 +44,7 @@ def check(
     list of those. Together they form one capture. Unusable input raises InputError.
     """
     settings = _settings(reference, threshold_ns, resolution_ns, backdated)
+    _check_nanoseconds(since_ns=since_ns or 0, until_ns=until_ns or 0)
     capture = _read(sources, Capture(settings))
     narrow_for_examining(capture, since_ns, until_ns)
     return report_of(capture.examine())
@@ -76,7 +78,7 @@ def narrow_for_examining(
 ) -> None:
     """Refuse a period or a reference that the capture does not have."""
     if since is not None and until is not None and since > until:
-        raise InputError("--since is later than --until")
+        raise InputError("the period ends before it begins")
     first, last = map(moment, capture.extent())
     if not capture.narrow(since, until).spans:
         raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
@@ -95,9 +97,9 @@ def _settings(
     max_shift: int = Settings.max_shift,
 ) -> Settings:
     resolutions = tuple((resolution or {}).items())
-    for name, value in (("threshold_ns", threshold), ("max_shift_ns", max_shift), *resolutions):
-        if not isinstance(value, int) or not 0 <= value < 2**62:
-            raise InputError(f"{name}: expected a whole number of nanoseconds, not {value!r}")
+    _check_nanoseconds(threshold_ns=threshold, max_shift_ns=max_shift)
+    for _, value in resolutions:
+        _check_nanoseconds(resolution_ns=value)
     names = (backdated,) if isinstance(backdated, str) else tuple(backdated)
     return Settings(
         reference=reference,
@@ -106,6 +108,12 @@ def _settings(
         backdated=names,
         max_shift=max_shift,
     )
+
+
+def _check_nanoseconds(**values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, int | np.integer) or not 0 <= value < 2**62:
+            raise InputError(f"{name}: expected a whole number of nanoseconds, not {value!r}")
 
 
 def _read(sources: Iterable[Source], capture: Capture) -> Capture:

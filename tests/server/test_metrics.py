@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.spans import Sketch, trace_id, wire
 from tests.support.stepped import Stepped
@@ -80,3 +82,33 @@ def test_labels_are_capped_and_expire_and_the_log_does_not_flood(caplog):
         sidecar.metrics.expire()
         assert sidecar.samples("causal_hop_violations_total") == []
     assert caplog.text.count("New kind of violation") == 50
+
+
+def test_lateness_is_counted_from_the_first_span_of_the_trace():
+    with Stepped() as sidecar:
+        for sketch, wait in [(ASK, 4), (TIMELY, 6), (None, 15), (replace(TIMELY, name="late"), 10)]:
+            sidecar.take(wire(sketch) if sketch else b"")
+            sidecar.advance(wait)
+        buckets = sidecar.samples("causal_span_lateness_seconds_bucket")
+        counts = {sample.labels["le"]: sample.value for sample in buckets}
+        assert [counts[le] for le in ("0.1", "3.0", "5.0", "20.0", "30.0")] == [1, 1, 2, 2, 3]
+        assert sidecar.total("causal_span_lateness_seconds_sum") == 4 + 25
+
+
+def test_the_hold_and_the_memory_in_effect_are_shown():
+    def in_effect():
+        return sidecar.total("causal_hold_seconds"), sidecar.total("causal_remember_seconds")
+
+    with Stepped(max_memory=2**16) as sidecar:
+        assert in_effect() == (10, 300)
+        arrived = {}
+        for number in range(600):
+            sidecar.take(call(str(number)))
+            arrived[trace_id(str(number))] = sidecar.now
+            sidecar.advance(0.1)
+        held, remembered = in_effect()
+        assert held == pytest.approx(sidecar.now - arrived[sidecar.spans[-1].trace_id], abs=0.5)
+        assert 1 < held < 5 < remembered < 50
+        sidecar.advance(10)
+        sidecar.advance(61)
+        assert in_effect() == (10, 300)

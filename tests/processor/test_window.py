@@ -6,6 +6,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import MS, SECOND
+from otel_causal.processor.memory import Memory
 from otel_causal.spans.encode import runs_of
 from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
 from tests.support.spans import (
@@ -198,3 +199,39 @@ def test_a_trace_100_000_deep_is_ordinary():
         sidecar.advance(10)
         assert [span.name for span in sidecar.spans] == [sketch.name for sketch in chain]
         assert max(map(len, sidecar.batches)) < 4 * 2**20
+
+
+@pytest.mark.parametrize("stage", ["scan", "judge"])
+def test_a_fault_of_ours_costs_only_the_analysis(stage, monkeypatch):
+    with Stepped() as sidecar:
+        with monkeypatch.context() as patch:
+            patch.setattr(Memory, {"scan": "add", "judge": "scene"}[stage], lambda *_: 1 / 0)
+            sidecar.take(wire(ASK, EARLY))
+            sidecar.advance(10)
+        assert sidecar.batches == [wire(ASK, EARLY)]
+        assert sidecar.total("causal_spans_unanalysed_total", reason="error") == 2
+        sidecar.take(wire(replace(ASK, trace="next"), replace(EARLY, trace="next")))
+        sidecar.advance(10)
+        assert sidecar.total("causal_violations_total") == 1
+
+
+def test_an_absurd_earlier_shift_loses_no_span():
+    early = replace(EARLY, attributes={"causal.shift_ns": "-99999999999999999999"})
+    with Stepped(repair=True) as sidecar:
+        sidecar.take(wire(ASK, early))
+        sidecar.advance(10)
+        assert [span.name for span in sidecar.spans] == ["ask", "answer"]
+        assert sidecar.total("causal_repairs_total", outcome="repaired") == 1
+
+
+def test_a_large_resource_is_not_repeated_for_each_of_its_scopes():
+    message = request(replace(ASK, resource={"large": "x" * 10**5}), EARLY)
+    scopes = message.resource_spans[0].scope_spans
+    for number in range(200):
+        scopes.add(spans=spans_of(request(Sketch(f"n{number}", 0, 1, trace=str(number)))))
+        scopes[-1].scope.name = str(number)
+    with Stepped() as sidecar:
+        sidecar.take(message.SerializeToString())
+        sidecar.advance(10)
+        assert len(sidecar.spans) == 202
+        assert sum(map(len, sidecar.batches)) < 2 * message.ByteSize()
