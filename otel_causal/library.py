@@ -23,7 +23,7 @@ from otel_causal.settings import Settings
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import read_files
-from otel_causal.spans.encode import Run, pack
+from otel_causal.spans.encode import Run, whole
 from otel_causal.spans.json_format import from_json, to_json
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ExportTraceServiceRequest | Iterable[Source]"
@@ -144,7 +144,7 @@ def _flattened(source: Any) -> Iterator[Path | bytes]:
 
 
 def _message(runs: list[Run]) -> ExportTraceServiceRequest:
-    data = b"".join(piece for piece, _ in pack(runs, limit=2**31))
+    data = whole(runs)
     with suppress(DecodeError):
         return ExportTraceServiceRequest.FromString(data)
     # The stock class refuses text that is not UTF-8, which JSON reads as U+FFFD.

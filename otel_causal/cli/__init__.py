@@ -37,6 +37,9 @@ commands.add_command(stragglers)
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures ourselves
+    # Having freed a block this large, glibc reuses memory for smaller ones, where it would
+    # otherwise map and fault in fresh pages for each request and each column.
+    bytes(30 * 2**20)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if sys.argv[1:2] != ["serve"] and hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe must not read as "findings"

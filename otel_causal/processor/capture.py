@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,8 +15,8 @@ from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Evidence
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
-from otel_causal.spans.encode import Run
-from otel_causal.spans.kernels import Column, Records, least_of_each
+from otel_causal.spans.encode import Run, runs_of
+from otel_causal.spans.kernels import Column, Records, distinct, run_starts
 from otel_causal.spans.model import Origin, Span, Violation
 from otel_causal.spans.request import read_request
 from otel_causal.spans.scan import BYTES_AT_ONCE
@@ -79,12 +79,11 @@ class Capture:
         """Time order makes the result the same however the files were put together."""
         self._scan()
         traces, starts = self._column(trace_keys), self._column(lambda spans: spans["start"])
-        firsts = least_of_each(traces, starts)
-        order = starts[firsts].argsort(kind="stable")
-        self.traces, self._sizes = (
-            traces[firsts][order],
-            np.unique(traces, return_counts=True)[1][order],
-        )
+        order = traces.argsort()
+        traces, starts = traces.take(order), starts.take(order)
+        firsts = run_starts(traces)
+        order = np.minimum.reduceat(starts, firsts).argsort(kind="stable")
+        self.traces, self._sizes = traces[firsts][order], np.diff(firsts, append=len(traces))[order]
         return self
 
     def extent(self) -> tuple[int, int]:
@@ -98,9 +97,9 @@ class Capture:
             inside = self._column(
                 lambda s: trace_keys(s)[overlaps(s["start"], s["end"], since, until)]
             )
-            self.processor.memory.keep_only(inside := np.unique(inside))
+            self.processor.memory.keep_only(inside := distinct(inside))
             labels, numbers = self.processor.memory.labels, self._column(lambda s: s["origin"])
-            self.origins = {labels.values[number] for number in np.unique(numbers).tolist()}
+            self.origins = {labels.values[number] for number in distinct(numbers).tolist()}
             kept = set(inside.tolist())
             self.collectives = [span for span in self.collectives if span.trace in kept]
             self.close()
@@ -135,10 +134,11 @@ class Capture:
         cuts = np.diff(self._sizes.cumsum() // _SPANS_AT_ONCE).nonzero()[0] + 1
         return np.split(self.traces, cuts) if len(self.traces) else []
 
-    def requests(self) -> list[list[Run]]:
+    def requests(self) -> Iterator[list[Run]]:
         """What was read, as it now stands. Spans with bad ids come last, in one more request."""
-        requests = [request.runs() for request in self.processor.hold.requests]
-        return [*requests, self.bad_spans] if self.bad_spans else requests
+        yield from (runs_of(request.close()[0]) for request in self.processor.hold.requests)
+        if self.bad_spans:
+            yield self.bad_spans
 
     def whole(self, traces: Column | list[int]) -> list[Trace]:
         """These traces as objects, once the capture has been examined."""

@@ -9,7 +9,7 @@ from otel_causal.rules.collectives import PART, parts_of, references_among
 from otel_causal.rules.judgement import Scene
 from otel_causal.rules.tally import Tally
 from otel_causal.spans import table
-from otel_causal.spans.kernels import Column, Records, joined, marked, places_in
+from otel_causal.spans.kernels import Column, Records, distinct, is_in, joined, marked, places_in
 from otel_causal.spans.table import (
     JUDGED,
     REFERENCE,
@@ -96,7 +96,7 @@ class Memory:
         own = self._own_references(fresh, traces)
         others = joined([self._take_waiting(late, late_traces), self._rounds_of(fresh, traces)])
         references = joined([own, others])
-        elsewhere = references.compress(~np.isin(references["trace"], traces[~is_known]))
+        elsewhere = references.compress(~is_in(references["trace"], traces[~is_known]))
         wanted = [
             span_keys(late_traces, late["id"]),
             span_keys(late_traces, late["parent"]),
@@ -112,10 +112,10 @@ class Memory:
         found = self._references.find(*key_ranges(traces)).records
         if not len(found):
             return found
-        return found.compress(np.isin(found["owner"], fresh["serial"]))
+        return found.compress(is_in(found["owner"], fresh["serial"]))
 
     def _take_waiting(self, late: Records, traces: Column) -> Records:
-        found = self._waiting.find(np.unique(span_keys(traces, late["id"])))
+        found = self._waiting.find(distinct(span_keys(traces, late["id"])))
         waiting, state = found.records, found.records["state"]
         is_met = places_in(traces + late["id"], waiting["trace"] + waiting["id"]) >= 0
         found.write_back("state", np.where(is_met, table.SETTLED, state))
@@ -125,9 +125,9 @@ class Memory:
         own = self._parts.find(traces).records
         if not len(own):
             return np.zeros(0, REFERENCE)
-        found = self._rounds.find(np.unique(own["round"]))
+        found = self._rounds.find(distinct(own["round"]))
         references = references_among(
-            found.records, np.isin(found.records["serial"], fresh["serial"])
+            found.records, is_in(found.records["serial"], fresh["serial"])
         )
         found.write_back("follows", found.records["follows"])
         return references
@@ -135,9 +135,9 @@ class Memory:
     def _with_context(self, spans: Records, keys: Column) -> Records:
         """These spans, those that the keys name, and their ancestors."""
         for _ in range(_MOST_ANCESTORS):
-            found = self.spans.find(np.unique(keys)).records
+            found = self.spans.find(distinct(keys)).records
             if not len(found) or not len(
-                found := found.compress(~np.isin(found["serial"], spans["serial"]))
+                found := found.compress(~is_in(found["serial"], spans["serial"]))
             ):
                 break
             spans, keys = joined([spans, found]), span_keys(trace_keys(found), found["parent"])
@@ -159,8 +159,8 @@ class Memory:
         _count_unresolved(self._waiting.parts, tally)
 
     def keep_only(self, traces: Column) -> None:
-        self.spans.keep(lambda spans: np.isin(trace_keys(spans), traces))
-        self._rounds.keep(lambda parts: np.isin(parts["trace"], traces))
+        self.spans.keep(lambda spans: is_in(trace_keys(spans), traces))
+        self._rounds.keep(lambda parts: is_in(parts["trace"], traces))
 
 
 def _count_unresolved(waiting: list[Records], tally: Tally) -> None:

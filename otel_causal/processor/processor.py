@@ -18,9 +18,8 @@ from otel_causal.rules.tally import Tally
 from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Evidence
 from otel_causal.skew.observe import observe
-from otel_causal.spans.encode import Run
 from otel_causal.spans.kernels import Column
-from otel_causal.spans.request import Request
+from otel_causal.spans.request import Joined, Request
 from otel_causal.spans.scan import Scanner
 from otel_causal.spans.table import Table
 
@@ -38,7 +37,7 @@ class Processor:
         self.unscanned = 0  # bytes
         self._scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
         self._senders = Senders(settings.max_clocks)
-        self._runs: list[Run] = []
+        self._unscanned: list[Joined] = []
         self._scanned = 0  # spans
 
     def add(self, request: Request, now: float = 0, receipt: Receipt | None = None) -> None:
@@ -47,13 +46,13 @@ class Processor:
         self.hold.add(held, self.memory.next_serial)
         self.memory.next_serial += request.spans
         self.unscanned += held.cost
-        self._runs += request.runs
+        self._unscanned.append(request.records)
 
     def scan(self) -> list[Table]:
         """Give the spans that were added their rows."""
-        runs, first = self._runs, self._scanned
-        self._runs, self._scanned, self.unscanned = [], self.memory.next_serial, 0
-        tables = list(self._scanner.scan(runs, first)) if runs else []
+        requests, first = self._unscanned, self._scanned
+        self._unscanned, self._scanned, self.unscanned = [], self.memory.next_serial, 0
+        tables = list(self._scanner.scan(requests, first)) if first < self._scanned else []
         for table in tables:
             self.memory.add(table)
         return tables
@@ -72,7 +71,7 @@ class Processor:
         observe(self.evidence, judgement)
         arrived = self.hold.arrivals(fresh["serial"])
         np.minimum.at(began, turns, arrived)
-        judged = np.unique(turns)
+        judged = np.bincount(turns).nonzero()[0]
         memory.note_judged(traces[judged], began[judged], judgement.waiting())
         return Judged(judgement, arrived - began[turns])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from itertools import chain
 
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.rules.judgement import Judgement
@@ -109,8 +108,10 @@ class CaptureRepair:
 def take_back(capture: Capture) -> int:
     """Restore the times that repair moved. Returns how many spans that was."""
     restored = 0
-    for _, records in chain.from_iterable(capture.requests()):
-        for index, record in enumerate(records):
-            if (by := shift_of(record)) is not None:
-                records[index], restored = unshifted(record, by), restored + bool(by)
+    for request in capture.processor.hold.requests:
+        opened = request.open()
+        for index in range(request.spans):
+            if (by := shift_of(record := opened.get(index)[1])) is not None:
+                opened.put(index, unshifted(record, by))
+                restored += bool(by)
     return restored

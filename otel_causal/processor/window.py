@@ -22,8 +22,8 @@ from otel_causal.settings import Settings
 from otel_causal.skew.repair import Outcome, Repairer, Shifts
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.annotate import annotate
-from otel_causal.spans.encode import Payload, in_order, merged, pack
-from otel_causal.spans.kernels import factorize
+from otel_causal.spans.encode import Payload, in_order, merged, pack, within_limit
+from otel_causal.spans.kernels import distinct
 from otel_causal.spans.model import Violation
 from otel_causal.spans.request import Request
 from otel_causal.spans.shift import shift, shift_of
@@ -131,10 +131,10 @@ class Window:
         until = processor.memory.first_held + spans
         traces, self._traces = self._traces[:spans], self._traces[spans:]
         with self._forgiving(spans):
-            release.judged = processor.judge(traces[factorize(traces)[0]], until)
+            release.judged = processor.judge(distinct(traces), until)
             self._edit(release.judged.judgement, release)
         leaving = processor.hold.pop(count)
-        whole = [payload for request in leaving for payload in request.payloads()]
+        whole = [payload for request in leaving for payload in within_limit(*request.close())]
         release.payloads = list(merged(whole + release.payloads))
         release.receipts = [request.receipt for request in leaving if request.receipt]
         processor.memory.let_go(until)

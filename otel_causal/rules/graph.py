@@ -8,7 +8,17 @@ import numpy as np
 
 from otel_causal.basics import MS
 from otel_causal.spans import table
-from otel_causal.spans.kernels import Column, Records, factorize, hashed, marked, matches, ranks
+from otel_causal.spans.kernels import (
+    Column,
+    Records,
+    factorize,
+    hashed,
+    marked,
+    matches,
+    places_in,
+    ranks,
+    run_starts,
+)
 from otel_causal.spans.model import CLIENT, CONSUMER, SERVER, Origin
 from otel_causal.spans.table import Labels, has
 
@@ -27,7 +37,10 @@ class Graph:
         self.clock = self.of_origins(lambda origin: hash(origin.clock))[self.origin]
         self.process = self.of_origins(lambda o: hash((o.clock, o.process)))[self.origin]
         self.is_copy = np.zeros(len(spans), bool)  # of a span that was delivered before
-        self._index()
+        self._keys = self.trace + spans["id"]
+        self._has_twins = len(run_starts(np.sort(self._keys))) < len(spans)
+        if self._has_twins:
+            self._sort_twins()
         self.child, self.parent = self._parents()
         self.resolution = self._resolutions()
 
@@ -37,22 +50,21 @@ class Graph:
     def find(self, traces: Column, ids: Column) -> tuple[Column, Column]:
         """Each query with every span that has those ids, the earliest to arrive first."""
         keys = traces + ids
-        queries, places = matches(self._keys, keys, keys)
-        return queries, self._rows[places]
-
-    def _index(self) -> None:
-        keys = self.trace + self.spans["id"]
-        self._rows = keys.argsort()
-        self._keys = keys[self._rows]
-        self._has_twins = bool((self._keys[1:] == self._keys[:-1]).any())
         if self._has_twins:
-            spans, rows = self.spans, self.spans["serial"].argsort()
-            same = hashed(keys, spans["start"], spans["end"], spans["kind"], self.process)
-            rows = rows[factorize(same[rows])[0]]
-            self.is_copy = ~marked(len(spans), rows)
-            rows = rows[ranks(keys[rows]) < _MOST_TWINS]
-            self._rows = rows[keys[rows].argsort(kind="stable")]
-            self._keys = keys[self._rows]
+            queries, places = matches(self._keys, keys, keys)
+            return queries, self._rows[places]
+        rows = places_in(self._keys, keys)
+        queries = (rows >= 0).nonzero()[0]
+        return queries, rows.take(queries)
+
+    def _sort_twins(self) -> None:
+        spans, keys, rows = self.spans, self._keys, self.spans["serial"].argsort()
+        same = hashed(keys, spans["start"], spans["end"], spans["kind"], self.process)
+        rows = rows[factorize(same[rows])[0]]
+        self.is_copy = ~marked(len(spans), rows)
+        rows = rows[ranks(keys[rows]) < _MOST_TWINS]
+        self._rows = rows[keys[rows].argsort(kind="stable")]
+        self._keys = keys[self._rows]
 
     @property
     def names_a_parent(self) -> Column:

@@ -13,7 +13,7 @@ from otel_causal.rules.edges import UNBOUNDED, Senders, candidates, claims_of, j
 from otel_causal.rules.graph import Graph
 from otel_causal.rules.trace import Cause, Comparison, Trace
 from otel_causal.spans import table
-from otel_causal.spans.kernels import Column, Records
+from otel_causal.spans.kernels import Column, Records, is_in
 from otel_causal.spans.model import Span, Violation
 from otel_causal.spans.table import LINK, PARENT, STAMP, Labels, has
 
@@ -81,7 +81,7 @@ class Judgement:
 
     def traces(self, turns: Iterable[int], compared: bool = False) -> list[Trace]:
         """These traces as objects, in turn; with their comparisons if `compared`."""
-        wanted = np.isin(self.turn, list(turns))
+        wanted = is_in(self.turn, np.fromiter(turns, np.int64))
         rows = wanted.nonzero()[0]
         causes = self._causes(wanted | self._left_earlier(rows))
         traces: dict[int, Trace] = {}
@@ -166,7 +166,7 @@ class Judgement:
         """The other spans of these rows' traces, which may be the only tie between two of them."""
         found = np.zeros(len(self.turn), bool)
         if len(self.turn) > self.fresh:
-            found[self.fresh :] = np.isin(self.graph.trace[self.fresh :], self.graph.trace[rows])
+            found[self.fresh :] = is_in(self.graph.trace[self.fresh :], self.graph.trace[rows])
         return found
 
     def _causes(self, wanted: Column) -> dict[Span, list[Cause]]:

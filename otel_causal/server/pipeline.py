@@ -18,7 +18,7 @@ from otel_causal.server.metrics import Metrics
 from otel_causal.server.watch import Watch
 from otel_causal.server.window_metrics import WindowMetrics
 from otel_causal.settings import Settings
-from otel_causal.spans.encode import LARGEST_REQUEST, Payload, count_records, pack, runs_of
+from otel_causal.spans.encode import Payload, count_records, within_limit
 from otel_causal.spans.request import Request, read_request
 from otel_causal.spans.scan import BYTES_AT_ONCE
 from otel_causal.spans.schema import WHOLE, Response, Signal, parse
@@ -120,8 +120,9 @@ class Pipeline:
         if signal != "traces":
             return Prepared(signal, data, None, _untouched(signal, data))
         request = read_request(data)
-        can_hold = cost_of(request) <= self.window.budget
-        return Prepared(signal, data, request, None if can_hold else list(pack(request.runs)))
+        if cost_of(request) > self.window.budget:
+            return Prepared(signal, data, request, within_limit(request.data, request.spans))
+        return Prepared(signal, data, request, None)
 
     def count(self, request: Prepared) -> None:
         if request.traces:
@@ -190,10 +191,7 @@ class Pipeline:
 
 
 def _untouched(signal: Signal, data: bytes) -> list[Payload]:
-    if len(data) > LARGEST_REQUEST:
-        payloads = list(pack(runs_of(data)))
-    else:
-        payloads = [(data, count_records(data))] if data else []
+    payloads = within_limit(data, count_records(data))
     for piece, _ in payloads:
         parse(WHOLE[signal], piece)  # garbage would spoil the batch that it joined
     return payloads

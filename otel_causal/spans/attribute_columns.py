@@ -10,7 +10,7 @@ import numpy as np
 from otel_causal.spans.kernels import Column
 from otel_causal.spans.schema import AnyValue
 from otel_causal.spans.values import as_integer, as_text
-from otel_causal.spans.wire import DELIMITED, VARINT, Buffer, Slices, last_of_each, tag
+from otel_causal.spans.wire import DELIMITED, VARINT, Buffer, Places, Slices, last_of_each, tag
 
 _KEY, _VALUE = tag(1, DELIMITED), tag(2, DELIMITED)
 _STRING, _INTEGER, _ARRAY = tag(1, DELIMITED), tag(3, VARINT), tag(5, DELIMITED)
@@ -27,32 +27,60 @@ class Keys:
         self.is_possible[list(self.signatures.values())] = True
 
 
+def _worth_reading(buffer: Buffer, pairs: Places, keys: Keys) -> Places:
+    """All but the short pairs, of one key and one value, whose key is surely not wanted.
+
+    SDKs write the key first, and the Collector writes the value first.
+    """
+    start = pairs.start
+    size, first_tag, first_size = (buffer.byte(start, offset) for offset in (1, 2, 3))
+    second = start + first_size
+    second_tag, second_size = buffer.byte(second, 4), buffer.byte(second, 5)
+    is_key_first = (first_tag == _KEY) & (second_tag == _VALUE)
+    is_key_second = (first_tag == _VALUE) & (second_tag == _KEY)
+    is_usual = (is_key_first | is_key_second) & ((size | first_size | second_size) < 0x80)
+    is_usual &= (first_size + second_size == size - 4) & (size >= 4)
+    key = start + (first_size + 2) * is_key_second
+    signatures = buffer.byte(key, 4) * np.array([256], np.uint16)
+    signatures |= first_size * is_key_first + second_size * is_key_second
+    chosen = (keys.is_possible.take(signatures) | ~is_usual).nonzero()[0]
+    return Places(pairs.row.take(chosen), start.take(chosen))
+
+
 class AttributeColumns:
-    def __init__(self, buffer: Buffer, pairs: Slices, keys: Keys) -> None:
+    def __init__(self, buffer: Buffer, pairs: Places, keys: Keys) -> None:
         self._buffer = buffer
         self._values: dict[str, Slices] = {}
-        first_tags, key_ends = buffer.step(pairs)
-        rest = pairs._replace(start=np.minimum(key_ends, pairs.end))
-        second_tags, ends = buffer.step(rest)
-        has_value = (second_tags == _VALUE) & (rest.start < rest.end)
-        is_usual = (first_tags == _KEY) & has_value & (ends == pairs.end)
-        signatures = buffer.pairs[pairs.start + 1]
-        buffer.odd.update(pairs.row[~is_usual | (signatures & 0x80 != 0)].tolist())
-
-        possible = (keys.is_possible.take(signatures) & (first_tags == _KEY)).nonzero()[0]
-        possible = possible[key_ends[possible] <= pairs.end[possible]]
-        signatures = signatures[possible]
-        present = set(np.unique(signatures).tolist())
+        pairs = _worth_reading(buffer, pairs, keys)
+        if not len(pairs.row):
+            return
+        key_at, value_at = self._keys_and_values(buffer.contents(pairs))
+        signatures = buffer.pair(key_at, 1)
+        buffer.odd.update(pairs.row[signatures & 0x80 != 0].tolist())
         for key, signature in keys.signatures.items():
-            if signature in present:
-                found = possible[signatures == signature]
-                found = found[buffer.begin_with(pairs.start[found] + 2, key.encode())]
-                self._values[key] = self._last_values(rest.where(found), has_value[found])
+            if len(found := (signatures == signature).nonzero()[0]):
+                found = found.compress(buffer.begin_with(key_at.take(found) + 2, key.encode()))
+            if len(found):
+                found = found[last_of_each(pairs.row.take(found), key_at.take(found))]
+                self._values[key] = buffer.contents(Places(pairs.row[found], value_at[found]))
 
-    def _last_values(self, fields: Slices, has_value: Column) -> Slices:
-        lengths, start = self._buffer.varints(fields.start + 1)
-        start = np.where(has_value, start, fields.end)
-        return last_of_each(Slices(fields.row, start, start + lengths * has_value))
+    def _keys_and_values(self, pairs: Slices) -> tuple[Column, Column]:
+        """Where their fields begin. One that is missing is read from zeros, as an empty one."""
+        buffer = self._buffer
+        first_tags, second = buffer.step(pairs)
+        second = np.minimum(second, pairs.end)
+        second_tags, ends = buffer.step(pairs._replace(start=second))
+        first_tags *= pairs.start < pairs.end
+        second_tags *= second < pairs.end
+        key_at, value_at = (
+            np.where(
+                first_tags == one, pairs.start, np.where(second_tags == one, second, buffer.zeros)
+            )
+            for one in (_KEY, _VALUE)
+        )
+        is_usual = (key_at != buffer.zeros) & (value_at != buffer.zeros) & (ends == pairs.end)
+        buffer.odd.update(pairs.row[~is_usual].tolist())
+        return key_at, value_at
 
     def __contains__(self, key: str) -> bool:
         return key in self._values

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
+from typing import Any
 
 from otel_causal.spans.model import Span
 from otel_causal.spans.schema import Ids, OpaqueRequest, parse
@@ -29,17 +30,23 @@ def in_order(spans: Iterable[Span]) -> list[Run]:
 
 def runs_of(data: bytes) -> list[Run]:
     """The runs in a request of any signal."""
-    runs = []
-    for group in parse(OpaqueRequest, data).groups:
+    request = parse(OpaqueRequest, data)
+    records = [scope.records[:] for group in request.groups for scope in group.scopes]
+    return list(zip(envelopes_in(request), records, strict=True))
+
+
+def envelopes_in(request: Any) -> list[Envelope]:
+    """One for each scope of an opaque request, which loses its records."""
+    envelopes = []
+    for group in request.groups:
         scopes = []
         for scope in group.scopes:
-            records = scope.records[:]
             scope.ClearField("records")
-            scopes.append((scope.SerializeToString(), records))
+            scopes.append(scope.SerializeToString())
         group.ClearField("scopes")
         resource = group.SerializeToString()
-        runs += [((resource, scope), records) for scope, records in scopes]
-    return runs
+        envelopes += [(resource, scope) for scope in scopes]
+    return envelopes
 
 
 def by_trace(runs: Iterable[Run]) -> dict[bytes, list[Run]]:
@@ -67,6 +74,18 @@ def pack(runs: Iterable[Run], limit: int = LARGEST_REQUEST) -> Iterator[Payload]
         for piece in _group(resource, [(scope, records) for (_, scope), records in same], limit)
     )
     return merged(groups, limit)
+
+
+def within_limit(data: bytes, records: int) -> list[Payload]:
+    """A request as it is, or in pieces if it is too large."""
+    if len(data) > LARGEST_REQUEST:
+        return list(pack(runs_of(data)))
+    return [(data, records)] if records else []
+
+
+def whole(runs: Iterable[Run]) -> bytes:
+    """One request, however large."""
+    return b"".join([data for data, _ in pack(runs, limit=2**31)])
 
 
 def merged(payloads: Iterable[Payload], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:

@@ -26,23 +26,38 @@ def hashed(*columns: Column) -> Column:
     return key
 
 
+def first_alike(keys: Column) -> Column:
+    """For each row, the first row with the same key. A hash table is quicker than a sort."""
+    keys, rows = keys.astype(np.uint64, copy=False) * _ODD, np.arange(len(keys))
+    bits = len(keys).bit_length() + 1
+    slots = (keys >> np.uint64(64 - bits)).view(np.int64)
+    table = np.full(2**bits, len(keys))
+    np.minimum.at(table, slots, rows)
+    first = table.take(slots)
+    if len(lost := (keys.take(first) != keys).nonzero()[0]):  # their slots to other keys
+        keys = keys.take(lost)
+        first[lost] = lost.take(first_alike(keys ^ keys >> _HALF))
+    return first
+
+
 def factorize(keys: Column) -> tuple[Column, Column]:
     """Number the keys as they first appear: where each first stands, and each row's number."""
-    if not len(keys):
-        return np.arange(0), np.arange(0)
-    order = keys.argsort()
-    starts = _run_starts(keys[order])
-    firsts = np.minimum.reduceat(order, starts)
-    by_appearance = firsts.argsort()
-    numbers = np.empty_like(order)
-    numbers[order] = np.repeat(by_appearance.argsort(), np.diff(starts, append=len(keys)))
-    return firsts[by_appearance], numbers
+    first = first_alike(keys)
+    firsts = (first == np.arange(len(keys))).nonzero()[0]
+    numbers = np.empty_like(first)
+    numbers[firsts] = np.arange(len(firsts))
+    return firsts, numbers.take(first)
+
+
+def distinct(keys: Column) -> Column:
+    """As they first appear."""
+    return keys.compress(first_alike(keys) == np.arange(len(keys)))
 
 
 def ranks(groups: Column) -> Column:
     """How many earlier rows are in the same group."""
     order = groups.argsort(kind="stable")
-    starts = _run_starts(groups[order])
+    starts = run_starts(groups[order])
     found = np.empty_like(order)
     found[order] = np.arange(len(order)) - np.repeat(starts, np.diff(starts, append=len(order)))
     return found
@@ -51,10 +66,10 @@ def ranks(groups: Column) -> Column:
 def least_of_each(groups: Column, values: Column) -> Column:
     """The row with the least value in each group, by group. Of equals, the first."""
     order = np.lexsort((values, groups))
-    return order[_run_starts(groups[order])]
+    return order[run_starts(groups[order])]
 
 
-def _run_starts(ordered: Column) -> Column:
+def run_starts(ordered: Column) -> Column:
     is_new = np.ones(len(ordered), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]
     return is_new.nonzero()[0]
@@ -78,9 +93,14 @@ def places_in(keys: Column, queries: Column) -> Column:
     """Where each query first stands among the keys, or -1."""
     if not len(keys) or not len(queries):
         return np.full(len(queries), -1)
-    order = keys.argsort(kind="stable")
-    places = order.take(keys[order].searchsorted(queries), mode="clip")
-    return np.where(keys[places] == queries, places, -1)
+    places = first_alike(np.concatenate([keys, queries]))[len(keys) :]
+    places[places >= len(keys)] = -1
+    return places
+
+
+def is_in(queries: Column, keys: Column) -> Column:
+    found: Column = places_in(keys, queries) >= 0
+    return found
 
 
 def marked(size: int, rows: Column) -> Column:

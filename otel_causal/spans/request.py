@@ -6,41 +6,67 @@ import re
 from itertools import compress
 from typing import NamedTuple
 
-from otel_causal.spans.encode import Run, runs_of
+from otel_causal.spans.encode import Run, runs_of, whole
 from otel_causal.spans.schema import Ids, MergedRequest, parse
 
-# A merged span is written as all its trace ids, all its span ids, all its parents, and the rest.
-_SOUND_IDS = re.compile(
-    rb"(?:\x0a\x10(?!\0{16}).{16})*+(?:\x12\x08(?!\0{8}).{8})*+(?:\x22\x08.{8}|\x22\0)*+"
-    rb"(?![\x0a\x12\x22])",
-    re.DOTALL,
-)
+_ZERO_TRACE_ID, _ZERO_SPAN_ID = b"\x0a\x10" + bytes(16), b"\x12\x08" + bytes(8)
+_SOUND_PARENTS = re.compile(rb"(?:\x22\x08.{8}|\x22\0)*+(?!\x22)", re.DOTALL)
+
+
+class Joined(NamedTuple):
+    """Spans' bytes end to end, since an object for each would cost more than reading them."""
+
+    data: bytes
+    sizes: list[int]
+    resources: list[bytes]  # of each run of spans
+    counts: list[int]  # of the spans in each run
 
 
 class Request(NamedTuple):
-    data: bytes | None  # None if it had spans with bad ids, which `runs` leaves out
-    runs: list[Run]
-    spans: int
+    data: bytes  # as it came, unless it had spans with bad ids
+    records: Joined
     bad_spans: list[Run]  # of one span each
+
+    @property
+    def spans(self) -> int:
+        return len(self.records.sizes)
 
 
 def read_request(data: bytes) -> Request:
     """Raises InputError if any part is corrupt, since a backend would refuse its whole batch."""
     merged = parse(MergedRequest, data).group.scope.span
     runs = runs_of(data)
-    count = sum([len(records) for _, records in runs])
-    if len(merged.trace_ids) == len(merged.span_ids) == count and _SOUND_IDS.match(
-        merged.SerializeToString()
-    ):
-        return Request(data, runs, count, [])
+    records = _joined(runs)
+    count = len(records.sizes)
+    has_ids = len(merged.trace_ids) == len(merged.span_ids) == count
+    if has_ids and _are_sound(merged.SerializeToString(), count):
+        return Request(data, records, [])
     bad: list[Run] = []
-    for envelope, records in runs:
-        is_sound = list(map(_has_sound_ids, records))
-        bad += [
-            (envelope, [one]) for one, sound in zip(records, is_sound, strict=True) if not sound
-        ]
-        records[:] = compress(records, is_sound)
-    return Request(None if bad else data, runs, count - len(bad), bad)
+    for envelope, run in runs:
+        is_sound = list(map(_has_sound_ids, run))
+        bad += [(envelope, [one]) for one, sound in zip(run, is_sound, strict=True) if not sound]
+        run[:] = compress(run, is_sound)
+    return Request(whole(runs), _joined(runs), bad) if bad else Request(data, records, [])
+
+
+def _joined(runs: list[Run]) -> Joined:
+    records: list[bytes] = []
+    for _, run in runs:
+        records += run
+    resources, counts = [resource for (resource, _), _ in runs], [len(run) for _, run in runs]
+    return Joined(b"".join(records), list(map(len, records)), resources, counts)
+
+
+def _are_sound(merged: bytes, count: int) -> bool:
+    """A merged span is written as all its trace ids, all its span ids, and all its parents."""
+    span_ids, parents = 18 * count, 28 * count
+    return (
+        merged[1:span_ids:18] == b"\x10" * count
+        and merged[span_ids + 1 : parents : 10] == b"\x08" * count
+        and merged.find(_ZERO_TRACE_ID, 0, span_ids) < 0
+        and merged.find(_ZERO_SPAN_ID, span_ids, parents) < 0
+        and _SOUND_PARENTS.match(merged, parents) is not None
+    )
 
 
 def _has_sound_ids(record: bytes) -> bool:

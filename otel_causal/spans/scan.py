@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,20 +16,20 @@ from otel_causal.basics import MS
 from otel_causal.settings import Quirks
 from otel_causal.spans import marks, table
 from otel_causal.spans.attribute_columns import AttributeColumns
-from otel_causal.spans.encode import Run
 from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined
 from otel_causal.spans.model import CONSUMER, SERVER, YEAR_2000, Origin, Span
 from otel_causal.spans.origin import origin_of
+from otel_causal.spans.request import Joined
 from otel_causal.spans.schema import WholeSpan
 from otel_causal.spans.span_columns import SpanColumns
 from otel_causal.spans.stamp_columns import in_trace_state, read_hlcs, read_stamps
 from otel_causal.spans.table import LATEST, REFERENCE, SPAN, Labels, Table
 from otel_causal.spans.values import LONGEST_NAME
-from otel_causal.spans.wire import Buffer, Slices
+from otel_causal.spans.wire import PADDING, Buffer, Slices
 
 BYTES_AT_ONCE = 2**22  # bounds the scanner's own memory
 _NAME_COST, _ORIGIN_COST = 300, 800  # of a label, beyond its text
-_KNOWS_IF_REMOTE, _REMOTE = 0x100, 0x200
+_KNOWS_IF_REMOTE, _REMOTE = 1, 2  # in the second byte of the flags
 
 
 class Scanner:
@@ -38,46 +38,41 @@ class Scanner:
     def __init__(self, quirks: Quirks, labels: Labels, raw_times: bool = False) -> None:
         self.quirks, self.labels, self.raw_times = quirks, labels, raw_times
 
-    def scan(self, runs: list[Run], first_serial: int) -> Iterator[Table]:
-        records: list[bytes] = []
-        for _, run in runs:
-            records += run
-        resources = [resource for (resource, _), _ in runs]
-        run_of = np.repeat(np.arange(len(runs)), [len(run) for _, run in runs])
-        sizes = np.fromiter(map(len, records), np.int64, len(records))
-        cuts = np.diff(sizes.cumsum() // BYTES_AT_ONCE, prepend=-1, append=-1).nonzero()[0]
+    def scan(self, requests: list[Joined], first_serial: int) -> Iterator[Table]:
+        sizes = np.fromiter(chain.from_iterable(one.sizes for one in requests), np.int64)
+        resources = [resource for one in requests for resource in one.resources]
+        counts = [count for one in requests for count in one.counts]
+        resource_of, ends = np.repeat(np.arange(len(counts)), counts), sizes.cumsum()
+        data = b"".join([*(one.data for one in requests), PADDING])
+        cuts = np.diff(ends // BYTES_AT_ONCE, prepend=-1, append=-1).nonzero()[0]
         for start, end in pairwise(cuts.tolist()):
-            piece = _Piece(records[start:end], resources, run_of[start:end], first_serial + start)
-            yield self._scan(piece)
-
-    def _scan(self, piece: _Piece) -> Table:
-        buffer = Buffer(piece.records)
-        found = _Scan(self, piece, buffer).table()
-        if not buffer.odd:
-            return found
-        for row in buffer.odd:
-            piece.records[row] = _in_usual_form(piece.records[row])
-        return _Scan(self, piece, Buffer(piece.records)).table()
+            buffer = Buffer(data, ends[start:end], sizes[start:end])
+            piece = _Piece(resources, resource_of[start:end], first_serial + start)
+            found = _Scan(self, piece, buffer).table()
+            yield _Scan(self, piece, _in_usual_form(buffer)).table() if buffer.odd else found
 
 
 class _Piece(NamedTuple):
-    records: list[bytes]
     resources: list[bytes]
     resource_of: Column
     first_serial: int
 
 
-def _in_usual_form(record: bytes) -> bytes:
-    """What the stock parser makes of a span: each field once and in order, and none unknown."""
-    span = WholeSpan.FromString(record)
-    span.DiscardUnknownFields()
-    return bytes(span.SerializeToString())
+def _in_usual_form(buffer: Buffer) -> Buffer:
+    """With odd spans as the stock parser writes them: each field once, and none unknown."""
+    records = buffer.texts(buffer.records)
+    for row in buffer.odd:
+        span = WholeSpan.FromString(records[row])
+        span.DiscardUnknownFields()
+        records[row] = span.SerializeToString()
+    sizes = np.array([len(record) for record in records])
+    return Buffer(b"".join([*records, PADDING]), sizes.cumsum(), sizes)
 
 
 class _Scan:
     def __init__(self, scanner: Scanner, piece: _Piece, buffer: Buffer) -> None:
         self._scanner, self._piece, self._buffer = scanner, piece, buffer
-        self._count = len(piece.records)
+        self._count = len(piece.resource_of)
         self._fields = SpanColumns(buffer)
         self._attributes = AttributeColumns(buffer, self._fields.attributes(), marks.KEYS)
         self._spans = np.zeros(self._count, SPAN)
@@ -225,6 +220,7 @@ class _Scan:
         rows = np.sort(self._attributes.rows(names.COLLECTIVE_JOB))
         rows = rows[self._spans["start"][rows] >= YEAR_2000]
         spans = table.objects(self._spans.take(rows), self._scanner.labels) if len(rows) else []
-        for span, row in zip(spans, rows.tolist(), strict=True):
-            span.collective = marks.collective(self._piece.records[row])
+        records = self._buffer.texts(self._buffer.records.where(rows))
+        for span, record in zip(spans, records, strict=True):
+            span.collective = marks.collective(record)
         return [span for span in spans if span.collective]

@@ -14,6 +14,7 @@ from otel_causal.spans.wire import (
     VARINT,
     Buffer,
     Fields,
+    Places,
     Slices,
     last_of_each,
     tag,
@@ -41,36 +42,40 @@ class SpanColumns:
         return np.where(kinds > CONSUMER, 0, kinds)
 
     def statuses(self) -> Column:
-        return self._enum(self._buffer.fields(self._nested(_STATUS)).tagged(_STATUS_CODE))
+        row, start = self._buffer.fields(self._nested(_STATUS)).tagged(_STATUS_CODE)
+        is_last = last_of_each(row, start)
+        return self._enum(Places(row[is_last], start[is_last]))
 
     def times(self) -> list[Column]:
         found = (self._fields.tagged(wanted) for wanted in (_START, _END))
-        times = (self._column(f.row, self._buffer.words[f.start + 1]) for f in found)
-        return [np.minimum(time, np.uint64(LATEST)).astype(np.int64) for time in times]
+        times = (self._column(row, self._buffer.read("<u8", start, 1)) for row, start in found)
+        return [np.minimum(time, np.uint64(LATEST)).view(np.int64) for time in times]
 
     def flags(self) -> Column:
-        found = self._fields.tagged(FLAGS_TAG)
-        return self._column(found.row, self._buffer.view("<u4")[found.start + 2])
+        """Their second byte, which says whether the parent is remote."""
+        row, start = self._fields.tagged(FLAGS_TAG)
+        return self._column(row, self._buffer.byte(start, 3))
 
     def names(self) -> Slices:
         """One for every row."""
         row, start, end = self._nested(_NAME)
-        return Slices(np.arange(self._count), self._column(row, start), self._column(row, end))
+        return Slices(self._buffer.records.row, self._column(row, start), self._column(row, end))
 
     def trace_states(self) -> Slices:
-        return last_of_each(self._nested(_TRACE_STATE))
+        states = self._nested(_TRACE_STATE)
+        return states.where(last_of_each(states.row, states.start))
 
-    def attributes(self) -> Slices:
-        return self._nested(_ATTRIBUTES)
+    def attributes(self) -> Places:
+        return self._fields.tagged(_ATTRIBUTES)
 
     def links(self) -> list[Column]:
         """For each link with sound ids: its span's row, its trace id's halves, and its span id."""
         row, start, end = self._nested(_LINKS)
         odd, self._buffer.odd = self._buffer.odd, set()
         fields = self._buffer.fields(Slices(np.arange(len(row)), start, end))
-        self._buffer.odd = odd | {int(row[link]) for link in self._buffer.odd}
         high, low = self._id(fields, _TRACE_ID, 16, len(row))
         (ids,) = self._id(fields, _SPAN_ID, 8, len(row))
+        self._buffer.odd = odd | {int(row[link]) for link in self._buffer.odd}
         sound = ((high | low != 0) & (ids != 0)).nonzero()[0]
         sound = sound[start[sound].argsort()]
         return [column[sound] for column in (row, high, low, ids)]
@@ -80,15 +85,17 @@ class SpanColumns:
 
     def _id(self, fields: Fields, wanted: int, size: int, count: int) -> list[Column]:
         """An id's words. One of another size reads as zero."""
-        row, start, end = self._buffer.contents(fields.tagged(wanted))
-        words = [np.zeros(count, np.uint64) for _ in range(size // 8)]
-        for index, word in enumerate(words):
-            word[row] = self._buffer.words[start + 8 * index] * (end - start == size)
-        return words
+        row, start = fields.tagged(wanted)
+        sizes, ids = self._buffer.byte(start, 1), np.zeros(count, f"V{size}")
+        found = self._buffer.read(f"V{size}", start, 2)
+        if not (sizes == size).all():
+            found[sizes != size] = bytes(size)
+            self._buffer.odd.update(row[sizes > 0x7F].tolist())
+        ids[row] = found
+        return list(ids.view("<u8").reshape(count, size // 8).T)
 
-    def _enum(self, fields: Slices) -> Column:
+    def _enum(self, fields: Places) -> Column:
         """Protobuf keeps the low 32 bits."""
-        fields = last_of_each(fields)
         return self._column(fields.row, self._buffer.varints(fields.start + 1)[0] & 0xFFFFFFFF)
 
     def _column(self, rows: Column, values: Column) -> Column:

@@ -51,9 +51,9 @@ def read_stamps(buffer: Buffer, texts: Slices) -> Stamps:
     clocks = [name.decode("ascii", "replace") for name in raw_clocks]
     sound = np.array([stamp_name(name) == name for name in clocks], bool)[clock]
     sound &= hlc_is_hex & sent_is_hex & sender_is_hex & (sent >= YEAR_2000)
-    sound &= buffer.bytes[texts.start] == ord("1")
+    sound &= buffer.byte(texts.start) == ord("1")
     for offset in (_HLC, _SENT, _SPAN, _CLOCK):
-        sound &= buffer.bytes[texts.start + offset - 1] == ord("-")
+        sound &= buffer.byte(texts.start, offset - 1) == ord("-")
     times = np.minimum(sent[sound], LATEST).astype(np.int64)
     return Stamps(texts.row[sound], times, sender[sound].view("<u8"), clock[sound], clocks)
 
@@ -80,6 +80,6 @@ def read_hlcs(buffer: Buffer, attributes: AttributeColumns, count: int) -> Colum
 
 def _hex(buffer: Buffer, at: Column) -> tuple[Column, Column]:
     """Sixteen digits as a big-endian number, and whether they were hex."""
-    pairs = _HEX_PAIRS.take(buffer.view("V16")[at].view("<u2"))
+    pairs = _HEX_PAIRS.take(buffer.read("V16", at).view("<u2"))
     faults = (pairs >= _NOT_HEX).view(np.uint64)
     return pairs.astype(np.uint8).view(">u8"), faults == 0

@@ -18,10 +18,13 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 # A span's `flags` is the one field that we read whose tag takes two bytes. This is the first.
 FLAGS_TAG = 0x85
 
-_PADDING = bytes(64)  # lets a wide read begin at any byte
+_WIDE = 32  # numpy gathers this many bytes as quickly as two
+PADDING = bytes(512)  # lets a read run past the last message
 _FEWEST_TOGETHER = 24  # for fewer messages, a plain loop is quicker than numpy
 _LONGEST_HASHED = 320
-_LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+# By a text's length, the bits of a wide read that belong to it.
+_MASKS = (np.tri(_WIDE + 1, _WIDE, -1, np.uint8) * 0xFF).view("<u8")
+_WEIGHTS = hashed(np.arange(1, _WIDE // 8 + 1)) | np.uint64(1)
 
 
 def tag(number: int, wire_type: int) -> int:
@@ -54,54 +57,75 @@ class Slices(NamedTuple):
     end: Column
 
     def where(self, chosen: Column) -> Slices:
-        return Slices(self.row[chosen], self.start[chosen], self.end[chosen])
+        if chosen.dtype == bool:
+            chosen = chosen.nonzero()[0]
+        return Slices(self.row.take(chosen), self.start.take(chosen), self.end.take(chosen))
 
     def sized(self, size: int) -> Slices:
         return self.where(self.end - self.start == size)
 
 
+class Places(NamedTuple):
+    """Where some fields begin, at their tags, and the row to which each belongs."""
+
+    row: Column
+    start: Column
+
+
 class Fields(NamedTuple):
-    """Whole fields, with their tags. Those of one message are in the order in which they stand."""
+    """Those of one message are in the order in which they stand."""
 
     tags: Column
-    slices: Slices
+    row: Column
+    start: Column
 
-    def tagged(self, wanted: int) -> Slices:
-        return self.slices.where((self.tags == wanted).nonzero()[0])
+    def tagged(self, wanted: int) -> Places:
+        chosen = (self.tags == wanted).nonzero()[0]
+        return Places(self.row.take(chosen), self.start.take(chosen))
 
 
 class Buffer:
-    """Messages end to end. `odd` gathers the rows that only the stock parser can be trusted on."""
+    """Messages in some bytes, which end with PADDING.
 
-    def __init__(self, records: list[bytes]) -> None:
-        self.data = b"".join([*records, _PADDING])
-        ends = np.fromiter(map(len, records), np.int64, len(records)).cumsum()
-        self.records = Slices(np.arange(len(records)), np.append(0, ends[:-1]), ends)
+    `odd` gathers the rows that only the stock parser can be trusted on.
+    """
+
+    def __init__(self, data: bytes, ends: Column, sizes: Column) -> None:
+        self.data = data
+        self.zeros = len(data) - len(PADDING)  # a place from which only zeros follow
+        self.records = Slices(np.arange(len(sizes)), ends - sizes, ends)
         self.odd: set[int] = set()
-        self.bytes, self.pairs, self.words = map(self.view, ("u1", "<u2", "<u8"))
+        self._bytes = np.frombuffer(self.data, np.uint8)
 
-    def view(self, kind: str) -> Column:
-        """The value of this type that begins at each byte."""
-        return np.ndarray((len(self.data) - 16,), kind, self.data, strides=(1,))
+    def byte(self, at: Column, offset: int = 0) -> Column:
+        return self._bytes[offset:].take(at)
+
+    def pair(self, at: Column, offset: int = 0) -> Column:
+        """Two bytes as one number. Two reads of a byte are quicker than one that is unaligned."""
+        pairs: Column = self.byte(at, offset + 1) * np.array([256], np.uint16)
+        pairs |= self.byte(at, offset)
+        return pairs
+
+    def read(self, kind: str, at: Column, offset: int = 0) -> Column:
+        """The value of this type that begins at each place."""
+        return np.ndarray((len(self.data) - 2 * _WIDE - offset,), kind, self.data, offset, (1,))[at]
 
     def fields(self, messages: Slices) -> Fields:
-        row, at, end = messages
         steps = []
         while True:
-            if not (more := at < end).all():
-                row, at, end = row[more], at[more], end[more]
-            if len(at) < _FEWEST_TOGETHER:
+            if not (more := messages.start < messages.end).all():
+                messages = messages.where(more)
+            if len(messages.row) < _FEWEST_TOGETHER:
                 break
-            tags, after = self.step(Slices(row, at, end))
-            steps.append((tags, row, at, after))
-            at = after
-        steps.append(self._finish_singly(Slices(row, at, end)))
-        tags, *columns = map(np.concatenate, zip(*steps, strict=True))
-        return Fields(tags, Slices(*columns))
+            tags, after = self.step(messages)
+            steps.append((tags, messages.row, messages.start))
+            messages = Slices(messages.row, after, messages.end)
+        steps.append(self._finish_singly(messages))
+        return Fields(*map(np.concatenate, zip(*steps, strict=True)))
 
     def step(self, messages: Slices) -> tuple[Column, Column]:
         """The tag of the first field in each, and where that field ends."""
-        heads = self.pairs[messages.start]
+        heads = self.pair(messages.start)
         sizes = _SIZES.take(heads)
         tags, after = heads.astype(np.uint8), messages.start + sizes
         if not sizes.all():
@@ -116,7 +140,7 @@ class Buffer:
         self.odd.update(messages.row[~is_known].tolist())
         return np.where(is_known, after + values * (kind == DELIMITED), messages.end)
 
-    def _finish_singly(self, messages: Slices) -> tuple[Column, Column, Column, Column]:
+    def _finish_singly(self, messages: Slices) -> tuple[Column, Column, Column]:
         data, found = self.data, array("q")
         for row, at, end in zip(*(column.tolist() for column in messages), strict=True):
             while at < end:
@@ -127,66 +151,66 @@ class Buffer:
                 elif after == at:
                     self.odd.add(row)
                     break
-                found.extend((row, at, after))
+                found.extend((row, at))
                 at = after
-        rows, starts, ends = np.array(found, np.int64).reshape(-1, 3).T
-        return self.bytes[starts], rows, starts, ends
+        rows, starts = np.array(found, np.int64).reshape(-1, 2).T
+        return self.byte(starts), rows, starts
 
     def varints(self, at: Column) -> tuple[Column, Column]:
         """Their values, and where they end."""
-        values, after = self.bytes[at].astype(np.int64), at + 1
+        values, after = self.byte(at).astype(np.int64), at + 1
         more = (values > 0x7F).nonzero()[0]
         for bits in range(7, 70, 7):
             if not len(more):
                 break
-            byte = self.bytes[after[more]].astype(np.int64)
+            byte = self.byte(after[more]).astype(np.int64)
             values[more] += (byte - 1) << bits  # the 1 takes away the last byte's top bit
             after[more] += 1
             more = more[byte > 0x7F]
         return values, after
 
-    def contents(self, fields: Slices) -> Slices:
+    def contents(self, fields: Places | Slices) -> Slices:
         """Length-delimited fields, less their tags and lengths."""
-        start = fields.start + 2
-        long = (self.bytes.take(fields.start + 1) > 0x7F).nonzero()[0]
-        if len(long):
-            start[long] = self.varints(fields.start[long] + 1)[1]
-        return fields._replace(start=start)
+        lengths, start = self.varints(fields.start + 1)
+        return Slices(fields.row, start, start + lengths)
 
     def begin_with(self, at: Column, text: bytes) -> Column:
-        same = np.ones(len(at), bool)
-        for offset in range(0, len(text), 8):
-            word = text[offset : offset + 8]
-            wanted = np.uint64(int.from_bytes(word, "little"))
-            same &= self.words[at + offset] & _LOW_BYTES[len(word)] == wanted
-        return same
+        found: Column = self.read(f"S{len(text)}", at) == text
+        return found
 
     def distinct(self, slices: Slices) -> tuple[list[bytes], Column]:
         """The different texts among these, and which of them each slice is."""
         sizes = slices.end - slices.start
-        keys = hashed(np.where(sizes > _LONGEST_HASHED, -slices.start, sizes))
-        active = np.arange(len(sizes))
-        for offset in range(0, _LONGEST_HASHED, 8):
-            if not len(active := active[sizes[active] > offset]):
+        keys = self._hash(slices.start, sizes)
+        longer = np.arange(len(sizes))
+        for offset in range(_WIDE, _LONGEST_HASHED, _WIDE):
+            if not len(longer := longer.compress(sizes.take(longer) > offset)):
                 break
-            mask = _LOW_BYTES.take(sizes[active] - offset, mode="clip")
-            keys[active] = hashed(keys[active] ^ self.words[slices.start[active] + offset] & mask)
+            more = self._hash(slices.start[longer] + offset, sizes[longer] - offset)
+            keys[longer] = hashed(keys[longer], more)
+        keys[longer] += (slices.start[longer] * (sizes[longer] > _LONGEST_HASHED)).view(np.uint64)
         firsts, numbers = factorize(keys)
         return self.texts(slices.where(firsts)), numbers
+
+    def _hash(self, at: Column, sizes: Column) -> Column:
+        """Of each text's length and its first few words."""
+        words = self.read(f"V{_WIDE}", at).view("<u8").reshape(-1, _WIDE // 8)
+        words &= _MASKS.take(sizes, axis=0, mode="clip")
+        words ^= words >> np.uint64(32)  # or a product would lose what the high bytes hold
+        keys: Column = words @ _WEIGHTS + sizes.view(np.uint64)
+        return keys
 
     def texts(self, slices: Slices) -> list[bytes]:
         bounds = zip(slices.start.tolist(), slices.end.tolist(), strict=True)
         return [self.data[start:end] for start, end in bounds]
 
 
-def last_of_each(slices: Slices) -> Slices:
-    """Of a field that a row has twice, the later one counts."""
-    if not len(slices.row):
-        return slices
-    latest = np.zeros(slices.row.max() + 1, np.int64)
-    np.maximum.at(latest, slices.row, slices.end)
-    is_last = latest[slices.row] == slices.end
-    return slices if is_last.all() else slices.where(is_last)
+def last_of_each(rows: Column, starts: Column) -> Column:
+    """Of a field that a row has twice, the later one counts. This is a mask of those that do."""
+    latest = np.zeros(rows.max(initial=0) + 1, np.int64)
+    np.maximum.at(latest, rows, starts)
+    is_last: Column = latest.take(rows) == starts
+    return is_last
 
 
 def varint(data: bytes, at: int) -> tuple[int, int]:

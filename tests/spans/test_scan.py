@@ -157,8 +157,8 @@ def _in_trace_state(span, kind):
 
 def scanned(*requests):
     labels, rows = table.Labels(), []
-    runs = [run for data in requests for run in read_request(data).runs]
-    for found in Scanner(Settings().quirks, labels).scan(runs, 0):
+    records = [read_request(data).records for data in requests]
+    for found in Scanner(Settings().quirks, labels).scan(records, 0):
         for span, marks in zip(
             table.objects(found.spans, labels), found.spans["marks"], strict=True
         ):
