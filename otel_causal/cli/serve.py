@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import asyncio
 import logging
 
 import click
@@ -21,7 +20,10 @@ class _Printable(logging.Formatter):
 @with_settings(serving=True)
 def serve(settings: Settings) -> int:
     """Receive OTLP, flag what contradicts causality, and forward it."""
-    from otel_causal.server import app  # gRPC and aiohttp would slow every other command's start
+    # These would slow every other command's start.
+    import uvloop
+
+    from otel_causal.server import app
 
     handler = logging.StreamHandler()
     handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
@@ -29,4 +31,4 @@ def serve(settings: Settings) -> int:
     logging.getLogger("otel_causal").setLevel(logging.INFO)
     # aiohttp logs a traceback, with the offending header, for each malformed request.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
-    return 0 if asyncio.run(app.serve(settings)) else 1
+    return 0 if uvloop.run(app.serve(settings)) else 1

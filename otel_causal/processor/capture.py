@@ -64,7 +64,7 @@ class Capture:
         request = read_request(data)
         self.bad_spans += request.bad_spans
         self.processor.add(request)
-        if self.processor.unscanned >= BYTES_AT_ONCE * 3 // 4:
+        if self.processor.unscanned >= BYTES_AT_ONCE:
             self._scan()
 
     def _scan(self) -> None:
@@ -136,14 +136,17 @@ class Capture:
 
     def requests(self) -> Iterator[list[Run]]:
         """What was read, as it now stands. Spans with bad ids come last, in one more request."""
-        yield from (runs_of(request.close()[0]) for request in self.processor.hold.requests)
+        yield from (runs_of(request.layout.edited()[0]) for request in self.processor.hold.requests)
         if self.bad_spans:
             yield self.bad_spans
 
     def whole(self, traces: Column | list[int]) -> list[Trace]:
         """These traces as objects, once the capture has been examined."""
         judgement = self.processor.revisit(np.array(traces, np.uint64))
-        return judgement.traces(range(len(traces)), compared=True)
+        found = {trace.turn: trace for trace in judgement.traces(range(len(traces)))}
+        for span, causes in judgement.causes().items():
+            found[span.turn].causes[span] = causes
+        return list(found.values())
 
 
 def overlaps(start: Column, end: Column, since: int | None, until: int | None) -> Column:

@@ -1,49 +1,39 @@
-"""Requests as their bytes, in the order of arrival. One is opened only to edit a span in it."""
+"""Requests as their bytes, in the order of arrival."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from otel_causal.processor.memory import ROW_COST
-from otel_causal.spans.encode import Payload
+from otel_causal.spans.encode import Envelope
 from otel_causal.spans.kernels import Column
+from otel_causal.spans.layout import Layout
 from otel_causal.spans.model import Span
-from otel_causal.spans.opened import Opened
 from otel_causal.spans.request import Request
 
 Receipt = Callable[[], None]
 
-_REQUEST_COST, _RUN_COST = 300, 500
+_REQUEST_COST, _RUN_COST = 800, 300
 
 
 def cost_of(request: Request) -> int:
     """What holding it takes, in bytes."""
-    runs = len(request.records.counts)
-    return len(request.data) + ROW_COST * request.spans + _RUN_COST * runs + _REQUEST_COST
+    layout = request.layout
+    envelopes = sum(map(len, {part for envelope in layout.envelopes for part in envelope}))
+    bookkeeping = _RUN_COST * len(layout.envelopes) + _REQUEST_COST
+    return len(layout.data) + envelopes + (ROW_COST + 8) * request.spans + bookkeeping
 
 
-class Held:
-    __slots__ = ("_content", "arrived", "cost", "receipt", "spans")
-
-    def __init__(self, request: Request, arrived: float, receipt: Receipt | None) -> None:
-        self._content: bytes | Opened = request.data
-        self.arrived, self.receipt = arrived, receipt
-        self.spans, self.cost = request.spans, cost_of(request)
-
-    def open(self) -> Opened:
-        if isinstance(self._content, bytes):
-            self._content = Opened(self._content)
-        return self._content
-
-    def close(self) -> Payload:
-        """What is left of it. No span can be edited after this."""
-        if isinstance(self._content, Opened):
-            self.spans -= len(self._content.taken)
-            self._content = self._content.close()
-        return self._content, self.spans
+class Held(NamedTuple):
+    layout: Layout
+    spans: int
+    cost: int
+    arrived: float
+    receipt: Receipt | None
 
 
 class Hold:
@@ -70,19 +60,21 @@ class Hold:
         return times[np.array(self._firsts[:count], int).searchsorted(serials, "right")]
 
     def add_bytes(self, spans: list[Span]) -> None:
-        for span, request, index in self._places(spans):
-            span.envelope, span.raw = request.get(index)
+        for span, layout, index in self._places(spans):
+            span.envelope, span.raw = layout.get(index)
 
     def put_back(self, spans: list[Span]) -> None:
-        for span, request, index in self._places(spans):
-            request.put(index, span.raw)
+        for span, layout, index in self._places(spans):
+            layout.put(index, span.raw)
 
-    def take_out(self, spans: list[Span]) -> None:
-        for _, request, index in self._places(spans):
-            request.taken.append(index)
-
-    def _places(self, spans: list[Span]) -> Iterator[tuple[Span, Opened, int]]:
+    def _places(self, spans: list[Span]) -> Iterator[tuple[Span, Layout, int]]:
         """Of those that are still held."""
         for span in spans:
             if (number := bisect_right(self._firsts, span.serial) - 1) >= 0:
-                yield span, self.requests[number].open(), span.serial - self._firsts[number]
+                yield span, self.requests[number].layout, span.serial - self._firsts[number]
+
+    def take_out(self, serials: Column) -> list[tuple[Envelope, bytes]]:
+        firsts = np.array(self._firsts[: bisect_right(self._firsts, serials.max())])
+        numbers = firsts.searchsorted(serials, "right") - 1
+        places = zip(numbers.tolist(), (serials - firsts[numbers]).tolist(), strict=True)
+        return [self.requests[number].layout.take(index) for number, index in places]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.processor.hold import Held, Hold, Receipt
+from otel_causal.processor.hold import Held, Hold, Receipt, cost_of
 from otel_causal.processor.memory import Memory
 from otel_causal.rules.edges import Senders
 from otel_causal.rules.judgement import Judgement
@@ -19,7 +19,8 @@ from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Evidence
 from otel_causal.skew.observe import observe
 from otel_causal.spans.kernels import Column
-from otel_causal.spans.request import Joined, Request
+from otel_causal.spans.layout import Layout
+from otel_causal.spans.request import Request
 from otel_causal.spans.scan import Scanner
 from otel_causal.spans.table import Table
 
@@ -37,16 +38,16 @@ class Processor:
         self.unscanned = 0  # bytes
         self._scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
         self._senders = Senders(settings.max_clocks)
-        self._unscanned: list[Joined] = []
+        self._unscanned: list[Layout] = []
         self._scanned = 0  # spans
 
     def add(self, request: Request, now: float = 0, receipt: Receipt | None = None) -> None:
         """Reading it waits for `scan`, which costs much the same for one request as for many."""
-        held = Held(request, now, receipt)
+        held = Held(request.layout, request.spans, cost_of(request), now, receipt)
         self.hold.add(held, self.memory.next_serial)
         self.memory.next_serial += request.spans
         self.unscanned += held.cost
-        self._unscanned.append(request.records)
+        self._unscanned.append(request.layout)
 
     def scan(self) -> list[Table]:
         """Give the spans that were added their rows."""

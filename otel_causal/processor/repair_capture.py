@@ -33,7 +33,7 @@ class CaptureRepair:
         self._repaired: list[Trace] = []
         while capture.judgements:
             judgement = capture.judgements.pop(0)
-            for trace in judgement.traces(self._candidates(judgement), compared=True):
+            for trace in judgement.traces(self._candidates(judgement)):
                 self._plan(trace)
             advance(judgement.fresh)
         self._undo_harm()
@@ -69,7 +69,7 @@ class CaptureRepair:
         self._outcomes[trace.key] = self._repairer.repair(trace)
         if self._outcomes[trace.key] == "repaired":
             self._repaired.append(trace)
-        trace.comparisons, trace.causes = [], {}
+        trace.comparisons = []
 
     def _shift(self, span: Span) -> int | None:
         """The span's whole shift from what its clock read; None if it is to carry no mark."""
@@ -109,9 +109,8 @@ def take_back(capture: Capture) -> int:
     """Restore the times that repair moved. Returns how many spans that was."""
     restored = 0
     for request in capture.processor.hold.requests:
-        opened = request.open()
         for index in range(request.spans):
-            if (by := shift_of(record := opened.get(index)[1])) is not None:
-                opened.put(index, unshifted(record, by))
+            if (by := shift_of(record := request.layout.get(index)[1])) is not None:
+                request.layout.put(index, unshifted(record, by))
                 restored += bool(by)
     return restored

@@ -16,14 +16,12 @@ from otel_causal.basics import SECOND
 from otel_causal.processor.hold import Receipt
 from otel_causal.processor.processor import Judged, Processor
 from otel_causal.rules.judgement import Judgement
-from otel_causal.rules.order import causal_order
-from otel_causal.rules.trace import Trace
 from otel_causal.settings import Settings
 from otel_causal.skew.repair import Outcome, Repairer, Shifts
 from otel_causal.skew.survey import Survey
-from otel_causal.spans.annotate import annotate
-from otel_causal.spans.encode import Payload, in_order, merged, pack, within_limit
-from otel_causal.spans.kernels import distinct
+from otel_causal.spans.annotate import ranked, set_attributes, witnesses
+from otel_causal.spans.encode import Payload, in_runs, merged, pack, within_limit
+from otel_causal.spans.kernels import distinct, ranks
 from otel_causal.spans.model import Violation
 from otel_causal.spans.request import Request
 from otel_causal.spans.shift import shift, shift_of
@@ -134,7 +132,9 @@ class Window:
             release.judged = processor.judge(distinct(traces), until)
             self._edit(release.judged.judgement, release)
         leaving = processor.hold.pop(count)
-        whole = [payload for request in leaving for payload in within_limit(*request.close())]
+        whole = [
+            payload for request in leaving for payload in within_limit(*request.layout.edited())
+        ]
         release.payloads = list(merged(whole + release.payloads))
         release.receipts = [request.receipt for request in leaving if request.receipt]
         processor.memory.let_go(until)
@@ -142,28 +142,38 @@ class Window:
         return release
 
     def _edit(self, judgement: Judgement, release: Release) -> None:
-        repairs = self._settings.repair
-        turns = self.repairer.candidates(judgement) if repairs else judgement.violations
-        edited = []
-        for trace in judgement.traces(turns, compared=repairs) if turns else ():
-            is_moved = repairs and self._repair(trace, release)
-            if trace.violations:
-                edited += (ordered := causal_order(trace))
-                annotate(ordered, trace.violations)
-                release.violations += trace.violations
-            elif is_moved:
-                edited += trace.spans
-        release.payloads = list(pack(in_order(edited)))
-        self.processor.hold.take_out(edited)
+        moved = self._repair(judgement, release) if self._settings.repair else set()
+        if not moved and not judgement.violations:
+            return
+        hold, violating = self.processor.hold, judgement.violations
+        release.violations = [one for found in violating.values() for one in found]
+        for span, witness in witnesses(flagged := judgement.flagged(), release.violations):
+            if witness:
+                set_attributes(span, witness)
+        hold.put_back(flagged)
+        rows = judgement.in_causal_order(moved | violating.keys())
+        turns = judgement.turn[rows]
+        taken = hold.take_out(judgement.graph.spans["serial"][rows])
+        places = zip(taken, turns.tolist(), ranks(turns).tolist(), strict=True)
+        records = (
+            (envelope, ranked(record, rank) if turn in violating else record)
+            for (envelope, record), turn, rank in places
+        )
+        release.payloads = list(pack(in_runs(records)))
 
-    def _repair(self, trace: Trace, release: Release) -> bool:
-        if (outcome := self.repairer.repair(trace)) != "untouched":
-            release.repairs[outcome] += 1
-        if shifts := self._moved.get(trace.key):
-            for span in trace.spans:
-                by = 0 if span.implausible else shifts.get(span.origin.clock, 0)
-                shift(span, by, by + (shift_of(span.raw) or 0))
-        return bool(shifts)
+    def _repair(self, judgement: Judgement, release: Release) -> set[int]:
+        """Returns the turns of the traces that moved."""
+        moved, turns = set(), self.repairer.candidates(judgement)
+        for trace in judgement.traces(turns) if turns else ():
+            if (outcome := self.repairer.repair(trace)) != "untouched":
+                release.repairs[outcome] += 1
+            if shifts := self._moved.get(trace.key):
+                for span in trace.spans:
+                    by = 0 if span.implausible else shifts.get(span.origin.clock, 0)
+                    shift(span, by, by + (shift_of(span.raw) or 0))
+                self.processor.hold.put_back(trace.spans)
+                moved.add(trace.turn)
+        return moved
 
     def _forget(self) -> None:
         memory, left = self.processor.memory, self._left

@@ -20,10 +20,11 @@ class Builder:
     """Add causes first and times last: gates may be made only once every event exists."""
 
     def __init__(self, traces: list[Trace], survey: Survey) -> None:
-        spans = [span for trace in traces for span in trace.originals]
+        self._causes = {span: causes for trace in traces for span, causes in trace.causes.items()}
+        spans = list(self._causes)
         self.order = PartialOrder()
         self.starts: dict[Span, int] = {}  # a span's end is the next event
-        self._traces, self._causes, self._survey = traces, traces[0].causes, survey
+        self._traces, self._survey = traces, survey
         self._contradictory = {way for pair in survey.contradictions for way in (pair, pair[::-1])}
         self._processes = _name_processes(spans)
         self._extras: dict[tuple[Span, Kind, int], int] = {}

@@ -10,7 +10,6 @@ from typing import Any
 from otel_causal.basics import MS
 from otel_causal.processor.capture import Findings
 from otel_causal.report import data, terminal, words
-from otel_causal.rules.order import causal_order
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.survey import Clock
 from otel_causal.spans.model import Span, Violation
@@ -101,7 +100,7 @@ def worst_traces(violating: Mapping[int, list[Violation]]) -> list[int]:
 def trace_view(trace: Trace, shifts: dict[str, int] | None) -> dict[str, Any]:
     worst = max(trace.violations, key=severity)
     # The witness may have left earlier, be in another trace, or be known only by its stamp.
-    ordered = [s for s in causal_order(trace) if _is_drawable(s)]
+    ordered = [s for s in trace.spans if _is_drawable(s)]
     witnesses = [s for s in (worst.cause, worst.effect) if _is_drawable(s)]
     spans = list(dict.fromkeys(ordered[: _MOST_SPANS - 2] + witnesses))
     zero = min((span.start for span in spans), default=0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ import numpy as np
 from otel_causal.rules import rules
 from otel_causal.rules.edges import UNBOUNDED, Senders, candidates, claims_of, judge_edges
 from otel_causal.rules.graph import Graph
+from otel_causal.rules.order import causal_order
 from otel_causal.rules.trace import Cause, Comparison, Trace
 from otel_causal.spans import table
-from otel_causal.spans.kernels import Column, Records, is_in
+from otel_causal.spans.kernels import Column, Records, is_in, marked
 from otel_causal.spans.model import Span, Violation
 from otel_causal.spans.table import LINK, PARENT, STAMP, Labels, has
 
@@ -79,23 +81,55 @@ class Judgement:
         rows = np.append(edges.effect[is_between], edges.cause[is_between])
         return set(self.turn[rows[(rows >= 0) & (rows < self.fresh)]].tolist())
 
-    def traces(self, turns: Iterable[int], compared: bool = False) -> list[Trace]:
-        """These traces as objects, in turn; with their comparisons if `compared`."""
-        wanted = is_in(self.turn, np.fromiter(turns, np.int64))
-        rows = wanted.nonzero()[0]
-        causes = self._causes(wanted | self._left_earlier(rows))
+    def in_causal_order(self, turns: Iterable[int]) -> Column:
+        """The rows of these traces, in turn, and each after its causes."""
+        graph, fresh = self.graph, self.fresh
+        rows = np.isin(self.turn[:fresh], np.fromiter(turns, int), kind="table").nonzero()[0]
+        # A span that has left already may be the only tie between two that have not.
+        earlier = fresh + is_in(graph.trace[fresh:], graph.trace[rows]).nonzero()[0]
+        effects, causes, roles, _ = self._ties
+        rows = causal_order(graph, np.append(rows, earlier), causes, effects, roles == PARENT)
+        rows = rows[rows < fresh]
+        return rows[self.turn[rows].argsort(kind="stable")]
+
+    def traces(self, turns: Iterable[int]) -> list[Trace]:
+        """These traces as objects, in turn."""
+        rows = self.in_causal_order(turns)
         traces: dict[int, Trace] = {}
-        for span, is_copy in zip(self.spans(rows), self.graph.is_copy[rows].tolist(), strict=True):
+        for span in self.spans(rows):
             if (trace := traces.get(span.turn)) is None:
-                trace = traces[span.turn] = Trace(span.trace, span.turn, causes)
+                trace = traces[span.turn] = Trace(span.trace, span.turn)
                 trace.violations = self.violations.get(span.turn, [])
             trace.spans.append(span)
-            if not is_copy:
-                trace.originals.append(span)
-        for found in self._comparisons_about(wanted) if compared else ():
+        for found in self._comparisons_about(marked(len(self.turn), rows)):
             for turn in {found.cause.turn, found.effect.turn} & traces.keys():
                 traces[turn].comparisons.append(found)
         return list(traces.values())
+
+    def causes(self) -> dict[Span, list[Cause]]:
+        """Every span that was judged, less its copies, in the order of their rows."""
+        graph, (effects, causes, roles, claims) = self.graph, self._ties
+        found: dict[Span, list[Cause]] = {
+            span: [] for span in self.spans((~graph.is_copy[: self.fresh]).nonzero()[0])
+        }
+        is_sure = np.bincount(claims)[claims] == 1
+        is_answered = rules.is_answered(graph.spans.take(causes), graph.spans.take(effects))
+        ties = map(Cause, self.spans(causes), *(c.tolist() for c in (roles, is_sure, is_answered)))
+        for span, cause in zip(self.spans(effects), ties, strict=True):
+            found.get(span, []).append(cause)
+        return found
+
+    def flagged(self) -> list[Span]:
+        """The spans that may bear a witness: both ends of each violation, and any copies."""
+        is_copy = self.graph.is_copy[: self.fresh]
+        ends = [
+            span
+            for found in self.violations.values()
+            for v in found
+            for span in (v.cause, v.effect)
+        ]
+        spans = dict.fromkeys(ends + self.spans(is_copy.nonzero()[0]))
+        return [span for span in spans if span.turn in self.violations]
 
     def spans(self, rows: Column) -> list[Span]:
         """A row is the same object each time."""
@@ -162,29 +196,16 @@ class Judgement:
         ids = effect.trace_id if trace == effect.trace else b"", span_id.to_bytes(8, "little"), b""
         return Span(*ids, b"", 0, sent, 0, origin, trace=trace, turn=_LATER)
 
-    def _left_earlier(self, rows: Column) -> Column:
-        """The other spans of these rows' traces, which may be the only tie between two of them."""
-        found = np.zeros(len(self.turn), bool)
-        if len(self.turn) > self.fresh:
-            found[self.fresh :] = is_in(self.graph.trace[self.fresh :], self.graph.trace[rows])
-        return found
-
-    def _causes(self, wanted: Column) -> dict[Span, list[Cause]]:
+    @cached_property
+    def _ties(self) -> tuple[Column, Column, Column, Column]:
+        """Each effect with every span that may be its cause: their rows, the role, and a number
+        that is shared by the candidates for one cause."""
         graph, options = self.graph, self._options
-        role, has_parent = options.reference["role"], wanted[graph.child]
-        chosen = wanted[options.effect] & (options.cause >= 0) & ((role == LINK) | (role == STAMP))
-        effect = np.append(graph.child[has_parent], options.effect[chosen])
-        cause = np.append(graph.parent[has_parent], options.cause[chosen])
-        roles = np.append(np.full(has_parent.sum(), PARENT), role[chosen])
-        is_sure = np.append(_is_alone(graph.child[has_parent]), _is_alone(self._claim[chosen]))
-        is_answered = rules.is_answered(graph.spans.take(cause), graph.spans.take(effect))
-        found = map(Cause, self.spans(cause), *(c.tolist() for c in (roles, is_sure, is_answered)))
-        causes: dict[Span, list[Cause]] = {}
-        for span, one in zip(self.spans(effect), found, strict=True):
-            causes.setdefault(span, []).append(one)
-        return causes
-
-
-def _is_alone(numbers: Column) -> Column:
-    found: Column = np.bincount(numbers)[numbers] == 1
-    return found
+        role = options.reference["role"]
+        chosen = (((role == LINK) | (role == STAMP)) & (options.cause >= 0)).nonzero()[0]
+        return (
+            np.append(graph.child, options.effect[chosen]),
+            np.append(graph.parent, options.cause[chosen]),
+            np.append(np.full(len(graph.child), PARENT), role[chosen]),
+            np.append(graph.child, len(graph.spans) + self._claim[chosen]),
+        )

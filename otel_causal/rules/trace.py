@@ -41,13 +41,13 @@ class Cause(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Trace:
-    """The spans of one trace that were judged together, in the order in which they arrived."""
+    """The spans of one trace that were judged together, in causal order."""
 
     key: int
     turn: int
-    causes: dict[Span, list[Cause]]  # also of spans that left earlier; shared among traces
     spans: list[Span] = field(default_factory=list)
-    originals: list[Span] = field(default_factory=list)  # the same, less those delivered again
     violations: list[Violation] = field(default_factory=list)
-    # If asked for: those that have one of its spans at either end.
+    # Those that have one of its spans at either end.
     comparisons: list[Comparison] = field(default_factory=list)
+    # For replay alone: its spans as they arrived, less those delivered again, with their causes.
+    causes: dict[Span, list[Cause]] = field(default_factory=dict)

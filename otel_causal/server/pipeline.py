@@ -26,7 +26,7 @@ from otel_causal.stragglers.live import Jobs
 
 _BAD_IDS = "a trace id must be 16 bytes and a span id 8, and neither may be zero"
 # Judging costs much the same for few spans as for thousands, so a long hold takes longer steps.
-_SHORTEST_TICK, _LONGEST_TICK, _TICKS_A_HOLD = 0.1, 0.5, 3
+_SHORTEST_TICK, _LONGEST_TICK, _TICKS_A_HOLD = 0.1, 0.5, 2
 _EXPIRY_SECONDS = 60
 
 
@@ -121,7 +121,7 @@ class Pipeline:
             return Prepared(signal, data, None, _untouched(signal, data))
         request = read_request(data)
         if cost_of(request) > self.window.budget:
-            return Prepared(signal, data, request, within_limit(request.data, request.spans))
+            return Prepared(signal, data, request, within_limit(*request.layout.edited()))
         return Prepared(signal, data, request, None)
 
     def count(self, request: Prepared) -> None:
@@ -139,7 +139,7 @@ class Pipeline:
             self._exporters.put(request.signal, request.payloads or [], receipts)
             return
         self.window.add(request.traces, self._now(), receipt)
-        if self.window.processor.unscanned >= BYTES_AT_ONCE * 3 // 4:
+        if self.window.processor.unscanned >= BYTES_AT_ONCE:
             self._scan()
         while self.window.is_full:
             self._release(self._now())

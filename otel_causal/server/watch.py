@@ -25,7 +25,7 @@ from otel_causal.spans.table import Table
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 2, 10
 _TALLY_PERIODS = 5
 _LEAD_SECONDS = 30
 
@@ -100,7 +100,7 @@ class Watch:
             turn for turn in worst_traces(violating) if (judgement.turn == turn).sum() < 10_000
         ]
         turns = [turn for turn in small if self._viewing.allows(violating[turn][0].hop)]
-        for trace in judgement.traces(turns, compared=True) if turns else ():
+        for trace in judgement.traces(turns) if turns else ():
             view = trace_view(trace, self._window.repairer.preview(trace))
             self._views[trace.violations[0].hop] = view
 

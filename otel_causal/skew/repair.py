@@ -9,7 +9,6 @@ import numpy as np
 
 from otel_causal.basics import MS, SECOND
 from otel_causal.rules.judgement import Judgement
-from otel_causal.rules.order import causal_order
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.shifts import FIXED, Constraint, Freedom, choose_shifts
 from otel_causal.skew.survey import Clock, Survey
@@ -66,7 +65,7 @@ class Repairer:
 
     def _plan(self, trace: Trace, turn: int) -> tuple[Outcome, Shifts | None]:
         """Spans with an earlier turn have their shifts already."""
-        spans, settled = causal_order(trace), self._moved.get(trace.key, {})
+        spans, settled = trace.spans, self._moved.get(trace.key, {})
         first_spans = {span.origin.clock: span for span in reversed(spans)}
         by_clock = [first_spans[clock] for clock in dict.fromkeys(s.origin.clock for s in spans)]
         # Where the effect is yet to be repaired, it is the one to move.

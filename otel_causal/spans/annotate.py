@@ -11,12 +11,14 @@ from otel_causal.spans.schema import WholeSpan
 from otel_causal.spans.values import key_value
 
 _GRAVEST_FIRST = ("skew", "likely", "local", "device")
+_ORDER_KEY = names.ORDER.encode()
 
 
-def annotate(ordered: list[Span], violations: Iterable[Violation]) -> None:
-    """Rank the spans of a violating trace, and give each flagged one its witness."""
-    for rank, (span, witness) in enumerate(witnesses(ordered, violations)):
-        set_attributes(span, {**witness, names.ORDER: rank})
+def ranked(record: bytes, rank: int) -> bytes:
+    """With its place in its trace's causal order."""
+    if _ORDER_KEY in record:
+        record = without(record, [names.ORDER])
+    return record + _encoded(names.ORDER, rank)
 
 
 def witnesses(
@@ -24,7 +26,7 @@ def witnesses(
 ) -> Iterator[tuple[Span, dict[str, str | int]]]:
     """Each span with the attributes of its worst violation, if it has one."""
     leaving = set(spans)
-    worst: dict[tuple[bytes, int, int], dict[str, str | int]] = {}
+    worst: dict[tuple[int, bytes, int, int], dict[str, str | int]] = {}
     for violation in sorted(violations, key=lambda v: (_GRAVEST_FIRST.index(v.category), -v.by_ns)):
         witness = _witness(violation)
         bearer = violation.effect
@@ -35,9 +37,9 @@ def witnesses(
     return ((span, worst.get(_identity(span), {})) for span in spans)
 
 
-def _identity(span: Span) -> tuple[bytes, int, int]:
+def _identity(span: Span) -> tuple[int, bytes, int, int]:
     """The same for a span delivered twice, so that both copies are annotated."""
-    return span.span_id, span.kind, span.start
+    return span.trace, span.span_id, span.kind, span.start
 
 
 def _witness(violation: Violation) -> dict[str, str | int]:

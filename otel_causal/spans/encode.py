@@ -6,10 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import groupby
-from operator import attrgetter, itemgetter
-from typing import Any
 
-from otel_causal.spans.model import Span
 from otel_causal.spans.schema import Ids, OpaqueRequest, parse
 
 # Most backends refuse a gRPC request of 4 MiB.
@@ -23,30 +20,29 @@ Run = tuple[Envelope, list[bytes]]
 Payload = tuple[bytes, int]
 
 
-def in_order(spans: Iterable[Span]) -> list[Run]:
-    runs = groupby(spans, attrgetter("envelope"))
-    return [(envelope, [span.raw for span in run]) for envelope, run in runs]
+def in_runs(records: Iterable[tuple[Envelope, bytes]]) -> list[Run]:
+    runs: list[Run] = []
+    for envelope, record in records:
+        if runs and runs[-1][0] == envelope:
+            runs[-1][1].append(record)
+        else:
+            runs.append((envelope, [record]))
+    return runs
 
 
 def runs_of(data: bytes) -> list[Run]:
     """The runs in a request of any signal."""
-    request = parse(OpaqueRequest, data)
-    records = [scope.records[:] for group in request.groups for scope in group.scopes]
-    return list(zip(envelopes_in(request), records, strict=True))
-
-
-def envelopes_in(request: Any) -> list[Envelope]:
-    """One for each scope of an opaque request, which loses its records."""
-    envelopes = []
-    for group in request.groups:
+    runs = []
+    for group in parse(OpaqueRequest, data).groups:
         scopes = []
         for scope in group.scopes:
+            records = scope.records[:]
             scope.ClearField("records")
-            scopes.append(scope.SerializeToString())
+            scopes.append((scope.SerializeToString(), records))
         group.ClearField("scopes")
         resource = group.SerializeToString()
-        envelopes += [(resource, scope) for scope in scopes]
-    return envelopes
+        runs += [((resource, scope), records) for scope, records in scopes]
+    return runs
 
 
 def by_trace(runs: Iterable[Run]) -> dict[bytes, list[Run]]:
@@ -68,12 +64,9 @@ def count_records(data: bytes) -> int:
 
 def pack(runs: Iterable[Run], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:
     """Requests of at most `limit` bytes, but for a single record that is larger."""
-    groups = (
-        piece
-        for resource, same in groupby(runs, lambda run: run[0][0])
-        for piece in _group(resource, [(scope, records) for (_, scope), records in same], limit)
-    )
-    return merged(groups, limit)
+    groups = groupby((run for run in runs if run[1]), lambda run: run[0][0])
+    pieces = (piece for resource, same in groups for piece in _pieces(resource, [*same], limit))
+    return merged(pieces, limit)
 
 
 def within_limit(data: bytes, records: int) -> list[Payload]:
@@ -107,28 +100,39 @@ def halves(data: bytes) -> Iterator[Payload]:
     records = [(envelope, record) for envelope, run in runs_of(data) for record in run]
     middle = len(records) // 2
     for half in (records[:middle], records[middle:]):
-        runs = groupby(half, itemgetter(0))
-        yield from pack((envelope, [record for _, record in run]) for envelope, run in runs)
+        yield from pack(in_runs(half))
 
 
-def _group(resource: bytes, scopes: list[tuple[bytes, list[bytes]]], limit: int) -> list[Payload]:
-    """A resource with its scopes, in pieces that fit. Protobuf would copy each span thrice."""
-    parts, size, count = [b"", resource], len(resource), 0
-    for scope, records in scopes:
-        if records:
-            body = records * 2
-            body[::2], body[1::2] = map(_second_field, map(len, records)), records
-            scope_size = len(scope) + sum(map(len, body))
-            parts += (head := _second_field(scope_size)), scope, *body
-            size, count = size + len(head) + scope_size, count + len(records)
-    parts[0] = _FIRST_FIELD + _second_field(size)[1:]
-    if len(parts[0]) + size <= limit or count <= 1:
-        return [(b"".join(parts), count)] if count else []
-    if len(scopes) > 1:
-        two = scopes[: len(scopes) // 2], scopes[len(scopes) // 2 :]
+def _pieces(resource: bytes, runs: list[Run], limit: int) -> list[Payload]:
+    """A resource with its scopes, in pieces that fit."""
+    count = sum([len(records) for _, records in runs])
+    parts = group_of(resource, [(envelope, framed(records)) for envelope, records in runs])
+    if count == 1 or sum(map(len, parts)) <= limit:
+        return [(b"".join(parts), count)]
+    if len(runs) > 1:
+        two = runs[: len(runs) // 2], runs[len(runs) // 2 :]
     else:
-        two = [(scope, records[: count // 2])], [(scope, records[count // 2 :])]
-    return [piece for half in two for piece in _group(resource, half, limit)]
+        ((envelope, records),) = runs
+        two = [(envelope, records[: count // 2])], [(envelope, records[count // 2 :])]
+    return [piece for half in two for piece in _pieces(resource, half, limit)]
+
+
+def group_of(resource: bytes, scopes: Iterable[tuple[Envelope, list[bytes]]]) -> list[bytes]:
+    """The parts of a request with one resource. Protobuf would copy each span thrice."""
+    parts, size = [_FIRST_FIELD, b"", resource], len(resource)
+    for (_, scope), body in scopes:
+        scope_size = len(scope) + sum(map(len, body))
+        parts += (head := _second_field(scope_size)), scope, *body
+        size += len(head) + scope_size
+    parts[1] = _second_field(size)[1:]
+    return parts
+
+
+def framed(records: list[bytes]) -> list[bytes]:
+    """Each after its tag and length."""
+    parts = records * 2
+    parts[::2], parts[1::2] = map(_second_field, map(len, records)), records
+    return parts
 
 
 @lru_cache(maxsize=8192)

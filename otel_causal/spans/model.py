@@ -60,7 +60,6 @@ class Span:
     serial: int = -1  # of its row; a sender that is known only by its stamp has none
     trace: int = 0  # its trace's key
     backdated: bool = False
-    hlc: int = 0
     resolution: int = 0  # how far its times may be from what its clock read
     turn: int = 0  # its trace's place among those judged together; -1 if it was judged before
     collective: Collective | None = None

@@ -3,58 +3,33 @@
 from __future__ import annotations
 
 import re
-from itertools import compress
 from typing import NamedTuple
 
-from otel_causal.spans.encode import Run, runs_of, whole
+from otel_causal.spans.encode import Run
+from otel_causal.spans.layout import Layout
 from otel_causal.spans.schema import Ids, MergedRequest, parse
 
 _ZERO_TRACE_ID, _ZERO_SPAN_ID = b"\x0a\x10" + bytes(16), b"\x12\x08" + bytes(8)
 _SOUND_PARENTS = re.compile(rb"(?:\x22\x08.{8}|\x22\0)*+(?!\x22)", re.DOTALL)
 
 
-class Joined(NamedTuple):
-    """Spans' bytes end to end, since an object for each would cost more than reading them."""
-
-    data: bytes
-    sizes: list[int]
-    resources: list[bytes]  # of each run of spans
-    counts: list[int]  # of the spans in each run
-
-
 class Request(NamedTuple):
-    data: bytes  # as it came, unless it had spans with bad ids
-    records: Joined
-    bad_spans: list[Run]  # of one span each
-
-    @property
-    def spans(self) -> int:
-        return len(self.records.sizes)
+    layout: Layout
+    spans: int
+    bad_spans: list[Run]  # of one span each; they have been taken out of the layout
 
 
 def read_request(data: bytes) -> Request:
     """Raises InputError if any part is corrupt, since a backend would refuse its whole batch."""
     merged = parse(MergedRequest, data).group.scope.span
-    runs = runs_of(data)
-    records = _joined(runs)
-    count = len(records.sizes)
+    layout = Layout(data)
+    count = len(layout.starts)
     has_ids = len(merged.trace_ids) == len(merged.span_ids) == count
     if has_ids and _are_sound(merged.SerializeToString(), count):
-        return Request(data, records, [])
-    bad: list[Run] = []
-    for envelope, run in runs:
-        is_sound = list(map(_has_sound_ids, run))
-        bad += [(envelope, [one]) for one, sound in zip(run, is_sound, strict=True) if not sound]
-        run[:] = compress(run, is_sound)
-    return Request(whole(runs), _joined(runs), bad) if bad else Request(data, records, [])
-
-
-def _joined(runs: list[Run]) -> Joined:
-    records: list[bytes] = []
-    for _, run in runs:
-        records += run
-    resources, counts = [resource for (resource, _), _ in runs], [len(run) for _, run in runs]
-    return Joined(b"".join(records), list(map(len, records)), resources, counts)
+        return Request(layout, count, [])
+    bad = [layout.take(index) for index in range(count) if not _has_sound_ids(layout.get(index)[1])]
+    data, count = layout.edited()
+    return Request(Layout(data), count, [(envelope, [record]) for envelope, record in bad])
 
 
 def _are_sound(merged: bytes, count: int) -> bool:

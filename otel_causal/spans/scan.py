@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,18 +16,18 @@ from otel_causal.basics import MS
 from otel_causal.settings import Quirks
 from otel_causal.spans import marks, table
 from otel_causal.spans.attribute_columns import AttributeColumns
-from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined
+from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined, run_starts
+from otel_causal.spans.layout import Layout
 from otel_causal.spans.model import CONSUMER, SERVER, YEAR_2000, Origin, Span
 from otel_causal.spans.origin import origin_of
-from otel_causal.spans.request import Joined
 from otel_causal.spans.schema import WholeSpan
 from otel_causal.spans.span_columns import SpanColumns
 from otel_causal.spans.stamp_columns import in_trace_state, read_hlcs, read_stamps
 from otel_causal.spans.table import LATEST, REFERENCE, SPAN, Labels, Table
 from otel_causal.spans.values import LONGEST_NAME
-from otel_causal.spans.wire import PADDING, Buffer, Slices
+from otel_causal.spans.wire import PADDING, Buffer, Places, Slices
 
-BYTES_AT_ONCE = 2**22  # bounds the scanner's own memory
+BYTES_AT_ONCE = 2**23  # bounds the scanner's own memory
 _NAME_COST, _ORIGIN_COST = 300, 800  # of a label, beyond its text
 _KNOWS_IF_REMOTE, _REMOTE = 1, 2  # in the second byte of the flags
 
@@ -38,43 +38,60 @@ class Scanner:
     def __init__(self, quirks: Quirks, labels: Labels, raw_times: bool = False) -> None:
         self.quirks, self.labels, self.raw_times = quirks, labels, raw_times
 
-    def scan(self, requests: list[Joined], first_serial: int) -> Iterator[Table]:
-        sizes = np.fromiter(chain.from_iterable(one.sizes for one in requests), np.int64)
-        resources = [resource for one in requests for resource in one.resources]
-        counts = [count for one in requests for count in one.counts]
-        resource_of, ends = np.repeat(np.arange(len(counts)), counts), sizes.cumsum()
-        data = b"".join([*(one.data for one in requests), PADDING])
-        cuts = np.diff(ends // BYTES_AT_ONCE, prepend=-1, append=-1).nonzero()[0]
-        for start, end in pairwise(cuts.tolist()):
-            buffer = Buffer(data, ends[start:end], sizes[start:end])
-            piece = _Piece(resources, resource_of[start:end], first_serial + start)
-            found = _Scan(self, piece, buffer).table()
-            yield _Scan(self, piece, _in_usual_form(buffer)).table() if buffer.odd else found
+    def scan(self, requests: list[Layout], first_serial: int) -> Iterator[Table]:
+        buffer = Buffer(b"".join([*(request.data for request in requests), PADDING]))
+        spans = _spans_in(buffer, requests)
+        resources = [resource for request in requests for resource, _ in request.envelopes]
+        counts = [
+            until - first
+            for request in requests
+            for first, until in pairwise([*request.firsts, len(request.starts)])
+        ]
+        resource_of = np.arange(len(counts)).repeat(counts)
+        cuts = run_starts(spans.start // BYTES_AT_ONCE).tolist()
+        for first, until in pairwise([*cuts, len(spans.row)]):
+            some = Slices(
+                spans.row[: until - first], spans.start[first:until], spans.end[first:until]
+            )
+            piece = _Piece(buffer, some, resources, resource_of[first:until], first_serial + first)
+            found = _Scan(self, piece).table()
+            yield _Scan(self, _in_usual_form(piece)).table() if buffer.odd else found
 
 
 class _Piece(NamedTuple):
+    buffer: Buffer
+    spans: Slices
     resources: list[bytes]
     resource_of: Column
     first_serial: int
 
 
-def _in_usual_form(buffer: Buffer) -> Buffer:
+def _spans_in(buffer: Buffer, requests: list[Layout]) -> Slices:
+    starts = np.frombuffer(b"".join([request.starts for request in requests]), np.int64)
+    offsets = np.array([0, *(len(request.data) for request in requests[:-1])]).cumsum()
+    starts = starts + offsets.repeat([len(request.starts) for request in requests])
+    after_tags = buffer.varints(starts)[1]
+    return buffer.contents(Places(np.arange(len(starts)), after_tags - 1))
+
+
+def _in_usual_form(piece: _Piece) -> _Piece:
     """With odd spans as the stock parser writes them: each field once, and none unknown."""
-    records = buffer.texts(buffer.records)
-    for row in buffer.odd:
-        span = WholeSpan.FromString(records[row])
+    records, odd = piece.buffer.texts(piece.spans), piece.buffer.odd
+    while odd:
+        span = WholeSpan.FromString(records[row := odd.pop()])
         span.DiscardUnknownFields()
         records[row] = span.SerializeToString()
-    sizes = np.array([len(record) for record in records])
-    return Buffer(b"".join([*records, PADDING]), sizes.cumsum(), sizes)
+    bounds = np.array([0, *map(len, records)]).cumsum()
+    spans = Slices(piece.spans.row, bounds[:-1], bounds[1:])
+    return piece._replace(buffer=Buffer(b"".join([*records, PADDING])), spans=spans)
 
 
 class _Scan:
-    def __init__(self, scanner: Scanner, piece: _Piece, buffer: Buffer) -> None:
-        self._scanner, self._piece, self._buffer = scanner, piece, buffer
+    def __init__(self, scanner: Scanner, piece: _Piece) -> None:
+        self._scanner, self._piece, self._buffer = scanner, piece, piece.buffer
         self._count = len(piece.resource_of)
-        self._fields = SpanColumns(buffer)
-        self._attributes = AttributeColumns(buffer, self._fields.attributes(), marks.KEYS)
+        self._fields = SpanColumns(piece.buffer, piece.spans)
+        self._attributes = AttributeColumns(piece.buffer, self._fields.attributes(), marks.KEYS)
         self._spans = np.zeros(self._count, SPAN)
 
     def table(self) -> Table:
@@ -220,7 +237,7 @@ class _Scan:
         rows = np.sort(self._attributes.rows(names.COLLECTIVE_JOB))
         rows = rows[self._spans["start"][rows] >= YEAR_2000]
         spans = table.objects(self._spans.take(rows), self._scanner.labels) if len(rows) else []
-        records = self._buffer.texts(self._buffer.records.where(rows))
+        records = self._buffer.texts(self._piece.spans.where(rows))
         for span, record in zip(spans, records, strict=True):
             span.collective = marks.collective(record)
         return [span for span in spans if span.collective]

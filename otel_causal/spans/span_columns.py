@@ -28,9 +28,9 @@ _STATUS_CODE = tag(3, VARINT)
 
 
 class SpanColumns:
-    def __init__(self, buffer: Buffer) -> None:
-        self._buffer, self._count = buffer, len(buffer.records.row)
-        self._fields = buffer.fields(buffer.records)
+    def __init__(self, buffer: Buffer, spans: Slices) -> None:
+        self._buffer, self._count = buffer, len(spans.row)
+        self._fields = buffer.fields(spans)
 
     def ids(self) -> list[Column]:
         """The trace id's two halves, the span's id and its parent's."""
@@ -59,7 +59,7 @@ class SpanColumns:
     def names(self) -> Slices:
         """One for every row."""
         row, start, end = self._nested(_NAME)
-        return Slices(self._buffer.records.row, self._column(row, start), self._column(row, end))
+        return Slices(np.arange(self._count), self._column(row, start), self._column(row, end))
 
     def trace_states(self) -> Slices:
         states = self._nested(_TRACE_STATE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,6 @@ PARENT, LINK, ROUND, STAMP, FROM_ANCHOR, TO_ANCHOR = range(6)
 NEW, COUNTED, FOR_REPAIR, SETTLED = range(4)
 
 _IDS = "trace_high", "trace_low", "id", "parent"
-_NOT_IDS = ["start", "end", "hlc", "serial", "origin", "name", "marks", "kind"]
 _SPAN_BITS = np.uint64(2**24 - 1)
 
 
@@ -149,31 +149,22 @@ class Table:
 
 def objects(spans: Records, labels: Labels) -> list[Span]:
     """Rows as objects, for the few that need it."""
-    shared = labels.values
-    ids = [spans[name].astype("<u8").view("V8").tolist() for name in _IDS]
-    return [
-        Span(
-            high + low,
-            span_id,
-            parent if any(parent) else b"",
-            shared[name],
-            kind,
-            start,
-            end,
-            shared[origin],
-            serial,
-            trace,
-            bool(marks & BACKDATED),
-            hlc,
-        )
-        for high, low, span_id, parent, trace, (
-            start,
-            end,
-            hlc,
-            serial,
-            origin,
-            name,
-            marks,
-            kind,
-        ) in zip(*ids, trace_keys(spans).tolist(), spans[_NOT_IDS].tolist(), strict=True)
-    ]
+    shared, (high, low, ids, parents) = labels.values, (_as_bytes(spans[name]) for name in _IDS)
+    columns = (
+        map(add, high, low),
+        ids,
+        [parent if any(parent) else b"" for parent in parents],
+        [shared[name] for name in spans["name"].tolist()],
+        *(spans[name].tolist() for name in ("kind", "start", "end")),
+        [shared[origin] for origin in spans["origin"].tolist()],
+        *(
+            column.tolist()
+            for column in (spans["serial"], trace_keys(spans), has(spans, BACKDATED))
+        ),
+    )
+    return list(map(Span, *columns))
+
+
+def _as_bytes(ids: Column) -> list[bytes]:
+    found: list[bytes] = ids.astype("<u8").view("V8").tolist()
+    return found

@@ -14,10 +14,11 @@ import numpy as np
 
 from otel_causal.spans.kernels import Column, factorize, hashed
 
-VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+VARINT, FIXED64, DELIMITED, GROUP, END_OF_GROUP, FIXED32 = range(6)
 # A span's `flags` is the one field that we read whose tag takes two bytes. This is the first.
 FLAGS_TAG = 0x85
 
+_FIXED_SIZES = {FIXED64: 8, FIXED32: 4, END_OF_GROUP: 0}
 _WIDE = 32  # numpy gathers this many bytes as quickly as two
 PADDING = bytes(512)  # lets a read run past the last message
 _FEWEST_TOGETHER = 24  # for fewer messages, a plain loop is quicker than numpy
@@ -90,10 +91,9 @@ class Buffer:
     `odd` gathers the rows that only the stock parser can be trusted on.
     """
 
-    def __init__(self, data: bytes, ends: Column, sizes: Column) -> None:
+    def __init__(self, data: bytes) -> None:
         self.data = data
         self.zeros = len(data) - len(PADDING)  # a place from which only zeros follow
-        self.records = Slices(np.arange(len(sizes)), ends - sizes, ends)
         self.odd: set[int] = set()
         self._bytes = np.frombuffer(self.data, np.uint8)
 
@@ -144,15 +144,12 @@ class Buffer:
         data, found = self.data, array("q")
         for row, at, end in zip(*(column.tolist() for column in messages), strict=True):
             while at < end:
-                after = at + _SIZE_LIST[data[at] | data[at + 1] << 8]
-                if after == at and (kind := data[at] & 0x87) in (VARINT, DELIMITED):
-                    value, after = varint(data, at + 1)
-                    after += value if kind == DELIMITED else 0
-                elif after == at:
+                size = _SIZE_LIST[data[at] | data[at + 1] << 8]
+                if not size and data[at] > 0x7F:
                     self.odd.add(row)
                     break
                 found.extend((row, at))
-                at = after
+                at = at + size if size else field_at(data, at)[2]
         rows, starts = np.array(found, np.int64).reshape(-1, 2).T
         return self.byte(starts), rows, starts
 
@@ -213,11 +210,24 @@ def last_of_each(rows: Column, starts: Column) -> Column:
     return is_last
 
 
+def field_at(data: bytes, at: int) -> tuple[int, int, int]:
+    """Its tag, where its contents begin, and where it ends."""
+    found, start = (data[at], at + 1) if data[at] < 0x80 else varint(data, at)
+    kind = found & 7
+    if kind == DELIMITED:
+        length, start = varint(data, start)
+        return found, start, start + length
+    if kind == GROUP:  # the stock parser has limited how deep these go
+        inner, end = found, start
+        while inner & 7 != END_OF_GROUP:
+            inner, _, end = field_at(data, end)
+        return found, start, end
+    return found, start, varint(data, start)[1] if kind == VARINT else start + _FIXED_SIZES[kind]
+
+
 def varint(data: bytes, at: int) -> tuple[int, int]:
     """Its value, and where it ends."""
-    value = bits = 0
-    while True:
-        value |= (data[at] & 0x7F) << bits
-        at, bits = at + 1, bits + 7
-        if data[at - 1] < 0x80:
-            return value, at
+    value, bits = 0, 0
+    while (byte := data[at]) > 0x7F:
+        value, at, bits = value + (byte - 0x80 << bits), at + 1, bits + 7
+    return value + (byte << bits), at + 1

@@ -157,18 +157,16 @@ def _in_trace_state(span, kind):
 
 def scanned(*requests):
     labels, rows = table.Labels(), []
-    records = [read_request(data).records for data in requests]
+    records = [read_request(data).layout for data in requests]
     for found in Scanner(Settings().quirks, labels).scan(records, 0):
-        for span, marks in zip(
-            table.objects(found.spans, labels), found.spans["marks"], strict=True
-        ):
+        for span, row in zip(table.objects(found.spans, labels), found.spans, strict=True):
             own = found.references[found.references["owner"] == span.serial]
             own = own[["role", "id", "sent", "clock"]].tolist()
-            rows.append(_row(span, int(marks), own, labels))
+            rows.append(_row(span, row, own, labels))
     return rows
 
 
-def _row(span, marks, references, labels):
+def _row(span, row, references, labels):
     named = [(role, id_.to_bytes(8, "little"), *rest) for role, id_, *rest in references]
     return {
         "ids": (span.trace_id, span.span_id, span.parent_id),
@@ -176,10 +174,10 @@ def _row(span, marks, references, labels):
         "kind": span.kind,
         "times": (span.start, span.end),
         "clock": span.origin.clock,
-        "hlc": span.hlc,
+        "hlc": int(row["hlc"]),
         "backdated": span.backdated,
-        "unanswered": bool(marks & table.UNANSWERED),
-        "shifted": bool(marks & table.SHIFTED),
+        "unanswered": bool(row["marks"] & table.UNANSWERED),
+        "shifted": bool(row["marks"] & table.SHIFTED),
         "links": [id_ for role, id_, _, _ in named if role == table.LINK],
         "stamps": [
             (i, sent, labels.values[c]) for role, i, sent, c in named if role == table.STAMP

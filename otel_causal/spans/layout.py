@@ -1,0 +1,113 @@
+"""Where the spans stand in a request's bytes, so that they can be read and edited in place.
+
+The bytes must have passed the stock parser already: nothing here looks for corruption.
+"""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import groupby
+
+from otel_causal.spans.encode import Envelope, framed, group_of
+from otel_causal.spans.wire import DELIMITED, field_at, tag
+
+_GROUP, _SCOPE, _SPAN = tag(1, DELIMITED), tag(2, DELIMITED), tag(2, DELIMITED)
+
+
+class Layout:
+    """A span is known by its index in the request as it came. A run's spans stand end to end."""
+
+    __slots__ = ("_changed", "_ends", "data", "envelopes", "firsts", "starts")
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.starts = array("q")  # of each span, at its tag
+        self.envelopes: list[Envelope] = []  # of each run
+        self.firsts: list[int] = []  # the index of each run's first span
+        self._ends: list[int] = []  # of each run
+        self._changed: dict[int, bytes] = {}  # with no bytes for a span that was taken out
+        for group in _split(data, 0, len(data), _GROUP)[0]:
+            scopes, resource = _split(data, *group, _SCOPE)
+            for scope in scopes:
+                envelope = resource, self._add_spans(*scope)
+                self.envelopes += [envelope] * (len(self.firsts) - len(self.envelopes))
+
+    def _add_spans(self, at: int, end: int) -> bytes:
+        """Returns the scope's other fields. The inner loop runs for every span that we see."""
+        data, add, others, last = self.data, self.starts.append, [], end - 2
+        while at < end:
+            found, _, after = field_at(data, at)
+            if found != _SPAN:
+                others.append(data[at:after])
+                at = after
+                continue
+            self.firsts.append(len(self.starts))
+            add(at)
+            at = after
+            while at < last and data[at] == 0x12:
+                if (low := data[at + 1]) < 0x80:
+                    add(at)
+                    at += low + 2
+                elif (high := data[at + 2]) < 0x80:
+                    add(at)
+                    at += low + high * 0x80 - 0x7D
+                else:
+                    break
+            self._ends.append(at)
+        return b"".join(others)
+
+    def get(self, index: int) -> tuple[Envelope, bytes]:
+        envelope = self.envelopes[bisect_right(self.firsts, index) - 1]
+        if index in self._changed:
+            return envelope, self._changed[index]
+        _, start, end = field_at(self.data, self.starts[index])
+        return envelope, self.data[start:end]
+
+    def put(self, index: int, record: bytes) -> None:
+        self._changed[index] = record
+
+    def take(self, index: int) -> tuple[Envelope, bytes]:
+        found = self.get(index)
+        self._changed[index] = b""
+        return found
+
+    def edited(self) -> tuple[bytes, int]:
+        """The request as it now stands, and how many spans it has."""
+        if not self._changed:
+            return self.data, len(self.starts)
+        runs = [run for run in zip(self.envelopes, self._bodies(), strict=True) if any(run[1])]
+        groups = groupby(runs, lambda run: run[0][0])
+        parts = [part for resource, same in groups for part in group_of(resource, same)]
+        taken = sum(not record for record in self._changed.values())
+        return b"".join(parts), len(self.starts) - taken
+
+    def _bodies(self) -> Iterator[list[bytes]]:
+        """Each run's bytes, in the stretches between its changes."""
+        data, starts, changed = self.data, self.starts, sorted(self._changed, reverse=True)
+        for first, until, end in zip(
+            self.firsts, [*self.firsts[1:], len(starts)], self._ends, strict=True
+        ):
+            parts, at = [], starts[first]
+            while changed and changed[-1] < until:
+                index = changed.pop()
+                if at < starts[index]:
+                    parts.append(data[at : starts[index]])
+                if record := self._changed[index]:
+                    parts += framed([record])
+                at = starts[index + 1] if index + 1 < until else end
+            yield [*parts, data[at:end]]
+
+
+def _split(data: bytes, at: int, end: int, wanted: int) -> tuple[list[tuple[int, int]], bytes]:
+    """Where the contents of a message's wanted fields lie, and the bytes of all its others."""
+    inside, others = [], []
+    while at < end:
+        found, start, after = field_at(data, at)
+        if found == wanted:
+            inside.append((start, after))
+        else:
+            others.append(data[at:after])
+        at = after
+    return inside, b"".join(others)
