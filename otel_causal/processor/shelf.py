@@ -77,8 +77,9 @@ class Shelf:
 
     def find(self, low: Column, high: Column | None = None, since: int = 0) -> Found:
         """By key, or by a range of keys. Runs that end before the serial `since` are skipped."""
-        runs = [run for run in self._runs if run.until > since] if len(low) else []
-        order = low.argsort() if runs else np.arange(0)  # sorted queries stay in the cache
+        if not len(low) or not (runs := [run for run in self._runs if run.until > since]):
+            return Found(self._kind, [])
+        order = low.argsort()  # sorted queries stay in the cache
         low, high = low[order], (low if high is None else high)[order]
         hits = ((run.records, *matches(run.keys, low, high)) for run in runs)
         return Found(self._kind, [(run, at, order[q]) for run, q, at in hits if len(at)])

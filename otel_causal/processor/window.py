@@ -155,10 +155,10 @@ class Window:
         turns = judgement.turn[rows]
         taken = hold.take_out(judgement.graph.spans["serial"][rows])
         places = zip(taken, turns.tolist(), ranks(turns).tolist(), strict=True)
-        records = (
+        records = [
             (envelope, ranked(record, rank) if turn in violating else record)
             for (envelope, record), turn, rank in places
-        )
+        ]
         release.payloads = list(pack(in_runs(records)))
 
     def _repair(self, judgement: Judgement, release: Release) -> set[int]:

@@ -16,7 +16,7 @@ _ORDER_KEY = names.ORDER.encode()
 
 def ranked(record: bytes, rank: int) -> bytes:
     """With its place in its trace's causal order."""
-    if _ORDER_KEY in record:
+    if record.find(_ORDER_KEY) >= 0:  # `in` is slower, since it first tries for an integer
         record = without(record, [names.ORDER])
     return record + _encoded(names.ORDER, rank)
 
@@ -53,7 +53,7 @@ def _witness(violation: Violation) -> dict[str, str | int]:
 
 
 def set_attributes(span: Span, values: Mapping[str, str | int]) -> None:
-    if b"causal." in span.raw:
+    if span.raw.find(b"causal.") >= 0:
         stale = [*values, names.VIOLATION_EFFECT_SPAN_ID] if names.VIOLATION in values else values
         span.raw = without(span.raw, stale)
     # Protobuf appends a repeated field's items wherever in the message they stand.

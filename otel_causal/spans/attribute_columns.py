@@ -41,7 +41,7 @@ def _worth_reading(buffer: Buffer, pairs: Places, keys: Keys) -> Places:
     is_usual = (is_key_first | is_key_second) & ((size | first_size | second_size) < 0x80)
     is_usual &= (first_size + second_size == size - 4) & (size >= 4)
     key = start + (first_size + 2) * is_key_second
-    signatures = buffer.byte(key, 4) * np.array([256], np.uint16)
+    signatures = buffer.byte(key, 4).astype(np.uint16) << 8
     signatures |= first_size * is_key_first + second_size * is_key_second
     chosen = (keys.is_possible.take(signatures) | ~is_usual).nonzero()[0]
     return Places(pairs.row.take(chosen), start.take(chosen))

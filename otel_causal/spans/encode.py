@@ -105,10 +105,13 @@ def halves(data: bytes) -> Iterator[Payload]:
 
 def _pieces(resource: bytes, runs: list[Run], limit: int) -> list[Payload]:
     """A resource with its scopes, in pieces that fit."""
-    count = sum([len(records) for _, records in runs])
-    parts = group_of(resource, [(envelope, framed(records)) for envelope, records in runs])
-    if count == 1 or sum(map(len, parts)) <= limit:
-        return [(b"".join(parts), count)]
+    scopes, count = [], 0
+    for (_, scope), records in runs:
+        scopes.append(framed(b"".join([scope, *map(framed, records)])))
+        count += len(records)
+    if len(data := with_resource(resource, scopes)) <= limit or count == 1:
+        return [(data, count)]
+    del data, scopes
     if len(runs) > 1:
         two = runs[: len(runs) // 2], runs[len(runs) // 2 :]
     else:
@@ -117,28 +120,20 @@ def _pieces(resource: bytes, runs: list[Run], limit: int) -> list[Payload]:
     return [piece for half in two for piece in _pieces(resource, half, limit)]
 
 
-def group_of(resource: bytes, scopes: Iterable[tuple[Envelope, list[bytes]]]) -> list[bytes]:
-    """The parts of a request with one resource. Protobuf would copy each span thrice."""
-    parts, size = [_FIRST_FIELD, b"", resource], len(resource)
-    for (_, scope), body in scopes:
-        scope_size = len(scope) + sum(map(len, body))
-        parts += (head := _second_field(scope_size)), scope, *body
-        size += len(head) + scope_size
-    parts[1] = _second_field(size)[1:]
-    return parts
+def with_resource(resource: bytes, scopes: list[bytes]) -> bytes:
+    """A request with one resource."""
+    group = b"".join([resource, *scopes])
+    return _header(_FIRST_FIELD, len(group)) + group
 
 
-def framed(records: list[bytes]) -> list[bytes]:
-    """Each after its tag and length."""
-    parts = records * 2
-    parts[::2], parts[1::2] = map(_second_field, map(len, records)), records
-    return parts
+def framed(message: bytes) -> bytes:
+    """A record as a field of its scope, or a scope as one of its resource."""
+    return _header(_SECOND_FIELD, len(message)) + message
 
 
 @lru_cache(maxsize=8192)
-def _second_field(length: int) -> bytes:
-    """The tag and the length, as a varint."""
-    header = bytearray(_SECOND_FIELD)
+def _header(tag: bytes, length: int) -> bytes:
+    header = bytearray(tag)
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)
         length >>= 7

@@ -110,6 +110,8 @@ def marked(size: int, rows: Column) -> Column:
 
 
 def joined(parts: Sequence[Records]) -> Records:
-    """Records end to end. As plain bytes, numpy copies them whole instead of field by field."""
+    """Records end to end, copied only if need be, and as plain bytes, which is quicker."""
     kind = parts[0].dtype
+    if len(filled := [part for part in parts if len(part)]) <= 1:
+        return (filled or parts)[0]
     return np.concatenate([part.view(f"V{kind.itemsize}") for part in parts]).view(kind)

@@ -5,15 +5,23 @@ The bytes must have passed the stock parser already: nothing here looks for corr
 
 from __future__ import annotations
 
+import struct
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 
-from otel_causal.spans.encode import Envelope, framed, group_of
+from otel_causal.spans.encode import Envelope, framed, with_resource
 from otel_causal.spans.wire import DELIMITED, field_at, tag
 
 _GROUP, _SCOPE, _SPAN = tag(1, DELIMITED), tag(2, DELIMITED), tag(2, DELIMITED)
+# A field's size by the two bytes after its tag, the later one first; 0 if they do not tell.
+_NUMBERS = list(range(2**14 + 3))
+_SIZES = [
+    _NUMBERS[2:130] + (_NUMBERS[3 + 128 * high : 131 + 128 * high] if high < 128 else [0] * 128)
+    for high in range(256)
+]
 
 
 class Layout:
@@ -36,25 +44,19 @@ class Layout:
 
     def _add_spans(self, at: int, end: int) -> bytes:
         """Returns the scope's other fields. The inner loop runs for every span that we see."""
-        data, add, others, last = self.data, self.starts.append, [], end - 2
+        data, sizes, others, last = self.data, _SIZES, [], end - 2
         while at < end:
             found, _, after = field_at(data, at)
             if found != _SPAN:
                 others.append(data[at:after])
                 at = after
                 continue
+            starts, at = [at], after
+            while at < last and data[at] == 0x12 and (size := sizes[data[at + 2]][data[at + 1]]):
+                starts.append(at)
+                at += size
             self.firsts.append(len(self.starts))
-            add(at)
-            at = after
-            while at < last and data[at] == 0x12:
-                if (low := data[at + 1]) < 0x80:
-                    add(at)
-                    at += low + 2
-                elif (high := data[at + 2]) < 0x80:
-                    add(at)
-                    at += low + high * 0x80 - 0x7D
-                else:
-                    break
+            self.starts.frombytes(struct.pack(f"{len(starts)}q", *starts))
             self._ends.append(at)
         return b"".join(others)
 
@@ -77,25 +79,26 @@ class Layout:
         """The request as it now stands, and how many spans it has."""
         if not self._changed:
             return self.data, len(self.starts)
-        runs = [run for run in zip(self.envelopes, self._bodies(), strict=True) if any(run[1])]
-        groups = groupby(runs, lambda run: run[0][0])
-        parts = [part for resource, same in groups for part in group_of(resource, same)]
-        taken = sum(not record for record in self._changed.values())
-        return b"".join(parts), len(self.starts) - taken
+        scopes = [
+            (resource, framed(b"".join([scope, *body])))
+            for (resource, scope), body in zip(self.envelopes, self._bodies(), strict=True)
+            if any(body)
+        ]
+        groups = groupby(scopes, itemgetter(0))
+        parts = [with_resource(resource, [one for _, one in same]) for resource, same in groups]
+        return b"".join(parts), len(self.starts) - list(self._changed.values()).count(b"")
 
-    def _bodies(self) -> Iterator[list[bytes]]:
+    def _bodies(self) -> Iterator[list[bytes | memoryview]]:
         """Each run's bytes, in the stretches between its changes."""
-        data, starts, changed = self.data, self.starts, sorted(self._changed, reverse=True)
-        for first, until, end in zip(
-            self.firsts, [*self.firsts[1:], len(starts)], self._ends, strict=True
-        ):
-            parts, at = [], starts[first]
+        data, starts = memoryview(self.data), self.starts
+        changed, untils = sorted(self._changed, reverse=True), [*self.firsts[1:], len(starts)]
+        for first, until, end in zip(self.firsts, untils, self._ends, strict=True):
+            parts: list[bytes | memoryview] = []
+            at = starts[first]
             while changed and changed[-1] < until:
                 index = changed.pop()
-                if at < starts[index]:
-                    parts.append(data[at : starts[index]])
-                if record := self._changed[index]:
-                    parts += framed([record])
+                record = self._changed[index]
+                parts += data[at : starts[index]], record and framed(record)
                 at = starts[index + 1] if index + 1 < until else end
             yield [*parts, data[at:end]]
 

@@ -141,7 +141,9 @@ class _Scan:
         """A span's own attributes may name its clock in place of its resource's."""
         piece, labels = self._piece, self._scanner.labels
         (clocks, clock_of), (hosts, host_of) = map(self._own_names, (names.CLOCK, names.HOST))
-        firsts, origin_of_row = factorize(hashed(piece.resource_of, clock_of, host_of))
+        firsts, origin_of_row = factorize(
+            (piece.resource_of * len(clocks) + clock_of) * len(hosts) + host_of
+        )
         parts = (column[firsts].tolist() for column in (piece.resource_of, clock_of, host_of))
         keys = [(piece.resources[r], clocks[c], hosts[h]) for r, c, h in zip(*parts, strict=True)]
         until, make = piece.first_serial + self._count, partial(origin_of, self._scanner.quirks)
@@ -169,6 +171,8 @@ class _Scan:
             self._mark(table.BACKDATED, is_listed[numbers] | is_page_load[numbers] & is_device)
 
     def _read_links(self) -> Records:
+        if not self._fields.has_links:
+            return np.zeros(0, REFERENCE)
         rows, high, low, ids = self._fields.links()
         links = np.zeros(len(rows), REFERENCE)
         links["owner"], links["trace"], links["id"] = rows, hashed(high, low), ids

@@ -68,6 +68,10 @@ class SpanColumns:
     def attributes(self) -> Places:
         return self._fields.tagged(_ATTRIBUTES)
 
+    @property
+    def has_links(self) -> bool:
+        return _LINKS in self._fields.tags
+
     def links(self) -> list[Column]:
         """For each link with sound ids: its span's row, its trace id's halves, and its span id."""
         row, start, end = self._nested(_LINKS)

@@ -102,7 +102,7 @@ class Buffer:
 
     def pair(self, at: Column, offset: int = 0) -> Column:
         """Two bytes as one number. Two reads of a byte are quicker than one that is unaligned."""
-        pairs: Column = self.byte(at, offset + 1) * np.array([256], np.uint16)
+        pairs: Column = self.byte(at, offset + 1).astype(np.uint16) << 8
         pairs |= self.byte(at, offset)
         return pairs
 
@@ -212,7 +212,13 @@ def last_of_each(rows: Column, starts: Column) -> Column:
 
 def field_at(data: bytes, at: int) -> tuple[int, int, int]:
     """Its tag, where its contents begin, and where it ends."""
-    found, start = (data[at], at + 1) if data[at] < 0x80 else varint(data, at)
+    found, start = data[at], at + 1
+    if found & 0x87 == DELIMITED:  # by far the commonest, and seldom 16 KiB long
+        if (low := data[start]) < 0x80:
+            return found, at + 2, at + 2 + low
+        if (high := data[at + 2]) < 0x80:
+            return found, at + 3, at + low + (high << 7) - 125
+    found, start = varint(data, at)
     kind = found & 7
     if kind == DELIMITED:
         length, start = varint(data, start)
