@@ -48,6 +48,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.replay_size
 	$(BIN)/python -m tests.bench.scale
 	$(BIN)/python -m tests.bench.throughput
+	$(BIN)/python -m tests.bench.window
 	$(BIN)/python -m tests.bench.limits
 	$(BIN)/python -m tests.bench.kafka
 	$(BIN)/python -m tests.bench.replay

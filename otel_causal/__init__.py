@@ -3,24 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+# `import *` gives the add-on alone, so that it loads no numpy into an application.
 __all__ = [
-    "InputError",
-    "Report",
     "__version__",
     "causal_span",
-    "check",
     "collective",
     "context_from_bytes",
     "context_to_bytes",
     "instrument",
-    "repair",
     "uninstrument",
 ]
 
 if TYPE_CHECKING:
-    from otel_causal.basics import InputError
-    from otel_causal.library import check, repair
-    from otel_causal.report.objects import Report
+    from otel_causal.basics import InputError as InputError
+    from otel_causal.library import check as check
+    from otel_causal.library import repair as repair
+    from otel_causal.report.objects import Report as Report
     from otel_causal.sdk.carrier import context_from_bytes, context_to_bytes
     from otel_causal.sdk.collective import collective
     from otel_causal.sdk.decorator import causal_span
@@ -55,4 +53,4 @@ else:
         return value
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, *_MODULES})

@@ -18,23 +18,11 @@ ASK = Sketch("ask", 0, 40, kind=CLIENT)
 EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
 
 
-def python(program):
-    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-
-
 def test_the_manuals_example_prints_what_the_manual_says():
     page = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
     program, printed = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:2]
-    done = python(program)
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == (printed, "")
-
-
-def test_the_add_on_loads_neither_numpy_nor_a_server():
-    done = python(
-        "import sys, otel_causal; otel_causal.instrument(); otel_causal.causal_span(print)();"
-        "print({'numpy', 'grpc', 'aiohttp', 'click'} & sys.modules.keys())"
-    )
-    assert done.stdout.split() == ["set()"]
 
 
 def test_the_report_is_the_commands(tmp_path):

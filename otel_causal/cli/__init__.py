@@ -5,20 +5,30 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from importlib import import_module
+from typing import cast
 
 import click
 
 from otel_causal.basics import InputError
-from otel_causal.cli.check import check
-from otel_causal.cli.feasibility import feasibility
-from otel_causal.cli.repair import repair
-from otel_causal.cli.replay import replay
-from otel_causal.cli.serve import serve
-from otel_causal.cli.stragglers import stragglers
-from otel_causal.report.words import printable
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    """Each is the function of its name in the module of its name, loaded only if it is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return ["check", "feasibility", "repair", "replay", "serve", "stragglers"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return cast(click.Command, getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name))
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="otel-causal")
 def commands() -> None:
     """Find clock skew in OpenTelemetry traces.
@@ -27,16 +37,9 @@ def commands() -> None:
     """
 
 
-commands.add_command(check)
-commands.add_command(feasibility)
-commands.add_command(repair)
-commands.add_command(replay)
-commands.add_command(serve)
-commands.add_command(stragglers)
-
-
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures ourselves
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or numpy starts one for each core
     # Having freed a block this large, glibc reuses memory for smaller ones, where it would
     # otherwise map and fault in fresh pages for each request and each column.
     bytes(30 * 2**20)
@@ -54,6 +57,8 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
+    from otel_causal.report.words import printable  # loads numpy, so not before `main` has run
+
     click.echo(f"otel-causal: {printable(message)}", err=True)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or a failed write fails again
     sys.exit(2)

@@ -23,7 +23,7 @@ from otel_causal.spans.scan import BYTES_AT_ONCE
 from otel_causal.spans.table import SPAN, trace_keys
 
 _MOST_SLICES = 150_000
-_SPANS_AT_ONCE = 2**14
+_SPANS_AT_ONCE = 2**16
 
 
 @dataclass

@@ -17,15 +17,13 @@ from otel_causal.spans.request import Request
 
 Receipt = Callable[[], None]
 
-_REQUEST_COST, _RUN_COST = 800, 300
+_REQUEST_COST, _RUN_COST, _SPAN_COST = 800, 300, ROW_COST + 8
 
 
 def cost_of(request: Request) -> int:
     """What holding it takes, in bytes."""
-    layout = request.layout
-    envelopes = sum(map(len, {part for envelope in layout.envelopes for part in envelope}))
-    bookkeeping = _RUN_COST * len(layout.envelopes) + _REQUEST_COST
-    return len(layout.data) + envelopes + (ROW_COST + 8) * request.spans + bookkeeping
+    runs = len(request.layout.envelopes)
+    return request.layout.size + _SPAN_COST * request.spans + _RUN_COST * runs + _REQUEST_COST
 
 
 class Held(NamedTuple):
@@ -69,7 +67,7 @@ class Hold:
 
     def _places(self, spans: list[Span]) -> Iterator[tuple[Span, Layout, int]]:
         """Of those that are still held."""
-        for span in spans:
+        for span in spans if self.requests else ():
             if (number := bisect_right(self._firsts, span.serial) - 1) >= 0:
                 yield span, self.requests[number].layout, span.serial - self._firsts[number]
 

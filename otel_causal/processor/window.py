@@ -132,9 +132,8 @@ class Window:
             release.judged = processor.judge(distinct(traces), until)
             self._edit(release.judged.judgement, release)
         leaving = processor.hold.pop(count)
-        whole = [
-            payload for request in leaving for payload in within_limit(*request.layout.edited())
-        ]
+        left = [request.layout.edited() for request in leaving if request.spans]
+        whole = [payload for data, spans in left for payload in within_limit(data, spans)]
         release.payloads = list(merged(whole + release.payloads))
         release.receipts = [request.receipt for request in leaving if request.receipt]
         processor.memory.let_go(until)

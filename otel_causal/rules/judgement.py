@@ -135,10 +135,9 @@ class Judgement:
         """A row is the same object each time."""
         wanted, objects = rows.tolist(), self._objects
         if new := [row for row in dict.fromkeys(wanted) if row not in objects]:
-            made = table.objects(self.graph.spans.take(new), self.graph.labels)
-            more = self.turn[new].tolist(), self.graph.resolution[new].tolist()
-            for span, turn, resolution in zip(made, *more, strict=True):
-                span.turn, span.resolution = turn, resolution
+            graph, rows = self.graph, np.array(new)
+            more = graph.resolution[rows], self.turn[rows]
+            made = table.objects(graph.spans.take(rows), graph.labels, *more)
             self._add_bytes(made)
             objects.update(zip(new, made, strict=True))
         return [objects[row] for row in wanted]

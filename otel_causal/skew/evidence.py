@@ -44,13 +44,14 @@ class Slice:
         # The second clock's exit from a collective minus the first's. No bound either.
         self.exits: tuple[Point, ...] = ()
 
-    def keep(self, point: Point, reply: int | None) -> None:
-        self.kept += 1
-        self.lowest = tuple(sorted((*self.lowest, point))[:LOWEST])
-        if self.kept <= _SAMPLES:
-            self.samples += (point,)
-        if self.kept <= REPLIES and reply is not None:
-            self.replies += ((reply, point[1]),)
+    def keep(self, points: list[Point], replies: list[int | None]) -> None:
+        """Each point has a reply's margin beside it, or None."""
+        self.lowest = tuple(sorted((*self.lowest, *points))[:LOWEST])
+        if self.kept < REPLIES:
+            self.samples += tuple(points[: max(_SAMPLES - self.kept, 0)])
+            early = zip(replies[: REPLIES - self.kept], points, strict=False)
+            self.replies += tuple([(reply, at) for reply, (_, at) in early if reply is not None])
+        self.kept += len(points)
         if self.kept >= REPLIES:
             self.limit = self.lowest[-1][0]
 

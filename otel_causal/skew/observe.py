@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from otel_causal.rules.edges import UNBOUNDED
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.rules import REPLY
 from otel_causal.skew.evidence import LOWEST, REPLIES, Evidence, Slice
-from otel_causal.spans.kernels import Column, factorize, hashed, ranks
+from otel_causal.spans.kernels import Column, factorize, grouped, hashed, ranks, run_starts
 from otel_causal.spans.table import FROM_ANCHOR, NEW
 
 
@@ -52,7 +53,7 @@ def _gaps(judgement: Judgement) -> _Gaps:
     edge = np.repeat(chosen, 1 + (edges.slack[REPLY, chosen] != UNBOUNDED))
     is_reply = np.diff(edge, prepend=-1) == 0
     # A stamp and its parent are one edge, and must not pass for two witnesses.
-    rule = np.where(is_reply, REPLY, edges.slack[:REPLY, edge].argmin(axis=0))
+    rule = np.where(is_reply, REPLY, edges.slack[:REPLY].take(edge, axis=1).argmin(axis=0))
     cause, effect = edges.cause_origin[edge], graph.origin[edges.effect[edge]]
     first, second = np.where(is_reply, effect, cause), np.where(is_reply, cause, effect)
     reading = edges.first[rule, edge]
@@ -83,12 +84,18 @@ def _keep_gaps(
     is_wanted = ranks(group[rows]) < REPLIES
     is_wanted[by_size[ranks(group[rows[by_size]]) < LOWEST]] = True
     rows = rows[is_wanted]
+    rows = rows[grouped(group[rows])]
     edge = gaps.edge[rows]
-    replies = end[edges.cause[edge]] - end[edges.effect[edge]] + edges.allowance[edge]
-    columns = (column[rows].tolist() for column in (group, gaps.gap, gaps.reading, gaps.is_reply))
-    for number, gap, reading, is_reply, reply in zip(*columns, replies.tolist(), strict=True):
-        if (found := slices[number]) and gap < found.limit:
-            found.keep((gap, reading), reply if is_reply else None)
+    margins = end[edges.cause[edge]] - end[edges.effect[edge]] + edges.allowance[edge]
+    margins = margins.astype(object)
+    margins[~gaps.is_reply[rows]] = None
+    replies = margins.tolist()
+    points = list(zip(gaps.gap[rows].tolist(), gaps.reading[rows].tolist(), strict=True))
+    starts = run_starts(group[rows])
+    stretches = pairwise([*starts.tolist(), len(rows)])
+    for number, (first, until) in zip(group[rows[starts]].tolist(), stretches, strict=True):
+        if found := slices[number]:
+            found.keep(points[first:until], replies[first:until])
 
 
 def _keep_exits(

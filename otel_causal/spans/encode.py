@@ -73,7 +73,7 @@ def within_limit(data: bytes, records: int) -> list[Payload]:
     """A request as it is, or in pieces if it is too large."""
     if len(data) > LARGEST_REQUEST:
         return list(pack(runs_of(data)))
-    return [(data, records)] if records else []
+    return [(data, records)] if data else []
 
 
 def whole(runs: Iterable[Run]) -> bytes:

@@ -54,9 +54,15 @@ def distinct(keys: Column) -> Column:
     return keys.compress(first_alike(keys) == np.arange(len(keys)))
 
 
+def grouped(groups: Column) -> Column:
+    """The rows by group, and else in their order. numpy sorts small numbers in linear time."""
+    is_small = len(groups) and groups.min() >= 0 and groups.max() < 2**16
+    return (groups.astype(np.uint16) if is_small else groups).argsort(kind="stable")
+
+
 def ranks(groups: Column) -> Column:
     """How many earlier rows are in the same group."""
-    order = groups.argsort(kind="stable")
+    order = grouped(groups)
     starts = run_starts(groups[order])
     found = np.empty_like(order)
     found[order] = np.arange(len(order)) - np.repeat(starts, np.diff(starts, append=len(order)))

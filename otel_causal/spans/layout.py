@@ -27,10 +27,11 @@ _SIZES = [
 class Layout:
     """A span is known by its index in the request as it came. A run's spans stand end to end."""
 
-    __slots__ = ("_changed", "_ends", "data", "envelopes", "firsts", "starts")
+    __slots__ = ("_changed", "_ends", "data", "envelopes", "firsts", "size", "starts")
 
     def __init__(self, data: bytes) -> None:
         self.data = data
+        self.size = len(data)  # with its envelopes, which are copies
         self.starts = array("q")  # of each span, at its tag
         self.envelopes: list[Envelope] = []  # of each run
         self.firsts: list[int] = []  # the index of each run's first span
@@ -38,8 +39,10 @@ class Layout:
         self._changed: dict[int, bytes] = {}  # with no bytes for a span that was taken out
         for group in _split(data, 0, len(data), _GROUP)[0]:
             scopes, resource = _split(data, *group, _SCOPE)
+            self.size += len(resource)
             for scope in scopes:
                 envelope = resource, self._add_spans(*scope)
+                self.size += len(envelope[1])
                 self.envelopes += [envelope] * (len(self.firsts) - len(self.envelopes))
 
     def _add_spans(self, at: int, end: int) -> bytes:

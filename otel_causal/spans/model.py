@@ -80,7 +80,7 @@ class Span:
         return ours.process == theirs.process and ours.clock == theirs.clock
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Violation:
     """A contradiction and its witness. For a span at odds with itself, cause is effect."""
 

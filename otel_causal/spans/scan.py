@@ -41,13 +41,18 @@ class Scanner:
     def scan(self, requests: list[Layout], first_serial: int) -> Iterator[Table]:
         buffer = Buffer(b"".join([*(request.data for request in requests), PADDING]))
         spans = _spans_in(buffer, requests)
-        resources = [resource for request in requests for resource, _ in request.envelopes]
+        numbers: dict[bytes, int] = {}
+        resource_of_run = [
+            numbers.setdefault(resource, len(numbers))
+            for request in requests
+            for resource, _ in request.envelopes
+        ]
         counts = [
             until - first
             for request in requests
             for first, until in pairwise([*request.firsts, len(request.starts)])
         ]
-        resource_of = np.arange(len(counts)).repeat(counts)
+        resources, resource_of = list(numbers), np.array(resource_of_run, np.int64).repeat(counts)
         cuts = run_starts(spans.start // BYTES_AT_ONCE).tolist()
         for first, until in pairwise([*cuts, len(spans.row)]):
             some = Slices(

@@ -65,6 +65,7 @@ PARENT, LINK, ROUND, STAMP, FROM_ANCHOR, TO_ANCHOR = range(6)
 NEW, COUNTED, FOR_REPAIR, SETTLED = range(4)
 
 _IDS = "trace_high", "trace_low", "id", "parent"
+_NO_ID = bytes(8)
 _SPAN_BITS = np.uint64(2**24 - 1)
 
 
@@ -147,19 +148,19 @@ class Table:
         return found
 
 
-def objects(spans: Records, labels: Labels) -> list[Span]:
-    """Rows as objects, for the few that need it."""
+def objects(spans: Records, labels: Labels, *more: Column) -> list[Span]:
+    """Rows as objects, for the few that need it. `more` has their next fields."""
     shared, (high, low, ids, parents) = labels.values, (_as_bytes(spans[name]) for name in _IDS)
     columns = (
         map(add, high, low),
         ids,
-        [parent if any(parent) else b"" for parent in parents],
+        [b"" if parent == _NO_ID else parent for parent in parents],
         [shared[name] for name in spans["name"].tolist()],
         *(spans[name].tolist() for name in ("kind", "start", "end")),
         [shared[origin] for origin in spans["origin"].tolist()],
         *(
             column.tolist()
-            for column in (spans["serial"], trace_keys(spans), has(spans, BACKDATED))
+            for column in (spans["serial"], trace_keys(spans), has(spans, BACKDATED), *more)
         ),
     )
     return list(map(Span, *columns))

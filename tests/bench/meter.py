@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import grpc
 
-from otel_causal.spans.encode import runs_of
+from otel_causal.spans.encode import count_records
 from otel_causal.spans.schema import GRPC_SERVICES
 from tests.support.running import GrpcBackend, eventually, run
 
@@ -35,10 +35,6 @@ def memory_mib(pid, field="VmHWM"):
     return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
-def count_spans(data):
-    return sum(len(records) for _, records in runs_of(data))
-
-
 class Sink(GrpcBackend):
     """Counts spans and keeps none."""
 
@@ -47,7 +43,7 @@ class Sink(GrpcBackend):
         self._counts = []
 
     def _count(self, data, context):
-        self._counts.append(count_spans(data))
+        self._counts.append(count_records(data))
         self.received["traces"].clear()
 
     @property
@@ -55,14 +51,15 @@ class Sink(GrpcBackend):
         return sum(self._counts)
 
 
-def push(address, requests, spans_a_second):
+def push(address, requests, spans_a_second, compression=None):
     """Send at a steady rate, again after each refusal, as an SDK would."""
-    with grpc.insecure_channel(address, [("grpc.max_reconnect_backoff_ms", 200)]) as channel:
+    options = [("grpc.max_reconnect_backoff_ms", 200)]
+    with grpc.insecure_channel(address, options, compression) as channel:
         export = channel.unary_unary(f"/{GRPC_SERVICES['traces']}/Export")
         due = time.monotonic()
         for data in requests:
             eventually(lambda: _accepted(export, data), 120)  # noqa: B023 - called at once
-            due += 512 / spans_a_second
+            due += count_records(data) / spans_a_second
             time.sleep(max(0, due - time.monotonic()))
 
 
@@ -76,11 +73,11 @@ def _accepted(export, data):
     return True
 
 
-def measure(pid, address, sink, requests, spans_a_second=30_000):
+def measure(pid, address, sink, requests, spans_a_second=30_000, compression=None):
     """From the first request until the sink has every span."""
-    spans = sum(map(count_spans, requests))
+    spans = sum(map(count_records, requests))
     push(address, [b""], spans_a_second)  # returns once it listens
     before = cpu_seconds(pid)
-    push(address, requests, spans_a_second)
+    push(address, requests, spans_a_second, compression)
     eventually(lambda: sink.count >= spans, 120)
     return Figures(spans / (cpu_seconds(pid) - before), memory_mib(pid))

@@ -7,12 +7,16 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from otel_causal.basics import MS
 from otel_causal.skew.solve import solve
+from tests.bench.load import record
 from tests.support.running import COMMAND
 from tests.support.spans import examined
 from tests.support.traffic import Traffic, drifting, steady, stepping
+
+ROOT, RELEASED = Path(__file__).parents[2], "371431e"
 
 
 def thousand_clocks():
@@ -34,11 +38,10 @@ def thousand_clocks():
     print(f"{len(right)} of 30 named, {len(false)} falsely")
 
 
-def check(path):
+def check(path, source=ROOT):
     """CPU seconds and peak MiB. Read from /proc, since a forked child starts with our peak."""
-    process = subprocess.Popen(
-        [*COMMAND, "check", path, "--html", f"{path}.html"], stdout=subprocess.DEVNULL
-    )
+    command = [*COMMAND, "check", path, "--html", f"{path}.html"]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=source)
     peak = 0
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         status = Path(f"/proc/{process.pid}/status").read_text()
@@ -47,18 +50,28 @@ def check(path):
     return ended[2].ru_utime + ended[2].ru_stime, peak / 1024
 
 
+def _shop(spans):
+    traces = spans // 14
+    return Traffic(1, {"price-1": steady(5)}).run(Traffic.shop, traces, traces // 50).requests()
+
+
 def growth():
-    results = []
     with tempfile.TemporaryDirectory() as folder:
-        for traces in (7100, 71_000):
-            traffic = Traffic(1, {"price-1": steady(5)}).run(Traffic.shop, traces, traces // 50)
-            path = traffic.write(Path(folder, "capture"))
-            seconds, peak = check(path)
-            page = Path(f"{path}.html").stat().st_size / 1024
-            results.append(seconds)
-            print(f"check --html, {len(traffic.work):,} spans:", end=" ")
-            print(f"{seconds:.1f} CPU-s, {peak:.0f} MiB, a page of {page:.0f} KiB")
-    print(f"ten times the spans take {results[1] / results[0]:.1f} times the time")
+        archive = subprocess.check_output(["git", "archive", RELEASED, "otel_causal"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        print("| Capture | CPU seconds | Peak MiB | Against a tenth | Against 0.1.0 |")
+        print("|---|---|---|---|---|")
+        for name, load in {"Plain": record, "Shop": _shop}.items():
+            paths = [Path(folder, str(spans)) for spans in (10**5, 10**6)]
+            for path in paths:
+                path.write_bytes(b"".join(len(r).to_bytes(4) + r for r in load(int(path.name))))
+            turns = [(*map(check, paths), check(paths[1], folder)) for _ in range(3)]
+            tenth, whole, released = (
+                median(s for s, _ in side) for side in zip(*turns, strict=True)
+            )
+            peak = max(turn[1][1] for turn in turns)
+            ratios = f"{whole / tenth:.1f} | {whole / released:.2f}"
+            print(f"| {name} | {whole:.1f} | {peak:.0f} | {ratios} |")
 
 
 if __name__ == "__main__":

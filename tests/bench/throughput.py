@@ -1,6 +1,6 @@
-"""Spans per CPU-second and peak memory, gRPC to gRPC, beside peers on the same load.
+"""Spans per CPU-second and peak memory, gRPC to gRPC, beside a Collector on the same load.
 
-python -m tests.bench.throughput [SPANS] [NAME_PART]...
+python -m tests.bench.throughput [NAME_PART]...
 """
 
 import subprocess
@@ -11,12 +11,15 @@ from functools import partial
 from importlib.resources import files
 from statistics import median
 
-from tests.bench.load import record
-from tests.bench.meter import Sink, measure
-from tests.interop.collector import running_collector
-from tests.support.running import Sidecar, free_address
+import grpc
 
-HOLD, ROUNDS = "1s", 3
+from otel_causal.spans.encode import count_records
+from tests.bench.load import mixed, record, stamped
+from tests.bench.meter import Sink, measure, push
+from tests.interop.collector import running_collector
+from tests.support.running import GrpcBackend, Sidecar, eventually, free_address
+
+SPANS, HOLD, ROUNDS = 300_000, "1s", 3
 
 
 @contextmanager
@@ -52,7 +55,7 @@ def collector(sink, **processors):
     address = free_address()
     exporter = {"endpoint": sink.address, "tls": {"insecure": True}, "compression": "none"}
     exporter["sending_queue"] = {"block_on_overflow": True}
-    processors["batch"] = {}
+    processors.setdefault("batch", {})
     pipeline = {"receivers": ["otlp"], "processors": list(processors), "exporters": ["otlp_grpc"]}
     config = {
         "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": address}}}},
@@ -64,33 +67,57 @@ def collector(sink, **processors):
         yield process.pid, address
 
 
-# Name: how to start it, and the share of its traces that violate.
-CONTENDERS = {
-    "otel-causal, healthy": (ours, 0),
-    "otel-causal, 10% violating": (ours, 0.1),
-    "otel-causal, with spool": (spooling, 0),
-    "otel-causal, 10% repaired": (lambda sink: ours(sink, "--repair"), 0.1),
-    "Collector, batch": (collector, 0),
-    "Collector, groupbytrace": (partial(collector, groupbytrace={"wait_duration": HOLD}), 0),
-    "Rotel": (rotel, 0),
+def from_a_collector():
+    """The Collector writes fields in another order than the SDKs, so let a real one write them."""
+    batch = {"send_batch_size": 2048, "send_batch_max_size": 2048}
+    with GrpcBackend() as backend, collector(backend, batch=batch) as (_, address):
+        push(address, record(SPANS, extra=mixed), 10**6)
+        eventually(lambda: sum(map(count_records, backend.received["traces"][:])) == SPANS)
+        return backend.received["traces"]
+
+
+PLAIN, VIOLATING = partial(record, SPANS), partial(record, SPANS, 0.1)
+# Name: the requests, how they are sent, and the program that runs beside the Collector.
+CASES = {
+    "Plain": (PLAIN, {}, ours),
+    "Stamped": (partial(PLAIN, extra=stamped), {}, ours),
+    "Mixed": (partial(PLAIN, extra=mixed), {}, ours),
+    "Violating": (VIOLATING, {}, ours),
+    "Gzip from a Collector": (from_a_collector, {"compression": grpc.Compression.Gzip}, ours),
+    "Batches of 20": (partial(record, SPANS // 10, batch=20), {"spans_a_second": 3000}, ours),
+    "Plain, with `--spool`": (PLAIN, {}, spooling),
+    "Violating, with `--repair`": (VIOLATING, {}, lambda sink: ours(sink, "--repair")),
+    "Peer: groupbytrace": (PLAIN, {}, partial(collector, groupbytrace={"wait_duration": HOLD})),
+    "Peer: Rotel": (PLAIN, {}, rotel),
 }
 
 
-def main(spans="400000", *wanted):
-    loads = {share: record(int(spans), share) for share in (0, 0.1)}
-    results = {name: [] for name in CONTENDERS if not wanted or any(w in name for w in wanted)}
-    for _ in range(ROUNDS):  # in turns, so that a slow spell of the machine falls on all alike
-        for name, figures in results.items():
-            start, share = CONTENDERS[name]
-            with Sink() as sink, start(sink) as (pid, address):
-                figures.append(measure(pid, address, sink, loads[share]))
-    rates = {name: [rate for rate, _ in figures] for name, figures in results.items()}
-    first = median(next(iter(rates.values())))
-    print("| Program | Spans per CPU-second | Range | Ratio | Peak MiB |\n|---|---|---|---|---|")
-    for name, figures in results.items():
-        rate, low, high = (round(pick(rates[name]), -3) for pick in (median, min, max))
-        ratio, peak = median(rates[name]) / first, max(peak for _, peak in figures)
-        print(f"| {name} | {rate:,.0f} | {low:,.0f} to {high:,.0f} | {ratio:.2f} | {peak:.0f} |")
+def _measured(start, requests, sending):
+    with Sink() as sink, start(sink) as (pid, address):
+        return measure(pid, address, sink, requests, **sending)
+
+
+def main(*wanted):
+    print("| Load | Spans per CPU-second | The Collector's | Ratio | Its range | Peak MiB |")
+    print("|---|---|---|---|---|---|")
+    for name, (load, sending, start) in CASES.items():
+        if wanted and not any(word in name for word in wanted):
+            continue
+        requests = load()
+        # In turns, so that a slow spell of the machine falls on both alike.
+        turns = [
+            [_measured(each, requests, sending) for each in (start, collector)]
+            for _ in range(ROUNDS)
+        ]
+        ratios = [us.spans_per_cpu_second / them.spans_per_cpu_second for us, them in turns]
+        sides = list(zip(*turns, strict=True))
+        rates = [round(median(rate for rate, _ in side), -3) for side in sides]
+        peaks = [max(peak for _, peak in side) for side in sides]
+        print(
+            f"| {name} | {rates[0]:,.0f} | {rates[1]:,.0f} | {median(ratios):.2f}"
+            f" | {min(ratios):.2f} to {max(ratios):.2f} | {peaks[0]:.0f} against {peaks[1]:.0f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -113,7 +113,8 @@ def test_importing_loads_no_server_dependency():
         import sys, otel_causal
         print("opentelemetry" in sys.modules)
         from otel_causal import *
-        print([name for name in ("grpc", "google.protobuf", "aiohttp") if name in sys.modules])
+        instrument()
+        print([name for name in ("grpc", "google.protobuf", "aiohttp", "numpy") if name in sys.modules])
         print(__version__)
     """
     assert run_python(program).splitlines() == ["False", "[]", version("otel-causal")]

@@ -104,8 +104,8 @@ def test_a_batch_that_is_too_large_is_split_and_only_a_huge_span_is_lost(backend
 
 def test_a_request_too_large_to_hold_is_forwarded_unanalysed():
     with GrpcBackend() as backend, serving(backend, "--max-memory", "1MiB") as sidecar:
-        sidecar.send(Sender().request(900)[0])
-        assert len(backend.wait_for(900)) == sidecar.total("causal_spans_unanalysed_total")
+        sidecar.send(Sender().request(1500)[0])
+        assert len(backend.wait_for(1500)) == sidecar.total("causal_spans_unanalysed_total")
 
 
 def test_requests_past_the_limit_are_refused():
