@@ -114,7 +114,7 @@ def test_importing_loads_no_server_dependency():
         print("opentelemetry" in sys.modules)
         from otel_causal import *
         instrument()
-        print([name for name in ("grpc", "google.protobuf", "aiohttp", "numpy") if name in sys.modules])
+        print([*{"grpc", "google.protobuf", "aiohttp", "numpy"} & sys.modules.keys()])
         print(__version__)
     """
     assert run_python(program).splitlines() == ["False", "[]", version("otel-causal")]

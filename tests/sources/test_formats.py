@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 
 import pytest
@@ -8,7 +9,9 @@ from otel_causal.basics import InputError
 from otel_causal.processor.capture import Capture
 from otel_causal.settings import Settings
 from otel_causal.sources.files import files_in
+from otel_causal.sources.formats import requests_in
 from otel_causal.sources.spans import read_files
+from otel_causal.spans.encode import count_records
 from otel_causal.spans.schema import WholeSpan
 from tests.support.spans import Sketch, document, wire
 
@@ -99,3 +102,14 @@ def test_an_unreadable_file_is_named_with_the_place(tmp_path, data, cause):
     (tmp_path / "capture").write_bytes(data)
     with pytest.raises(InputError, match=f"capture: .*{cause}"):
         names_in(tmp_path / "capture")
+
+
+def test_one_large_request_is_read_in_pieces_between_its_resources():
+    sizes = (10, 2**20 - 200, 100, 3 * 2**20, 10)
+    sketches = [
+        Sketch("s", 0, 1, str(n), attributes={"x": "x" * size}) for n, size in enumerate(sizes)
+    ]
+    data = wire(*sketches)
+    pieces = [piece for _, piece in requests_in(io.BufferedReader(io.BytesIO(data)))]
+    assert b"".join(pieces) == data
+    assert [count_records(piece) for piece in pieces] == [3, 1, 1]

@@ -7,100 +7,17 @@ import re
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.clocks.stamp import Stamp, parse_stamp
+from otel_causal.clocks.stamp import parse_stamp
 from otel_causal.settings import Settings
-from otel_causal.spans import table
+from otel_causal.spans import scan, table
 from otel_causal.spans.model import CLIENT, CONSUMER, SERVER, YEAR_2000
 from otel_causal.spans.request import read_request
 from otel_causal.spans.scan import Scanner
 from otel_causal.spans.schema import AnyValue
 from otel_causal.spans.values import as_integer, as_text
-from tests.support.encodings import DELIMITED, FIXED32, FIXED64, VARINT, Encoder
-from tests.support.spans import START
+from tests.support.encodings import Requests
 
 SEEDS = int(os.environ.get("SCAN_SEEDS", "40"))
-
-
-class Requests(Encoder):
-    """Spans with any mix of the optional fields, and of the attributes that the rules read."""
-
-    def request(self, spans):
-        groups = (self._group(spans // 2) for _ in range(2))
-        return b"".join(self.field(1, DELIMITED, group) for group in groups)
-
-    def _group(self, spans):
-        host = self._pair("host.name", lambda: self._string(self.draw.choice("abc")))
-        resource = self._nested(1, lambda: self.field(1, DELIMITED, host))
-        scope = self._nested(2, *[lambda: self.field(2, DELIMITED, self._span())] * spans)
-        return self.message(resource, scope)
-
-    def _nested(self, number, *makers):
-        return lambda: self.field(number, DELIMITED, self.message(*makers))
-
-    def _bytes(self, number, *sizes):
-        return lambda: self.field(number, DELIMITED, self.draw.randbytes(self.draw.choice(sizes)))
-
-    def _one_of(self, number, kind, *values):
-        return lambda: self.field(number, kind, self.draw.choice(values))
-
-    def _span(self):
-        draw, rarely = self.draw, [0, 5] * self.is_odd(0.1)
-        times = START + draw.randrange(10**9), START // 10**6 * 10**6, 0, 7, 2**64 - 1
-        states = f"causal={self._stamp()}", f"a=b, causal={self._stamp()},c=d", "notcausal=1", ""
-        optional = [
-            self._one_of(3, DELIMITED, *(state.encode() for state in states)),
-            self._bytes(4, 8, 8, 0, *rarely),
-            self._one_of(5, DELIMITED, b"GET", b"GET /orders/1", b"GET /orders/2", b"n" * 300),
-            self._one_of(6, VARINT, 0, 1, 2, 3, 4, 5, 9, -1, 2**32 + 2),
-            self._one_of(7, FIXED64, *times),
-            self._one_of(8, FIXED64, *times),
-            *[lambda: self.field(9, DELIMITED, self._attribute())] * draw.choice([3, 8, 40]),
-            self._one_of(10, VARINT, 1, 300),
-            self._nested(11, self._one_of(1, FIXED64, START), self._one_of(2, DELIMITED, b"retry")),
-            *[self._nested(13, self._bytes(1, 16, 16, *rarely), self._bytes(2, 8, 8, 0))] * 2,
-            self._nested(15, self._one_of(2, DELIMITED, b"no"), self._one_of(3, VARINT, 0, 1, 2)),
-            self._one_of(16, FIXED32, 1, 0x101, 0x301),
-        ]
-        share = draw.choice([0.2, 0.6, 1])
-        chosen = [make for make in optional if draw.random() < share]
-        return self.message(self._bytes(1, 16, 16, *rarely), self._bytes(2, 8, 8, *rarely), *chosen)
-
-    def _attribute(self):
-        draw, string, integer = self.draw, self._string, self._integer
-        items = [self._nested(1, lambda: string(self._stamp()))] * draw.randrange(3)
-        values = {
-            "http.response.status_code": lambda: integer(draw.choice([200, 202, 503])),
-            "http.response.status_kode": lambda: integer(503),
-            "error": lambda: self.field(2, VARINT, draw.randrange(2)),
-            "messaging.operation": lambda: string(draw.choice(["receive", "process"])),
-            "causal.clock": lambda: string(draw.choice(["own", "other", ""])),
-            "causal.hlc.start": lambda: draw.choice([string(f"{START:016x}"), integer(6)]),
-            "causal.shift_ns": lambda: draw.choice([integer(-(10**6)), string("7"), string("x")]),
-            "causal.received_at": lambda: integer(draw.choice([START, 5])),
-            "causal.received": draw.choice(
-                [self._nested(5, *items), lambda: string(self._stamp())]
-            ),
-        }
-        others = {"url.full": lambda: string("u" * draw.choice([5, 110, 20_000])), "": bytes}
-        return self._pair(*draw.choice(list((values if draw.random() < 0.3 else others).items())))
-
-    def _pair(self, key, value):
-        makers = [self._one_of(1, DELIMITED, key.encode()), self._nested(2, value)]
-        return self.message(*(make for make in makers if not self.is_odd(0.05)))
-
-    def _string(self, text):
-        return self.field(1, DELIMITED, text.encode())
-
-    def _integer(self, value):
-        return self.field(3, VARINT, value)
-
-    def _stamp(self):
-        draw = self.draw
-        text = str(
-            Stamp(START, START + draw.randrange(99), draw.getrandbits(64), draw.choice("ab"))
-        )
-        at = draw.randrange(4 * len(text))  # one in four is damaged
-        return text[:at] + draw.choice("gF-_/") * (at < len(text)) + text[at + 1 :]
 
 
 def expected(span, host):
@@ -206,3 +123,14 @@ def test_the_scanner_agrees_with_the_stock_parser(seed):
     assert len(found) == len(wanted)
     for ours, theirs in zip(found, wanted, strict=True):
         assert ours == theirs
+
+
+@pytest.mark.parametrize("order", [list, reversed], ids=["an SDK's", "the Collector's"])
+def test_the_usual_orders_of_fields_need_no_second_scan(order, monkeypatch):
+    class InOrder(Requests):
+        def message(self, *makers):
+            return b"".join(order([make() for make in makers]))
+
+    monkeypatch.delattr(scan, "_in_usual_form")
+    data = InOrder(random.Random(1), 0).request(200)
+    assert scanned(data) == list(stock_rows(data))
