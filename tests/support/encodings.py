@@ -87,18 +87,19 @@ class Requests(Encoder):
         draw, rarely = self.draw, [0, 5] * self.is_odd(0.1)
         times = START + draw.randrange(10**9), START // 10**6 * 10**6, 0, 7, 2**64 - 1
         states = f"causal={self._stamp()}", f"a=b, causal={self._stamp()},c=d", "notcausal=1", ""
+        status = self._one_of(2, DELIMITED, b"no"), self._one_of(3, VARINT, 0, 1, 2)
         optional = [
             self._one_of(3, DELIMITED, *(state.encode() for state in states)),
             self._bytes(4, 8, 8, 0, *rarely),
             self._one_of(5, DELIMITED, b"GET", b"GET /orders/1", b"GET /orders/2", b"n" * 300),
-            self._one_of(6, VARINT, 0, 1, 2, 3, 4, 5, 9, -1, 2**32 + 2),
+            self._one_of(6, VARINT, 0, 1, 2, 3, 3, 3, 4, 5, 9, -1, 2**32 + 2),
             self._one_of(7, FIXED64, *times),
             self._one_of(8, FIXED64, *times),
             *[lambda: self.field(9, DELIMITED, self._attribute())] * draw.choice([3, 8, 40]),
             self._one_of(10, VARINT, 1, 300),
             self._nested(11, self._one_of(1, FIXED64, START), self._one_of(2, DELIMITED, b"retry")),
             *[self._nested(13, self._bytes(1, 16, 16, *rarely), self._bytes(2, 8, 8, 0))] * 2,
-            self._nested(15, self._one_of(2, DELIMITED, b"no"), self._one_of(3, VARINT, 0, 1, 2)),
+            lambda: self._nested(15, *draw.sample(status, draw.randint(0, 2)))(),
             self._one_of(16, FIXED32, 1, 0x101, 0x301),
         ]
         share = draw.choice([0.2, 0.6, 1])
@@ -126,7 +127,8 @@ class Requests(Encoder):
 
     def _pair(self, key, value):
         makers = [self._one_of(1, DELIMITED, key.encode()), self._nested(2, value)]
-        return self.message(*(make for make in makers if not self.is_odd(0.05)))
+        overridden = self._pair("url.full", bytes) if self.is_odd(0.1) else b""
+        return overridden + self.message(*(make for make in makers if not self.is_odd(0.05)))
 
     def _string(self, text):
         return self.field(1, DELIMITED, text.encode())
