@@ -87,7 +87,7 @@ def _views() -> list[DescriptorProto]:
             span_ids=(2, "bytes[]"),
             parent_ids=(4, "bytes[]"),
             # Declared so that the last one replaces the others, which unknown fields would not.
-            trace_state=(3, "bytes"),
+            # Trace state is left out, or it would be written among the ids.
             name=(5, "bytes"),
             kind=(6, "int32"),
             start=(7, "fixed64"),

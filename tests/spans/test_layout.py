@@ -43,6 +43,7 @@ def test_an_edit_leaves_every_other_byte_of_every_span_and_envelope(seed):
         {"span_id": bytes(8)},
         {"span_id": b"nine byte"},
         {"parent_span_id": b"short"},
+        {"parent_span_id": b"short", "trace_state": "a=b"},
     ],
 )
 @pytest.mark.parametrize("place", range(3))

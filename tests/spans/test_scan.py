@@ -17,7 +17,7 @@ from otel_causal.spans.schema import AnyValue
 from otel_causal.spans.values import as_integer, as_text
 from tests.support.encodings import Requests
 
-SEEDS = int(os.environ.get("SCAN_SEEDS", "40"))
+SEEDS = int(os.environ.get("SCAN_SEEDS", "100"))
 
 
 def expected(span, host):
@@ -115,7 +115,7 @@ def test_the_scanner_agrees_with_the_stock_parser(seed):
     draw = random.Random(seed)
     # Few spans and many take different loops, and usual requests share a table with odd ones.
     requests = [
-        Requests(draw, draw.choice([0, 0.02, 0.3, 0.9])).request(draw.choice([2, 10, 80]))
+        Requests(draw, draw.choice([0, 0.3, 0.9])).request(draw.choice([2, 10, 80]))
         for _ in range(draw.randint(1, 3))
     ]
     wanted = [row for data in requests for row in stock_rows(data)]

@@ -6,6 +6,9 @@ from otel_causal.clocks.stamp import Stamp
 from tests.support.spans import START
 
 VARINT, FIXED64, DELIMITED, GROUP, END_GROUP, FIXED32 = range(6)
+# With how often each is taken, at most.
+LIBERTIES = {"padding": 0.05, "twice": 0.4, "unknown": 0.3, "any order": 1, "bad ids": 0.1}
+LIBERTIES |= {"half a pair": 0.1, "overridden key": 0.5}
 
 
 class Encoder:
@@ -13,16 +16,18 @@ class Encoder:
 
     def __init__(self, draw, oddness):
         self.draw, self.oddness = draw, oddness
+        # Often only one, or a scanner that missed it would be saved by noticing another.
+        self.liberties = draw.sample(list(LIBERTIES), draw.choice([1, 1, 2, len(LIBERTIES)]))
 
-    def is_odd(self, share=1.0):
-        return self.draw.random() < self.oddness * share
+    def takes(self, liberty):
+        return liberty in self.liberties and self.draw.random() < self.oddness * LIBERTIES[liberty]
 
     def varint(self, value, longest=10):
         value, digits = value % 2**64, []
         while value or not digits:
             digits.append(value & 0x7F)
             value >>= 7
-        if len(digits) < longest and self.is_odd(0.05):
+        if len(digits) < longest and self.takes("padding"):
             digits.append(0)
         return bytes([digit | 0x80 for digit in digits[:-1]] + digits[-1:])
 
@@ -38,10 +43,10 @@ class Encoder:
 
     def message(self, *makers):
         """Each maker draws a field's bytes, so one that is called twice gives two values."""
-        fields = [make() for make in makers for _ in range(1 + self.is_odd(0.2))]
-        while self.is_odd(0.3):
+        fields = [make() for make in makers for _ in range(1 + self.takes("twice"))]
+        while self.takes("unknown"):
             fields.insert(self.draw.randint(0, len(fields)), self._unknown())
-        if self.is_odd():
+        if self.takes("any order"):
             self.draw.shuffle(fields)
         return b"".join(fields)
 
@@ -84,7 +89,7 @@ class Requests(Encoder):
         return lambda: self.field(number, kind, self.draw.choice(values))
 
     def _span(self):
-        draw, rarely = self.draw, [0, 5] * self.is_odd(0.1)
+        draw, rarely = self.draw, [0, 5] * self.takes("bad ids")
         times = START + draw.randrange(10**9), START // 10**6 * 10**6, 0, 7, 2**64 - 1
         states = f"causal={self._stamp()}", f"a=b, causal={self._stamp()},c=d", "notcausal=1", ""
         status = self._one_of(2, DELIMITED, b"no"), self._one_of(3, VARINT, 0, 1, 2)
@@ -127,8 +132,10 @@ class Requests(Encoder):
 
     def _pair(self, key, value):
         makers = [self._one_of(1, DELIMITED, key.encode()), self._nested(2, value)]
-        overridden = self._pair("url.full", bytes) if self.is_odd(0.1) else b""
-        return overridden + self.message(*(make for make in makers if not self.is_odd(0.05)))
+        overridden = self._pair("url.full", bytes) if self.takes("overridden key") else b""
+        return overridden + self.message(
+            *(make for make in makers if not self.takes("half a pair"))
+        )
 
     def _string(self, text):
         return self.field(1, DELIMITED, text.encode())
