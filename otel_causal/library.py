@@ -18,13 +18,14 @@ from otel_causal.basics import InputError
 from otel_causal.processor.capture import Capture
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.objects import Report, report_of
-from otel_causal.report.words import listed, moment
+from otel_causal.report.words import counted, listed, moment
 from otel_causal.settings import Settings
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import read_files
 from otel_causal.spans.encode import Run, whole
 from otel_causal.spans.json_format import from_json, to_json
+from otel_causal.spans.model import YEAR_2000
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ExportTraceServiceRequest | Iterable[Source]"
 
@@ -45,9 +46,13 @@ def check(
     """
     settings = _settings(reference, threshold_ns, resolution_ns, backdated)
     _check_nanoseconds(since_ns=since_ns or 0, until_ns=until_ns or 0)
+    if any(0 < (time or 0) < YEAR_2000 for time in (since_ns, until_ns)):
+        raise InputError("since_ns and until_ns are nanoseconds since 1970, as time.time_ns() is")
     capture = _read(sources, Capture(settings))
     narrow_for_examining(capture, since_ns, until_ns)
-    return report_of(capture.examine())
+    report = report_of(capture.examine())
+    report.caveats.extend(notes_on(capture))
+    return report
 
 
 def repair(
@@ -73,6 +78,17 @@ def repair(
     return [_message(runs) for runs in capture.requests()]
 
 
+def notes_on(capture: Capture) -> Iterator[str]:
+    """What was passed over in reading it."""
+    if capture.bad_spans:
+        yield f"Not judged: {counted(len(capture.bad_spans), 'span')} with bad ids."
+    if capture.bad_stamps:
+        yield f"Ignored {counted(capture.bad_stamps, 'malformed stamp')}."
+    services = {origin.service for origin in capture.origins}
+    if absent := capture.settings.quirks.resolution.keys() - services:
+        yield f"--resolution names no service here: {listed(sorted(absent))}."
+
+
 def narrow_for_examining(
     capture: Capture, since: int | None = None, until: int | None = None
 ) -> None:
@@ -96,11 +112,15 @@ def _settings(
     backdated: Iterable[str],
     max_shift: int = Settings.max_shift,
 ) -> Settings:
+    if not isinstance(reference, str | None):
+        raise InputError(f"reference: expected one clock's name, not {reference!r}")
+    if not isinstance(resolution, Mapping | None):
+        raise InputError(f"resolution_ns: expected a mapping by service, not {resolution!r}")
     resolutions = tuple((resolution or {}).items())
     _check_nanoseconds(threshold_ns=threshold, max_shift_ns=max_shift)
     for _, value in resolutions:
         _check_nanoseconds(resolution_ns=value)
-    names = (backdated,) if isinstance(backdated, str) else tuple(backdated)
+    names = (backdated,) if isinstance(backdated, str) else tuple(backdated or ())
     return Settings(
         reference=reference,
         threshold=threshold,
@@ -121,7 +141,7 @@ def _read(sources: Iterable[Source], capture: Capture) -> Capture:
         if isinstance(source, Path):
             read_files(files_in([source]), capture)
         else:
-            with at(f"source {number}"):
+            with at(f"source {number} (for a file, pass its path)"):
                 capture.add(source)
     if not capture.close().spans:
         raise InputError("no spans found")
@@ -129,6 +149,8 @@ def _read(sources: Iterable[Source], capture: Capture) -> Capture:
 
 
 def _flattened(source: Any) -> Iterator[Path | bytes]:
+    if isinstance(source, str) and (not source or "\n" in source or source[0] == "{"):
+        raise InputError(f"a string must be the path of a file or a folder, not {source[:20]!r}")
     if isinstance(source, str | os.PathLike):
         yield Path(source)
     elif isinstance(source, bytes | bytearray | memoryview):
@@ -140,7 +162,8 @@ def _flattened(source: Any) -> Iterator[Path | bytes]:
             yield from _flattened(item)
     else:
         kind = type(source).__name__
-        raise InputError(f"expected a path, an ExportTraceServiceRequest or its bytes, not {kind}")
+        hint = "; encode_spans makes a request of the SDK's spans" * kind.endswith("Span")
+        raise InputError(f"expected a path, an OTLP request or its bytes, not {kind}{hint}")
 
 
 def _message(runs: list[Run]) -> ExportTraceServiceRequest:

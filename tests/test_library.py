@@ -6,12 +6,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
+from opentelemetry.sdk.trace import ReadableSpan
 
 import otel_causal
 from otel_causal.basics import MS
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import run
-from tests.support.spans import Sketch, attributes_of, ns, request, spans_of, wire
+from tests.support.spans import Sketch, attributes_of, document, ns, request, spans_of, wire
 from tests.support.traffic import Traffic, steady
 
 ASK = Sketch("ask", 0, 40, kind=CLIENT)
@@ -56,6 +57,11 @@ def test_options_reach_the_rules(options):
     assert otel_causal.check(wire(ASK, EARLY), **options).violations == []
 
 
+def test_spans_that_were_not_judged_are_a_caveat():
+    report = otel_causal.check(wire(replace(ASK, wire={"span_id": b"bad"}), EARLY))
+    assert "Not judged: 1 span with bad ids." in report.caveats
+
+
 def test_repair_returns_new_requests_and_can_be_undone():
     original = request(ASK, EARLY)
     repaired = otel_causal.repair(original, reference="a")
@@ -72,11 +78,17 @@ def test_repair_returns_new_requests_and_can_be_undone():
     [
         ((), {}, "no spans found"),
         (("gone.json",), {}, "gone.json: No such file"),
-        ((wire(ASK), b"\xff"), {}, "source 2: not an OTLP protobuf request"),
+        ((wire(ASK), b"\xff"), {}, "source 2 .*: not an OTLP protobuf request"),
         (({"resourceSpans": []},), {}, "not dict"),
         ((wire(ASK),), {"threshold_ns": "1ms"}, "threshold_ns: expected a whole number"),
         ((wire(ASK),), {"since_ns": "1h"}, "since_ns: expected a whole number"),
-        ((wire(ASK),), {"since_ns": 2, "until_ns": 1}, "ends before it begins"),
+        ((wire(ASK),), {"since_ns": ns(2), "until_ns": ns(1)}, "ends before it begins"),
+        ((wire(ASK),), {"since_ns": 1_800_000_000}, "nanoseconds since 1970"),
+        ((wire(ASK),), {"resolution_ns": MS}, "a mapping by service"),
+        ((wire(ASK),), {"reference": ["a"]}, "one clock's name"),
+        (("",), {}, "must be the path"),
+        ((json.dumps(document(ASK)),), {}, "must be the path"),
+        (([ReadableSpan("ask")],), {}, "encode_spans"),
         ((wire(ASK),), {"reference": "c"}, "not among the clocks: a"),
     ],
 )

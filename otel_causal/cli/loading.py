@@ -10,9 +10,9 @@ import click
 
 from otel_causal.basics import InputError
 from otel_causal.cli.progress import Progress
-from otel_causal.library import narrow_for_examining
+from otel_causal.library import narrow_for_examining, notes_on
 from otel_causal.processor.capture import Capture, Findings
-from otel_causal.report.words import counted, listed, printable
+from otel_causal.report.words import printable
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import read_files
 
@@ -23,15 +23,8 @@ def load(paths: Sequence[Path], capture: Capture, progress: Progress) -> Capture
     with progress.reading(files) as advance:
         read_files(files, capture, advance)
     capture.close()
-    if capture.bad_spans:
-        click.echo(f"Not judged: {counted(len(capture.bad_spans), 'span')} with bad ids.", err=True)
-    if capture.bad_stamps:
-        click.echo(f"Ignored {counted(capture.bad_stamps, 'malformed stamp')}.", err=True)
-    services = {origin.service for origin in capture.origins}
-    if absent := capture.settings.quirks.resolution.keys() - services:
-        click.echo(
-            printable(f"--resolution names no service here: {listed(sorted(absent))}."), err=True
-        )
+    for note in notes_on(capture):
+        click.echo(printable(note), err=True)
     if not capture.spans:
         raise InputError(f"{', '.join(map(str, paths))}: no spans found")
     return capture

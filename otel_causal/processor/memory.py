@@ -82,14 +82,17 @@ class Memory:
         np.minimum.at(began, found.queries, found.records["began"])
         return began, marked(len(traces), found.queries)
 
-    def note_judged(self, traces: Column, began: Column, waiting: Records) -> None:
-        serials = self.first_held, self.next_serial
+    def note_judged(self, traces: Column, began: Column, waiting: Records, until: int) -> None:
+        """`until` is past the serials of their spans, with which these notes are forgotten."""
+        serials = self.first_held, until
         self._waiting.add(span_keys(waiting["trace"], waiting["id"]), waiting, *serials)
         awaited = waiting["trace"][waiting["role"] != table.PARENT]
         times = np.append(began, np.full(len(awaited), np.inf))
         self._traces.add(np.append(traces, awaited), times.view(_TRACE), *serials)
 
-    def scene(self, fresh: Records, turns: Column, traces: Column, is_known: Column) -> Scene:
+    def scene(
+        self, fresh: Records, turns: Column, traces: Column, is_known: Column, tally: Tally
+    ) -> Scene:
         """`is_known` says for each trace whether it may have spans or effects besides these."""
         late = fresh.compress(is_known[turns])
         late_traces = trace_keys(late)
@@ -105,8 +108,9 @@ class Memory:
         ]
         spans = self._with_context(fresh, np.concatenate(wanted))
         references["owner"] = places_in(spans["serial"], references["owner"])
-        # An owner may have been forgotten while its reference waited.
-        return Scene(spans, turns, references.compress(references["owner"] >= 0), self.labels)
+        is_orphan = references["owner"] < 0  # its owner was forgotten while it waited
+        _count_unresolved([references.compress(is_orphan)] if is_orphan.any() else [], tally)
+        return Scene(spans, turns, references.compress(~is_orphan), self.labels)
 
     def _own_references(self, fresh: Records, traces: Column) -> Records:
         found = self._references.find(*key_ranges(traces)).records

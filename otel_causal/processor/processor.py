@@ -63,7 +63,7 @@ class Processor:
         memory = self.memory
         fresh, turns = memory.take_pending(traces, before)
         began, is_known = memory.began(traces)
-        scene = memory.scene(fresh, turns, traces, is_known)
+        scene = memory.scene(fresh, turns, traces, is_known, self.tally)
         judgement = Judgement(scene, self._senders, self.hold.add_bytes)
         self.tally.count(judgement)
         self.tally.late_spans += int(
@@ -73,11 +73,12 @@ class Processor:
         arrived = self.hold.arrivals(fresh["serial"])
         np.minimum.at(began, turns, arrived)
         judged = np.bincount(turns).nonzero()[0]
-        memory.note_judged(traces[judged], began[judged], judgement.waiting())
+        until = int(fresh["serial"].max(initial=0)) + 1
+        memory.note_judged(traces[judged], began[judged], judgement.waiting(), until)
         return Judged(judgement, arrived - began[turns])
 
     def revisit(self, traces: Column) -> Judgement:
         """Judge whole traces of a capture again, for their objects' sake. Nothing is counted."""
         spans, turns = self.memory.all_of(traces)
-        scene = self.memory.scene(spans, turns, traces, np.zeros(len(traces), bool))
+        scene = self.memory.scene(spans, turns, traces, np.zeros(len(traces), bool), Tally())
         return Judgement(scene, self._senders, self.hold.add_bytes)

@@ -45,17 +45,21 @@ class Release:
 
 
 class Shortfall:
-    """How long something really lasts: as set, unless the budget has lately cut it short."""
+    """How long something really lasts: as set, or the least that it has lately been cut to."""
 
     def __init__(self, seconds: float) -> None:
-        self.wanted = self._actual = seconds
-        self._when = 0.0
+        self.wanted = seconds
+        self._cuts: deque[tuple[float, float]] = deque()  # when, and to what; both rising
 
     def note(self, actual: float, now: float) -> None:
-        self._actual, self._when = actual, now
+        while self._cuts and self._cuts[-1][1] >= actual:
+            self._cuts.pop()
+        self._cuts.append((now, actual))
 
     def at(self, now: float) -> float:
-        return min(self._actual, self.wanted) if now - self._when < _RECENT_SECONDS else self.wanted
+        while self._cuts and now - self._cuts[0][0] >= _RECENT_SECONDS:
+            self._cuts.popleft()
+        return min(self._cuts[0][1], self.wanted) if self._cuts else self.wanted
 
 
 class Window:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable
 
+from otel_causal.basics import SECOND
+from otel_causal.processor.window import Shortfall
 from otel_causal.report import words
 from otel_causal.report.limiter import Limiter
 from otel_causal.rules.tally import Tally, label
@@ -22,6 +24,7 @@ class Explainer:
         self._refusals = Limiter(5, 60, now)
         self._advice = Limiter(20, 3600, now)
         self._blindness = Limiter(1, 3600, now)
+        self._shortfalls = Limiter(2, 3600, now)
         self._now = now
         self._patience = _PATIENCE_AT_FIRST
         self._blind_since: float | None = None
@@ -37,6 +40,16 @@ class Explainer:
     def refusing(self, cause: str) -> None:
         if self._refusals.allows(cause):
             log.warning("Refusing new requests, for their senders to retry: %s.", cause)
+
+    def note_shortfall(self, flag: str, shortfall: Shortfall) -> None:
+        actual = shortfall.at(self._now())
+        if actual < shortfall.wanted and self._shortfalls.allows(flag):
+            log.warning(
+                "%s is cut to %s for want of memory, so spans that come later than that may go"
+                " unordered or unjudged. If yours do, raise --max-memory.",
+                flag,
+                words.duration(actual * SECOND),
+            )
 
     def note_table(self, table: Table) -> None:
         if new := [service for service in table.unnamed if self._advice.allows((service,))]:

@@ -163,6 +163,8 @@ class Pipeline:
         processor = self.window.processor
         tally, processor.tally = processor.tally, Tally()
         self._metrics.record_tally(tally)
+        self._explainer.note_shortfall("--hold", self.window.holding)
+        self._explainer.note_shortfall("--remember", self.window.remembering)
         self._explainer.note_tally(tally)
         self.watch.note_tally(tally)
 

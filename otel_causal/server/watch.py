@@ -25,7 +25,7 @@ from otel_causal.spans.table import Table
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 2, 10
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 10
 _TALLY_PERIODS = 5
 _LEAD_SECONDS = 30
 

@@ -235,3 +235,17 @@ def test_a_large_resource_is_not_repeated_for_each_of_its_scopes():
         sidecar.advance(10)
         assert len(sidecar.spans) == 202
         assert sum(map(len, sidecar.batches)) < 2 * message.ByteSize()
+
+
+@pytest.mark.parametrize("kib", [40, 70, 100, 130, 160, 400])
+def test_however_short_memory_is_each_edge_is_judged_or_counted(kib, caplog):
+    with Stepped(hold=3 * SECOND, max_memory=kib * 2**10) as sidecar:
+        for sketch in (EARLY, ASK):
+            for first in range(0, 600, 50):
+                sidecar.take(wire(*(replace(sketch, trace=str(first + n)) for n in range(50))))
+                sidecar.advance(0.05)
+        sidecar.advance(3)
+        sidecar.advance(301)
+        missed = sidecar.total("causal_unresolved_edges_total")
+        assert sidecar.total("causal_violations_total") + missed == 600
+        assert not missed or "--remember is cut to" in caplog.text
