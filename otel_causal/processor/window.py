@@ -20,7 +20,7 @@ from otel_causal.settings import Settings
 from otel_causal.skew.repair import Outcome, Repairer, Shifts
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.annotate import ranked, set_attributes, witnesses
-from otel_causal.spans.encode import Payload, in_runs, merged, pack, within_limit
+from otel_causal.spans.encode import Payload, in_runs, pack, within_limit
 from otel_causal.spans.kernels import distinct, ranks
 from otel_causal.spans.model import Violation
 from otel_causal.spans.request import Request
@@ -135,11 +135,13 @@ class Window:
         with self._forgiving(spans):
             release.judged = processor.judge(distinct(traces), until)
             self._edit(release.judged.judgement, release)
-        leaving = processor.hold.pop(count)
-        left = [request.layout.edited() for request in leaving if request.spans]
-        whole = [payload for data, spans in left for payload in within_limit(data, spans)]
-        release.payloads = list(merged(whole + release.payloads))
+        leaving, taken_out = deque(processor.hold.pop(count)), release.payloads
+        release.payloads = []
         release.receipts = [request.receipt for request in leaving if request.receipt]
+        while leaving:  # one by one, so that an edited request's old bytes are freed at once
+            if (request := leaving.popleft()).spans:
+                release.payloads += within_limit(*request.layout.edited())
+        release.payloads += taken_out
         processor.memory.let_go(until)
         self._left.append((self._now, until))
         return release

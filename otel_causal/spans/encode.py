@@ -64,9 +64,17 @@ def count_records(data: bytes) -> int:
 
 def pack(runs: Iterable[Run], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:
     """Requests of at most `limit` bytes, but for a single record that is larger."""
-    groups = groupby((run for run in runs if run[1]), lambda run: run[0][0])
-    pieces = (piece for resource, same in groups for piece in _pieces(resource, [*same], limit))
-    return merged(pieces, limit)
+    parts: list[bytes] = []
+    size = count = 0
+    for resource, same in groupby((run for run in runs if run[1]), lambda run: run[0][0]):
+        for data, records in _pieces(resource, [*same], limit):
+            if count and size + len(data) > limit:
+                yield b"".join(parts), count
+                parts, size, count = [], 0, 0
+            parts.append(data)  # requests laid end to end are one request
+            size, count = size + len(data), count + records
+    if count:
+        yield b"".join(parts), count
 
 
 def within_limit(data: bytes, records: int) -> list[Payload]:
@@ -79,20 +87,6 @@ def within_limit(data: bytes, records: int) -> list[Payload]:
 def whole(runs: Iterable[Run]) -> bytes:
     """One request, however large."""
     return b"".join([data for data, _ in pack(runs, limit=2**31)])
-
-
-def merged(payloads: Iterable[Payload], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:
-    """Requests laid end to end are one request."""
-    parts: list[bytes] = []
-    size = count = 0
-    for data, records in payloads:
-        if count and size + len(data) > limit:
-            yield b"".join(parts), count
-            parts, size, count = [], 0, 0
-        parts.append(data)
-        size, count = size + len(data), count + records
-    if count:
-        yield b"".join(parts), count
 
 
 def halves(data: bytes) -> Iterator[Payload]:

@@ -25,14 +25,14 @@ def read_request(data: bytes) -> Request:
     layout = Layout(data)
     count = len(layout.starts)
     has_ids = len(merged.trace_ids) == len(merged.span_ids) == count
-    if has_ids and _are_sound(merged.SerializeToString(), count):
+    if has_ids and _are_sound(merged.SerializeToString(), count, len(merged.parent_ids)):
         return Request(layout, count, [])
     bad = [layout.take(index) for index in range(count) if not _has_sound_ids(layout.get(index)[1])]
     data, count = layout.edited()
     return Request(Layout(data), count, [(envelope, [record]) for envelope, record in bad])
 
 
-def _are_sound(merged: bytes, count: int) -> bool:
+def _are_sound(merged: bytes, count: int, children: int) -> bool:
     """A merged span is written as all its trace ids, all its span ids, and all its parents."""
     span_ids, parents = 18 * count, 28 * count
     return (
@@ -40,7 +40,10 @@ def _are_sound(merged: bytes, count: int) -> bool:
         and merged[span_ids + 1 : parents : 10] == b"\x08" * count
         and merged.find(_ZERO_TRACE_ID, 0, span_ids) < 0
         and merged.find(_ZERO_SPAN_ID, span_ids, parents) < 0
-        and _SOUND_PARENTS.match(merged, parents) is not None
+        and (
+            merged[parents + 1 : parents + 10 * children : 10] == b"\x08" * children
+            or _SOUND_PARENTS.match(merged, parents) is not None
+        )
     )
 
 
