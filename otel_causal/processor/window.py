@@ -72,6 +72,8 @@ class Window:
         self.holding = Shortfall(settings.hold / SECOND)
         self.remembering = Shortfall(settings.remember / SECOND)
         self.budget = settings.max_memory * 3 // 4  # for what is held, and again for the memory
+        # Both together, with the queues. The allocator's waste must fit in the rest of two budgets.
+        self._total_budget = settings.max_memory * 11 // 8
         self._settings, self._now = settings, 0.0
         self._traces = np.zeros(0, np.uint64)  # the trace of each held span that has been scanned
         self._left: deque[tuple[float, int]] = deque()  # when the spans before a serial had left
@@ -107,14 +109,17 @@ class Window:
         self._traces = np.concatenate([self._traces, *traces])
         return tables
 
-    def release(self, now: float, everything: bool = False) -> Release:
-        """The next few requests that are due. A full window lets them go early."""
+    def release(self, now: float, everything: bool = False, queued: int = 0) -> Release:
+        """The next few requests that are due. A full window lets them go early.
+
+        `queued` is how many bytes have left and still await a backend.
+        """
         self._now = self.processor.evidence.now = max(now, self._now)
         if self.is_full:
             self.holding.note(self._now - self.processor.hold.requests[0].arrived, self._now)
         count = self.count_due(now, everything)
         release = self._release(count) if count else Release()
-        self._forget()
+        self._forget(min(self.budget, self._total_budget - self.cost - queued))
         return release
 
     def count_due(self, now: float, everything: bool = False) -> int:
@@ -180,12 +185,12 @@ class Window:
                 moved.add(trace.turn)
         return moved
 
-    def _forget(self) -> None:
+    def _forget(self, budget: int) -> None:
         memory, left = self.processor.memory, self._left
         while left:
             when, until = left[0]
             if self._now - when < self.remembering.wanted:
-                if memory.cost <= self.budget:
+                if memory.cost <= budget:
                     return
                 self.remembering.note(self._now - when, self._now)
             memory.forget(until, self.processor.tally)

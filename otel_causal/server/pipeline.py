@@ -177,7 +177,7 @@ class Pipeline:
 
     def _release(self, now: float, everything: bool = False) -> None:
         self._scan()
-        self._forward(self.window.release(now, everything))
+        self._forward(self.window.release(now, everything, self._exporters.cost))
 
     def _forward(self, release: Release) -> None:
         self._exporters.put("traces", release.payloads, release.receipts, release.violations)

@@ -5,9 +5,12 @@ python -m tests.bench.window
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import grpc
 
 from otel_causal.spans.model import CLIENT, SERVER
-from tests.bench.load import record
+from tests.bench.load import BATCH, record
 from tests.bench.meter import Sink, memory_mib, push
 from tests.support.running import Sidecar
 from tests.support.spans import Sketch, wire
@@ -30,6 +33,15 @@ def probe(sidecar):
     return [int(s.labels["clock"].removeprefix("after-")) for s in found if s.value]
 
 
+def outage(sidecar, sink, requests):
+    sink.answer = lambda data, context: context.abort(grpc.StatusCode.UNAVAILABLE, "down")
+    for data in requests[: 30 * RATE // BATCH]:
+        time.sleep(BATCH / RATE)
+        with suppress(grpc.RpcError):
+            sidecar.send(data)
+    assert sidecar.total("causal_spans_refused_total")
+
+
 def main():
     requests = record(RATE * SECONDS)
     with Sink() as sink, Sidecar("--export", sink.url) as sidecar, ThreadPoolExecutor() as pool:
@@ -43,6 +55,8 @@ def main():
             print(f"{name} {sidecar.total(name):.1f}")
         print(f"effects that came up to {max(flagged.result())} s after their cause were flagged")
         print(f"peak {memory_mib(sidecar.process.pid):.0f} MiB")
+        outage(sidecar, sink, requests)
+        print(f"and {memory_mib(sidecar.process.pid):.0f} MiB once an outage has filled the budget")
 
 
 if __name__ == "__main__":

@@ -7,8 +7,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_causal.basics import MS, SECOND
 from otel_causal.processor.memory import Memory
+from otel_causal.processor.window import Window
+from otel_causal.settings import Settings
 from otel_causal.spans.encode import runs_of
 from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
+from otel_causal.spans.request import read_request
 from tests.support.spans import (
     Sketch,
     attributes_of,
@@ -249,3 +252,14 @@ def test_however_short_memory_is_each_edge_is_judged_or_counted(kib, caplog):
         missed = sidecar.total("causal_unresolved_edges_total")
         assert sidecar.total("causal_violations_total") + missed == 600
         assert not missed or "--remember is cut to" in caplog.text
+
+
+def test_summaries_make_room_for_a_backlog():
+    window = Window(Settings(hold=0, max_memory=2**16))
+    for number in range(600):
+        window.add(read_request(wire(replace(ASK, trace=str(number)))), 0)
+        window.scan()
+        window.release(0)
+    assert window.processor.memory.cost > 5 * 2**13
+    window.release(0, queued=2**16)
+    assert 2 * 2**13 < window.processor.memory.cost <= 3 * 2**13
