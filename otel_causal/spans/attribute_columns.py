@@ -93,6 +93,15 @@ class AttributeColumns:
         values = self._values.get(key, _NONE)
         return values.row, *self._parsed(values, as_text)
 
+    def text_column(self, key: str, count: int) -> tuple[list[str], Column]:
+        """The different values, and which every row has. The first is empty, for those without."""
+        found = np.zeros(count, np.int64)
+        if key not in self._values:
+            return [""], found
+        rows, texts, numbers = self.texts(key)
+        found[rows] = numbers + 1
+        return ["", *texts], found
+
     def rows_where(self, key: str, is_so: Callable[[str], bool]) -> Column:
         rows, texts, numbers = self.texts(key)
         return rows.compress(np.array([is_so(text) for text in texts], bool)[numbers])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from otel_causal import attributes as names
 from otel_causal.spans.attribute_columns import AttributeColumns, Keys
 from otel_causal.spans.kernels import Column
 from otel_causal.spans.model import CLIENT, Collective
-from otel_causal.spans.schema import WholeSpan
-from otel_causal.spans.values import by_key, integer, text
 
 ERROR = 2
 PAGE_LOADS = ("documentload", "documentfetch")  # Zipkin stores names in lower case
@@ -42,10 +40,7 @@ _OWN = (
     names.SHIFT_NS,
     names.CLOCK,
     names.HOST,
-    names.COLLECTIVE_JOB,
 )
-KEYS = Keys([*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN])
-
 _WORDS = (
     names.COLLECTIVE_JOB,
     names.COLLECTIVE_GROUP,
@@ -60,6 +55,7 @@ _NUMBERS = (
     names.COLLECTIVE_ROOT,
     names.COLLECTIVE_STEP,
 )
+KEYS = Keys([*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN, *_WORDS, *_NUMBERS])
 
 
 def backdated(attributes: AttributeColumns, count: int) -> Column:
@@ -81,13 +77,23 @@ def _any(tests: _Tests, attributes: AttributeColumns, count: int) -> Column:
     return found
 
 
-def collective(record: bytes) -> Collective | None:
-    """A span that lacks a part of the marking stays an ordinary one."""
-    span = WholeSpan.FromString(record)
-    attributes = by_key(span)
-    job, group, operation, completes, dense = [sys.intern(text(attributes, key)) for key in _WORDS]
-    sequence, rank, size, root, step = [integer(attributes, key) for key in _NUMBERS]
-    if not job or not operation or sequence is None or rank is None or not size:
-        return None
-    flags = completes == "true", root, dense == "true", step, span.status.code == ERROR
-    return Collective(job, group, operation, sequence, rank, size, *flags)
+def collectives(
+    attributes: AttributeColumns, statuses: Column, rows: Column
+) -> Iterator[Collective | None]:
+    """One for each of these rows. A span that lacks a part of the marking stays an ordinary one."""
+    columns: list[list[Any]] = []
+    for key in _WORDS:
+        texts, numbers = attributes.text_column(key, len(statuses))
+        columns.append([texts[number] for number in numbers[rows].tolist()])
+    for key in _NUMBERS:
+        values, is_set = attributes.integers(key, len(statuses))
+        columns.append(np.ma.array(values[rows], mask=~is_set[rows]).tolist())
+    for row, failed in zip(
+        zip(*columns, strict=True), (statuses[rows] == ERROR).tolist(), strict=True
+    ):
+        job, group, operation, completes, dense, sequence, rank, size, root, step = row
+        if not job or not operation or sequence is None or rank is None or not size:
+            yield None
+        else:
+            flags = completes == "true", root, dense == "true", step, failed
+            yield Collective(job, group, operation, sequence, rank, size, *flags)

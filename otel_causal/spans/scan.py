@@ -108,17 +108,16 @@ class _Scan:
         self._read_times()
         origins, origin_of_row = self._read_origins()
         self._read_names(np.array([origin.device for origin in origins])[origin_of_row])
+        statuses = fields.statuses()
         self._mark(table.BACKDATED, marks.backdated(self._attributes, self._count))
-        self._mark(
-            table.UNANSWERED, marks.unanswered(self._attributes, spans["kind"], fields.statuses())
-        )
+        self._mark(table.UNANSWERED, marks.unanswered(self._attributes, spans["kind"], statuses))
         stamps, bad_stamps = self._read_stamps()
         counts: Counter[Origin] = Counter()
         for origin, count in zip(origins, np.bincount(origin_of_row).tolist(), strict=True):
             counts[origin] += count
         leads = self._leads(stamps, origins, origin_of_row)
         references = self._owned(joined([self._read_links(), stamps]))
-        return Table(spans, references, self._collectives(), counts, bad_stamps, leads)
+        return Table(spans, references, self._collectives(statuses), counts, bad_stamps, leads)
 
     def _mark(self, mark: int, rows: Column) -> None:
         self._spans["marks"][rows] |= mark
@@ -145,7 +144,9 @@ class _Scan:
     def _read_origins(self) -> tuple[list[Origin], Column]:
         """A span's own attributes may name its clock in place of its resource's."""
         piece, labels = self._piece, self._scanner.labels
-        (clocks, clock_of), (hosts, host_of) = map(self._own_names, (names.CLOCK, names.HOST))
+        (clocks, clock_of), (hosts, host_of) = (
+            self._attributes.text_column(key, self._count) for key in (names.CLOCK, names.HOST)
+        )
         firsts, origin_of_row = factorize(
             (piece.resource_of * len(clocks) + clock_of) * len(hosts) + host_of
         )
@@ -155,14 +156,6 @@ class _Scan:
         numbers = [labels.number(key, until, _ORIGIN_COST + len(key[0]), make) for key in keys]
         self._spans["origin"] = np.array(numbers)[origin_of_row]
         return [labels.values[number] for number in numbers], origin_of_row
-
-    def _own_names(self, key: str) -> tuple[list[str], Column]:
-        found = np.zeros(self._count, np.int64)
-        if key not in self._attributes:
-            return [""], found
-        rows, texts, numbers = self._attributes.texts(key)
-        found[rows] = numbers + 1
-        return ["", *texts], found
 
     def _read_names(self, is_device: Column) -> None:
         row, start, end = self._fields.names()
@@ -242,11 +235,13 @@ class _Scan:
         by_lead = sorted(zip(most.tolist(), origins, strict=True), key=itemgetter(0))
         return {origin.clock: lead for lead, origin in by_lead if lead >= 0 and origin.named}
 
-    def _collectives(self) -> list[Span]:
+    def _collectives(self, statuses: Column) -> list[Span]:
         rows = np.sort(self._attributes.rows(names.COLLECTIVE_JOB))
         rows = rows[self._spans["start"][rows] >= YEAR_2000]
-        spans = table.objects(self._spans.take(rows), self._scanner.labels) if len(rows) else []
-        records = self._buffer.texts(self._piece.spans.where(rows))
-        for span, record in zip(spans, records, strict=True):
-            span.collective = marks.collective(record)
+        if not len(rows):
+            return []
+        spans = table.objects(self._spans.take(rows), self._scanner.labels)
+        parts = marks.collectives(self._attributes, statuses, rows)
+        for span, part in zip(spans, parts, strict=True):
+            span.collective = part
         return [span for span in spans if span.collective]
