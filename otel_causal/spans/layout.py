@@ -82,11 +82,11 @@ class Layout:
         """The request as it now stands, and how many spans it has."""
         if not self._changed:
             return self.data, len(self.starts)
-        scopes = [
-            (resource, framed(b"".join([scope, *body])))
-            for (resource, scope), body in zip(self.envelopes, self._bodies(), strict=True)
-            if any(body)
-        ]
+        scopes = []
+        runs = zip(self.envelopes, self._bodies(), strict=True)
+        for (resource, scope), same in groupby(runs, itemgetter(0)):
+            if any(body := [part for _, parts in same for part in parts]):
+                scopes.append((resource, framed(b"".join([scope, *body]))))
         groups = groupby(scopes, itemgetter(0))
         parts = [with_resource(resource, [one for _, one in same]) for resource, same in groups]
         return b"".join(parts), len(self.starts) - list(self._changed.values()).count(b"")

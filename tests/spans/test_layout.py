@@ -31,6 +31,7 @@ def test_an_edit_leaves_every_other_byte_of_every_span_and_envelope(seed):
             layout.put(index, wanted[index][1])
     edited, count = layout.edited()
     assert (records_in(edited), count) == (list(wanted.values()), len(wanted))
+    assert len(runs_of(edited)) <= len(runs_of(data))  # no scope is repeated
 
 
 @pytest.mark.parametrize(
