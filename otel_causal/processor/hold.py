@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from otel_causal.processor.memory import ROW_COST
-from otel_causal.spans.encode import Envelope
 from otel_causal.spans.kernels import Column
 from otel_causal.spans.layout import Layout
 from otel_causal.spans.model import Span
@@ -71,8 +70,9 @@ class Hold:
             if (number := bisect_right(self._firsts, span.serial) - 1) >= 0:
                 yield span, self.requests[number].layout, span.serial - self._firsts[number]
 
-    def take_out(self, serials: Column) -> list[tuple[Envelope, bytes]]:
+    def places_of(self, serials: Column) -> list[tuple[Layout, int]]:
+        """Each held span's request, and its index there."""
         firsts = np.array(self._firsts[: bisect_right(self._firsts, serials.max())])
         numbers = firsts.searchsorted(serials, "right") - 1
-        places = zip(numbers.tolist(), (serials - firsts[numbers]).tolist(), strict=True)
-        return [self.requests[number].layout.take(index) for number, index in places]
+        layouts = [self.requests[number].layout for number in numbers.tolist()]
+        return list(zip(layouts, (serials - firsts[numbers]).tolist(), strict=True))

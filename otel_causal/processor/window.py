@@ -156,20 +156,23 @@ class Window:
         if not moved and not judgement.violations:
             return
         hold, violating = self.processor.hold, judgement.violations
-        release.violations = [one for found in violating.values() for one in found]
+        release.violations = [one for some in violating.values() for one in some]
         for span, witness in witnesses(flagged := judgement.flagged(), release.violations):
             if witness:
                 set_attributes(span, witness)
         hold.put_back(flagged)
         rows = judgement.in_causal_order(moved | violating.keys())
         turns = judgement.turn[rows]
-        taken = hold.take_out(judgement.graph.spans["serial"][rows])
-        places = zip(taken, turns.tolist(), ranks(turns).tolist(), strict=True)
+        places = hold.places_of(judgement.graph.spans["serial"][rows])
+        found = [layout.get(index) for layout, index in places]
+        in_order = zip(found, turns.tolist(), ranks(turns).tolist(), strict=True)
         records = [
             (envelope, ranked(record, rank) if turn in violating else record)
-            for (envelope, record), turn, rank in places
+            for (envelope, record), turn, rank in in_order
         ]
         release.payloads = list(pack(in_runs(records)))
+        for layout, index in places:  # only now, so that a fault above leaves them where they are
+            layout.put(index, b"")
 
     def _repair(self, judgement: Judgement, release: Release) -> set[int]:
         """Returns the turns of the traces that moved."""

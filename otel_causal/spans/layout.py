@@ -71,6 +71,7 @@ class Layout:
         return envelope, self.data[start:end]
 
     def put(self, index: int, record: bytes) -> None:
+        """No bytes take the span out."""
         self._changed[index] = record
 
     def take(self, index: int) -> tuple[Envelope, bytes]:

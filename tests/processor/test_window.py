@@ -263,3 +263,11 @@ def test_summaries_make_room_for_a_backlog():
     assert window.processor.memory.cost > 5 * 2**13
     window.release(0, queued=2**16)
     assert 2 * 2**13 < window.processor.memory.cost <= 3 * 2**13
+
+
+def test_a_fault_in_packing_a_violating_trace_loses_no_span(monkeypatch):
+    monkeypatch.setattr("otel_causal.processor.window.pack", lambda *_: 1 / 0)
+    with Stepped() as sidecar:
+        sidecar.take(wire(ASK, EARLY))
+        sidecar.advance(10)
+        assert [span.name for span in sidecar.spans] == ["ask", "answer"]
