@@ -10,13 +10,18 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 import otel_causal
 from otel_causal.basics import MS
-from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import run
-from tests.support.spans import Sketch, attributes_of, document, ns, request, spans_of, wire
+from tests.support.spans import (
+    ASK,
+    EARLY,
+    attributes_of,
+    document,
+    ns,
+    request,
+    spans_of,
+    wire,
+)
 from tests.support.traffic import Traffic, steady
-
-ASK = Sketch("ask", 0, 40, kind=CLIENT)
-EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
 
 
 def test_the_manuals_example_prints_what_the_manual_says():

@@ -20,7 +20,7 @@ class _Printable(logging.Formatter):
 @with_settings(serving=True)
 def serve(settings: Settings) -> int:
     """Receive OTLP, flag what contradicts causality, and forward it."""
-    # These would slow every other command's start.
+    # These would slow `--help`, which loads every command.
     import uvloop
 
     from otel_causal.server import app

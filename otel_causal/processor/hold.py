@@ -66,7 +66,7 @@ class Hold:
 
     def _places(self, spans: list[Span]) -> Iterator[tuple[Span, Layout, int]]:
         """Of those that are still held."""
-        for span in spans if self.requests else ():
+        for span in spans:
             if (number := bisect_right(self._firsts, span.serial) - 1) >= 0:
                 yield span, self.requests[number].layout, span.serial - self._firsts[number]
 

@@ -109,7 +109,7 @@ class Memory:
         spans = self._with_context(fresh, np.concatenate(wanted))
         references["owner"] = places_in(spans["serial"], references["owner"])
         is_orphan = references["owner"] < 0  # its owner was forgotten while it waited
-        _count_unresolved([references.compress(is_orphan)] if is_orphan.any() else [], tally)
+        _count_unresolved([references.compress(is_orphan)], tally)
         return Scene(spans, turns, references.compress(~is_orphan), self.labels)
 
     def _own_references(self, fresh: Records, traces: Column) -> Records:
@@ -121,7 +121,7 @@ class Memory:
     def _take_waiting(self, late: Records, traces: Column) -> Records:
         found = self._waiting.find(distinct(span_keys(traces, late["id"])))
         waiting, state = found.records, found.records["state"]
-        is_met = places_in(traces + late["id"], waiting["trace"] + waiting["id"]) >= 0
+        is_met = is_in(waiting["trace"] + waiting["id"], traces + late["id"])
         found.write_back("state", np.where(is_met, table.SETTLED, state))
         return waiting.compress(is_met & (state != table.SETTLED))
 

@@ -10,9 +10,9 @@ from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.repair import Outcome, Repairer, Shifts, movable
-from otel_causal.spans.annotate import set_attributes, witnesses
+from otel_causal.spans.annotate import is_ranked, set_attributes, witnesses
 from otel_causal.spans.model import Span
-from otel_causal.spans.shift import is_ranked, shift, shift_of, unshifted
+from otel_causal.spans.shift import shift, shift_of, unshifted
 from otel_causal.spans.table import SHIFTED, has
 
 

@@ -15,7 +15,7 @@ from otel_causal.rules.graph import Graph
 from otel_causal.rules.order import causal_order
 from otel_causal.rules.trace import Cause, Comparison, Trace
 from otel_causal.spans import table
-from otel_causal.spans.kernels import Column, Records, is_in, marked
+from otel_causal.spans.kernels import Column, Records, grouped, is_in, marked
 from otel_causal.spans.model import Span, Violation
 from otel_causal.spans.table import LINK, PARENT, STAMP, Labels, has
 
@@ -84,13 +84,13 @@ class Judgement:
     def in_causal_order(self, turns: Iterable[int]) -> Column:
         """The rows of these traces, in turn, and each after its causes."""
         graph, fresh = self.graph, self.fresh
-        rows = np.isin(self.turn[:fresh], np.fromiter(turns, int), kind="table").nonzero()[0]
+        rows = is_in(self.turn[:fresh], np.fromiter(turns, np.int64)).nonzero()[0]
         # A span that has left already may be the only tie between two that have not.
         earlier = fresh + is_in(graph.trace[fresh:], graph.trace[rows]).nonzero()[0]
         effects, causes, roles, _ = self._ties
         rows = causal_order(graph, np.append(rows, earlier), causes, effects, roles == PARENT)
         rows = rows[rows < fresh]
-        return rows[self.turn[rows].argsort(kind="stable")]
+        return rows[grouped(self.turn[rows])]
 
     def traces(self, turns: Iterable[int]) -> list[Trace]:
         """These traces as objects, in turn."""

@@ -14,9 +14,13 @@ _GRAVEST_FIRST = ("skew", "likely", "local", "device")
 _ORDER_KEY = names.ORDER.encode()
 
 
+def is_ranked(record: bytes) -> bool:
+    return record.find(_ORDER_KEY) >= 0  # `in` is slower, since it first tries for an integer
+
+
 def ranked(record: bytes, rank: int) -> bytes:
     """With its place in its trace's causal order."""
-    if record.find(_ORDER_KEY) >= 0:  # `in` is slower, since it first tries for an integer
+    if is_ranked(record):
         record = without(record, [names.ORDER])
     return record + _encoded(names.ORDER, rank)
 

@@ -15,8 +15,11 @@ _SOUND_PARENTS = re.compile(rb"(?:\x22\x08.{8}|\x22\0)*+(?!\x22)", re.DOTALL)
 
 class Request(NamedTuple):
     layout: Layout
-    spans: int
     bad_spans: list[Run]  # of one span each; they have been taken out of the layout
+
+    @property
+    def spans(self) -> int:
+        return len(self.layout.starts)
 
 
 def read_request(data: bytes) -> Request:
@@ -26,10 +29,9 @@ def read_request(data: bytes) -> Request:
     count = len(layout.starts)
     has_ids = len(merged.trace_ids) == len(merged.span_ids) == count
     if has_ids and _are_sound(merged.SerializeToString(), count, len(merged.parent_ids)):
-        return Request(layout, count, [])
+        return Request(layout, [])
     bad = [layout.take(index) for index in range(count) if not _has_sound_ids(layout.get(index)[1])]
-    data, count = layout.edited()
-    return Request(Layout(data), count, [(envelope, [record]) for envelope, record in bad])
+    return Request(Layout(layout.edited()[0]), [(envelope, [record]) for envelope, record in bad])
 
 
 def _are_sound(merged: bytes, count: int, children: int) -> bool:

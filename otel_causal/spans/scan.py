@@ -41,18 +41,7 @@ class Scanner:
     def scan(self, requests: list[Layout], first_serial: int) -> Iterator[Table]:
         buffer = Buffer(b"".join([*(request.data for request in requests), PADDING]))
         spans = _spans_in(buffer, requests)
-        numbers: dict[bytes, int] = {}
-        resource_of_run = [
-            numbers.setdefault(resource, len(numbers))
-            for request in requests
-            for resource, _ in request.envelopes
-        ]
-        counts = [
-            until - first
-            for request in requests
-            for first, until in pairwise([*request.firsts, len(request.starts)])
-        ]
-        resources, resource_of = list(numbers), np.array(resource_of_run, np.int64).repeat(counts)
+        resources, resource_of = _resources_in(requests)
         cuts = run_starts(spans.start // BYTES_AT_ONCE).tolist()
         for first, until in pairwise([*cuts, len(spans.row)]):
             some = Slices(
@@ -77,6 +66,22 @@ def _spans_in(buffer: Buffer, requests: list[Layout]) -> Slices:
     starts = starts + offsets.repeat([len(request.starts) for request in requests])
     after_tags = buffer.varints(starts)[1]
     return buffer.contents(Places(np.arange(len(starts)), after_tags - 1))
+
+
+def _resources_in(requests: list[Layout]) -> tuple[list[bytes], Column]:
+    """The different ones, and which of them each span has."""
+    numbers: dict[bytes, int] = {}
+    resource_of_run = [
+        numbers.setdefault(resource, len(numbers))
+        for request in requests
+        for resource, _ in request.envelopes
+    ]
+    counts = [
+        until - first
+        for request in requests
+        for first, until in pairwise([*request.firsts, len(request.starts)])
+    ]
+    return list(numbers), np.array(resource_of_run, np.int64).repeat(counts)
 
 
 def _in_usual_form(piece: _Piece) -> _Piece:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from otel_causal import attributes as names
-from otel_causal.spans.annotate import set_attributes, without
+from otel_causal.spans.annotate import is_ranked, set_attributes, without
 from otel_causal.spans.model import Span
 from otel_causal.spans.schema import WholeSpan
 from otel_causal.spans.values import integer, of_span
@@ -16,7 +16,7 @@ _WITNESS = (
     names.VIOLATION_CAUSE_CLOCK,
     names.VIOLATION_EFFECT_SPAN_ID,
 )
-_SHIFT_KEY, _ORDER_KEY = names.SHIFT_NS.encode(), names.ORDER.encode()
+_SHIFT_KEY = names.SHIFT_NS.encode()
 
 
 def shift(span: Span, by: int, total: int) -> None:
@@ -36,10 +36,6 @@ def unshifted(raw: bytes, by: int) -> bytes:
     # `serve` ranks what it flags and `repair` does not: a ranked witness was there before.
     ours = () if is_ranked(raw) else _WITNESS
     return without(_moved(raw, -by), (names.SHIFT_NS, *ours))
-
-
-def is_ranked(raw: bytes) -> bool:
-    return _ORDER_KEY in raw
 
 
 def _moved(raw: bytes, by: int) -> bytes:

@@ -2,12 +2,9 @@ import json
 from dataclasses import replace
 
 from otel_causal.basics import MS
-from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import run
-from tests.support.spans import Sketch, span_id, trace_id, wire
+from tests.support.spans import ASK, EARLY, span_id, trace_id, wire
 
-ASK = Sketch("ask", 0, 40, kind=CLIENT)
-EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
 TIMELY = replace(EARLY, start=1)
 
 

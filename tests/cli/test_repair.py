@@ -10,9 +10,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from otel_causal.basics import MS, SECOND, US
 from otel_causal.cli import commands
 from otel_causal.spans.json_format import from_json
-from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
+from otel_causal.spans.model import CONSUMER
 from tests.support.running import limit_files_to, run
 from tests.support.spans import (
+    ASK,
+    EARLY,
     Sketch,
     attributes_of,
     examined,
@@ -23,9 +25,6 @@ from tests.support.spans import (
     wire,
 )
 from tests.support.traffic import Traffic, drifting, steady, stepping
-
-ASK = Sketch("ask", 0, 40, kind=CLIENT)
-EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
 
 
 def repaired(source, *flags):

@@ -10,9 +10,11 @@ from otel_causal.processor.memory import Memory
 from otel_causal.processor.window import Window
 from otel_causal.settings import Settings
 from otel_causal.spans.encode import runs_of
-from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
+from otel_causal.spans.model import CONSUMER
 from otel_causal.spans.request import read_request
 from tests.support.spans import (
+    ASK,
+    EARLY,
     Sketch,
     attributes_of,
     examined,
@@ -25,8 +27,6 @@ from tests.support.spans import (
 from tests.support.stepped import Stepped
 from tests.support.traffic import Traffic, steady
 
-ASK = Sketch("ask", 0, 40, kind=CLIENT)
-EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
 TIMELY = replace(EARLY, start=1)
 
 

@@ -11,7 +11,7 @@ from otel_causal.clocks.stamp import Stamp
 from otel_causal.processor.capture import Capture
 from otel_causal.settings import Settings
 from otel_causal.spans.json_format import to_json
-from otel_causal.spans.model import INTERNAL
+from otel_causal.spans.model import CLIENT, INTERNAL, SERVER
 
 # Off the millisecond grid, as a precise clock would be.
 START = 1_800_000_000 * SECOND + 271_828
@@ -48,6 +48,11 @@ class Sketch:
     attributes: dict = field(default_factory=dict)
     resource: dict = field(default_factory=dict)
     wire: dict = field(default_factory=dict)
+
+
+# A call whose server seems to start 7 ms before its client.
+ASK = Sketch("ask", 0, 40, kind=CLIENT)
+EARLY = Sketch("answer", -7, 30, "b", "ask", SERVER)
 
 
 def put(attributes, values):
