@@ -40,6 +40,7 @@ VIOLATION_CLASS = "causal.violation.class"
 VIOLATION_BY_NS = "causal.violation.by_ns"
 VIOLATION_CAUSE_SPAN_ID = "causal.violation.cause_span_id"
 VIOLATION_CAUSE_CLOCK = "causal.violation.cause_clock"
+VIOLATION_BLAMED_CLOCK = "causal.violation.blamed_clock"
 VIOLATION_EFFECT_SPAN_ID = "causal.violation.effect_span_id"
 ORDER = "causal.order"
 

@@ -14,6 +14,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from otel_causal import units
 from otel_causal.basics import InputError
 from otel_causal.processor.capture import Capture
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
@@ -99,9 +100,9 @@ def narrow_for_examining(
     if not capture.narrow(since, until).spans:
         raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
     reference, clocks = capture.settings.reference, {origin.clock for origin in capture.origins}
-    if reference and reference not in clocks:
+    if reference and reference.clock not in clocks:
         raise InputError(
-            f"the reference {reference} is not among the clocks: {listed(sorted(clocks))}"
+            f"the reference {reference.clock} is not among the clocks: {listed(sorted(clocks))}"
         )
 
 
@@ -121,8 +122,12 @@ def _settings(
     for _, value in resolutions:
         _check_nanoseconds(resolution_ns=value)
     names = (backdated,) if isinstance(backdated, str) else tuple(backdated or ())
+    try:
+        known = units.reference(reference) if reference else None
+    except ValueError as error:
+        raise InputError(f"reference: {error}, not {reference!r}") from None
     return Settings(
-        reference=reference,
+        reference=known,
         threshold=threshold,
         resolution=resolutions,
         backdated=names,

@@ -14,7 +14,7 @@ import yaml
 from otel_causal import units
 from otel_causal.attributes import SDK_VARIABLES
 from otel_causal.basics import InputError
-from otel_causal.units import Address
+from otel_causal.units import Address, Reference
 
 PREFIX = "OTEL_CAUSAL_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
@@ -98,8 +98,14 @@ class Settings:
     )
     max_series: int = _setting(units.count, "N", "Most label sets for each metric.", "1000")
     max_clocks: int = _setting(units.count, "N", "Most clocks tracked.", "10000", serve_only=False)
-    reference: str | None = _setting(
-        str, "CLOCK", "A clock known to be right, in place of the majority.", serve_only=False
+    clock: str | None = _setting(
+        str, "NAME", "This machine's clock, as its spans name it.  [default: the host's name]"
+    )
+    reference: Reference | None = _setting(
+        units.reference,
+        "CLOCK[=OFFSET]",
+        "A clock known to be right, or to be this far ahead, in place of the majority.",
+        serve_only=False,
     )
     threshold: int = _setting(
         units.duration, "DURATION", "The least offset worth blaming.", "1ms", serve_only=False

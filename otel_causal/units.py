@@ -25,6 +25,11 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class Reference(NamedTuple):
+    clock: str
+    offset: int = 0  # how far it is known to be ahead
+
+
 def _amount(text: str, units: dict[str, int], expected: str) -> int:
     match = _AMOUNT.fullmatch(text.strip().lower())
     if match and not Decimal(match[1]):
@@ -80,6 +85,17 @@ def address(text: str) -> Address:
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError("expected HOST:PORT, such as 127.0.0.1:4317")
     return Address(host.strip("[]"), int(port))
+
+
+def reference(text: str) -> Reference:
+    given = re.fullmatch(r"(.+)=\s*([+-]?)([\d.].*)", text)
+    if not given:
+        return Reference(text)
+    expected = "CLOCK, or CLOCK=OFFSET with a unit, such as node-7=-40ms"
+    size = _amount(given[3], _NANOSECONDS, expected)
+    if size >= 2**61:
+        raise ValueError(f"expected {expected}")
+    return Reference(given[1], -size if given[2] == "-" else size)
 
 
 def service_duration(text: str) -> tuple[str, int]:

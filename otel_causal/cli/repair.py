@@ -69,8 +69,9 @@ def _summary(survey: Survey, done: CaptureRepair) -> Iterator[str]:
             f"Spans on {listed(guessed)} moved to fit their traces, though those clocks may be"
             " right. If you know a good clock, name it with --reference."
         )
-    if local := done.within_a_clock:
-        yield f"Within one clock, where no shift helps: {counted(local, 'violation')}."
+    if done.unmendable:
+        left = counted(done.unmendable, "violation")
+        yield f"Within one clock, or on one that no offset explains, where no shift helps: {left}."
     if alone := done.outcomes["unsatisfiable"]:
         yield (
             f"Left alone: {counted(alone, 'trace')}, for contradictory times, an unnamed clock,"

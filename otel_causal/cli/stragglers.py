@@ -80,7 +80,7 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     others = [file for file in files if file not in profiles]
     spans, notes = _load(others, profiles, settings, given["since"], given["until"])
     job = _chosen(jobs_in(spans), given["job"])
-    if settings.reference and settings.reference not in (hosts := set(job.hosts.values())):
+    if settings.reference and settings.reference.clock not in (hosts := set(job.hosts.values())):
         raise InputError(f"--reference is not among the hosts: {listed(sorted(hosts))}")
     found = diagnose(job, settings.threshold, settings.slow_percent, settings.reference)
     if given["align"]:

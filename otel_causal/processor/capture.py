@@ -12,7 +12,7 @@ from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
 from otel_causal.rules.trace import Trace
 from otel_causal.settings import Settings
-from otel_causal.skew.evidence import Evidence
+from otel_causal.skew.evidence import Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.encode import Run, runs_of
@@ -22,7 +22,7 @@ from otel_causal.spans.request import read_request
 from otel_causal.spans.scan import BYTES_AT_ONCE
 from otel_causal.spans.table import SPAN, trace_keys
 
-_MOST_SLICES = 150_000
+_MOST_ROWS = 250_000
 _SPANS_AT_ONCE = 2**16
 
 
@@ -33,8 +33,9 @@ class Findings:
     tally: Tally
     unnamed: list[str]  # services whose spans name no machine
     survey: Survey
-    evidence: Evidence
+    sample: Sample
     violations: list[Violation] = field(default_factory=list)
+    was_repaired: bool = False
 
 
 class Capture:
@@ -47,7 +48,7 @@ class Capture:
         self, settings: Settings, keep_bytes: bool = False, raw_times: bool = False
     ) -> None:
         self.settings, self._keep_bytes = settings, keep_bytes
-        self.processor = Processor(settings, _MOST_SLICES, raw_times)
+        self.processor = Processor(settings, _MOST_ROWS, raw_times)
         self.origins: set[Origin] = set()
         self.collectives: list[Span] = []
         self.bad_spans: list[Run] = []
@@ -69,7 +70,6 @@ class Capture:
 
     def _scan(self) -> None:
         for table in self.processor.scan():
-            self.origins.update(table.origins)
             self.collectives += table.collectives
             self.bad_stamps += table.bad_stamps
         if not self._keep_bytes:
@@ -78,6 +78,8 @@ class Capture:
     def close(self) -> Capture:
         """Time order makes the result the same however the files were put together."""
         self._scan()
+        labels, numbers = self.processor.memory.labels, self._column(lambda spans: spans["origin"])
+        self.origins = {labels.values[number] for number in np.bincount(numbers).nonzero()[0]}
         traces, starts = self._column(trace_keys), self._column(lambda spans: spans["start"])
         order = traces.argsort()
         traces, starts = traces.take(order), starts.take(order)
@@ -98,8 +100,6 @@ class Capture:
                 lambda s: trace_keys(s)[overlaps(s["start"], s["end"], since, until)]
             )
             self.processor.memory.keep_only(inside := distinct(inside))
-            labels, numbers = self.processor.memory.labels, self._column(lambda s: s["origin"])
-            self.origins = {labels.values[number] for number in distinct(numbers).tolist()}
             kept = set(inside.tolist())
             self.collectives = [span for span in self.collectives if span.trace in kept]
             self.close()
@@ -111,8 +111,17 @@ class Capture:
 
     def examine(self, advance: Callable[[int], object] = int) -> Findings:
         """`advance` is told of each number of spans that has been judged."""
+        findings = self._judge(advance)
+        if findings.survey.habits.count:  # which only the whole capture could show
+            self.processor.start_again(findings.survey.habits)
+            findings = self._judge(int)
+        findings.survey.blame(findings.violations)
+        return findings
+
+    def _judge(self, advance: Callable[[int], object]) -> Findings:
         processor, settings = self.processor, self.settings
         violations: list[Violation] = []
+        self.judgements = []
         for traces in self._batches():
             judgement = processor.judge(traces, processor.memory.next_serial).judgement
             violations += [one for found in judgement.violations.values() for one in found]
@@ -120,14 +129,16 @@ class Capture:
                 self.judgements.append(judgement)
             advance(judgement.fresh)
         processor.memory.count_unresolved(processor.tally)
+        sample = processor.evidence.sample()
         return Findings(
             spans=self.spans,
             traces=len(self.traces),
             tally=processor.tally,
             unnamed=unnamed_services(self.origins),
-            survey=solve(processor.evidence, settings.threshold, settings.reference),
-            evidence=processor.evidence,
+            survey=solve(sample, settings.threshold, settings.reference),
+            sample=sample,
             violations=violations,
+            was_repaired=bool(self._column(lambda spans: spans["shift"] != 0).any()),
         )
 
     def _batches(self) -> list[Column]:

@@ -162,6 +162,13 @@ class Memory:
     def count_unresolved(self, tally: Tally) -> None:
         _count_unresolved(self._waiting.parts, tally)
 
+    def unjudge(self) -> None:
+        self._waiting, self._traces = Shelf(REFERENCE), Shelf(_TRACE)
+        for spans in self.spans.parts:
+            spans["marks"] &= ~np.uint16(JUDGED)
+        for parts in self._rounds.parts:
+            parts["follows"] = -1
+
     def keep_only(self, traces: Column) -> None:
         self.spans.keep(lambda spans: is_in(trace_keys(spans), traces))
         self._rounds.keep(lambda parts: is_in(parts["trace"], traces))

@@ -13,6 +13,7 @@ import numpy as np
 from otel_causal.processor.hold import Held, Hold, Receipt, cost_of
 from otel_causal.processor.memory import Memory
 from otel_causal.rules.edges import Senders
+from otel_causal.rules.habits import Habits
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
 from otel_causal.settings import Settings
@@ -31,9 +32,10 @@ class Judged(NamedTuple):
 
 
 class Processor:
-    def __init__(self, settings: Settings, most_slices: int, raw_times: bool = False) -> None:
+    def __init__(self, settings: Settings, most_rows: int, raw_times: bool = False) -> None:
         self.hold, self.memory = Hold(), Memory()
-        self.evidence = Evidence(settings.max_clocks, most_slices)
+        self.evidence = Evidence(settings.max_clocks, most_rows)
+        self.habits = Habits()
         self.tally = Tally()
         self.unscanned = 0  # bytes
         self._scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
@@ -64,21 +66,27 @@ class Processor:
         fresh, turns = memory.take_pending(traces, before)
         began, is_known = memory.began(traces)
         scene = memory.scene(fresh, turns, traces, is_known, self.tally)
-        judgement = Judgement(scene, self._senders, self.hold.add_bytes)
+        judgement = Judgement(scene, self._senders, self.habits, self.hold.add_bytes)
         self.tally.count(judgement)
         self.tally.late_spans += int(
             (np.isfinite(began[turns]) & ~judgement.graph.is_copy[: len(turns)]).sum()
         )
-        observe(self.evidence, judgement)
         arrived = self.hold.arrivals(fresh["serial"])
+        observe(self.evidence, judgement, arrived)
         np.minimum.at(began, turns, arrived)
         judged = np.bincount(turns).nonzero()[0]
         until = int(fresh["serial"].max(initial=0)) + 1
         memory.note_judged(traces[judged], began[judged], judgement.waiting(), until)
         return Judged(judgement, arrived - began[turns])
 
+    def start_again(self, habits: Habits) -> None:
+        """Forget that a capture has been judged."""
+        self.habits, self.tally = habits, Tally()
+        self.evidence.drained()
+        self.memory.unjudge()
+
     def revisit(self, traces: Column) -> Judgement:
         """Judge whole traces of a capture again, for their objects' sake. Nothing is counted."""
         spans, turns = self.memory.all_of(traces)
         scene = self.memory.scene(spans, turns, traces, np.zeros(len(traces), bool), Tally())
-        return Judgement(scene, self._senders, self.hold.add_bytes)
+        return Judgement(scene, self._senders, self.habits, self.hold.add_bytes)

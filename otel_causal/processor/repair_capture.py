@@ -9,7 +9,7 @@ from otel_causal.processor.capture import Capture, Findings
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
 from otel_causal.rules.trace import Comparison, Trace
-from otel_causal.skew.repair import Outcome, Repairer, Shifts, movable
+from otel_causal.skew.repair import Outcome, Repairer, Shifts
 from otel_causal.spans.annotate import is_ranked, set_attributes, witnesses
 from otel_causal.spans.model import Span
 from otel_causal.spans.shift import shift, shift_of, unshifted
@@ -39,10 +39,8 @@ class CaptureRepair:
         self._undo_harm()
 
         broken = {c for c in (*self._cross_clock, *self._between_traces) if not self._holds(c)}
-        self.within_a_clock = sum(not found.crosses_clocks for found in findings.violations)
-        self.violations_left = (
-            len({(c.cause.span_id, c.effect) for c in broken}) + self.within_a_clock
-        )
+        self.unmendable = sum(not self._repairer.can_mend(found) for found in findings.violations)
+        self.violations_left = len({(c.cause.span_id, c.effect) for c in broken}) + self.unmendable
         self.outcomes = Counter(self._outcomes.values())
         self.moved: Counter[str] = Counter()  # spans, by clock
         for trace in self._repaired:
@@ -58,13 +56,13 @@ class CaptureRepair:
         return turns | self._repairer.candidates(judgement)
 
     def _plan(self, trace: Trace) -> None:
-        found = [c for c in movable(trace) if c.effect.turn == trace.turn]
+        found = [c for c in self._repairer.movable(trace) if c.effect.turn == trace.turn]
         self._cross_clock += [c for c in found if c.slack < 0]
         self._between_traces += [c for c in found if c.cause.trace != trace.key]
         earlier = [shift_of(span.raw) for span in trace.spans]
         if None not in earlier and all(map(self._holds, found)):
             pairs = zip(trace.spans, earlier, strict=True)
-            self._shifts[trace.key] = {span.origin.clock: by or 0 for span, by in pairs}
+            self._shifts[trace.key] = {self._repairer.name(span): by or 0 for span, by in pairs}
             return
         self._outcomes[trace.key] = self._repairer.repair(trace)
         if self._outcomes[trace.key] == "repaired":
@@ -74,7 +72,8 @@ class CaptureRepair:
     def _shift(self, span: Span) -> int | None:
         """The span's whole shift from what its clock read; None if it is to carry no mark."""
         if self._outcomes.get(span.trace) == "repaired":
-            return 0 if span.implausible else self._shifts[span.trace].get(span.origin.clock, 0)
+            shifts = self._shifts[span.trace]
+            return 0 if span.implausible else shifts.get(self._repairer.name(span), 0)
         return shift_of(span.raw)
 
     def _holds(self, comparison: Comparison) -> bool:
@@ -102,7 +101,7 @@ class CaptureRepair:
                 set_attributes(span, witness)
             shift(span, by := total - (earlier or 0), total)
             if by:
-                self.moved[span.origin.clock] += 1
+                self.moved[self._repairer.name(span)] += 1
 
 
 def take_back(capture: Capture) -> int:

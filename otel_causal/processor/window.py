@@ -29,7 +29,7 @@ from otel_causal.spans.table import Table, trace_keys
 
 log = logging.getLogger(__name__)
 
-# A slice of evidence, or a moved trace's shifts, takes up to a fifth of this.
+# A row of evidence as it is solved, or a moved trace's shifts, takes up to a fifth of this.
 _BUDGET_AN_ENTRY = 2000
 _LARGEST_RELEASE = 2**23
 _RECENT_SECONDS = 60
@@ -68,7 +68,7 @@ class Window:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.processor = Processor(settings, settings.max_memory // (4 * _BUDGET_AN_ENTRY))
+        self.processor = Processor(settings, settings.max_memory // (2 * _BUDGET_AN_ENTRY))
         self.holding = Shortfall(settings.hold / SECOND)
         self.remembering = Shortfall(settings.remember / SECOND)
         self.budget = settings.max_memory * 3 // 4  # for what is held, and again for the memory
@@ -82,10 +82,11 @@ class Window:
             self.remembering.wanted + 1,
             lambda: self._now,
         )
-        self.adopt(Survey(settings.threshold, settings.reference))
+        self.adopt(Survey(settings.threshold, settings.reference and settings.reference.clock))
 
     def adopt(self, survey: Survey) -> None:
         self.repairer = Repairer(survey, self._settings.max_shift, self._moved)
+        self.processor.habits = survey.habits
 
     @property
     def cost(self) -> int:
@@ -157,6 +158,7 @@ class Window:
             return
         hold, violating = self.processor.hold, judgement.violations
         release.violations = [one for some in violating.values() for one in some]
+        self.repairer.survey.blame(release.violations)
         for span, witness in witnesses(flagged := judgement.flagged(), release.violations):
             if witness:
                 set_attributes(span, witness)
@@ -182,7 +184,7 @@ class Window:
                 release.repairs[outcome] += 1
             if shifts := self._moved.get(trace.key):
                 for span in trace.spans:
-                    by = 0 if span.implausible else shifts.get(span.origin.clock, 0)
+                    by = 0 if span.implausible else shifts.get(self.repairer.name(span), 0)
                     shift(span, by, by + (shift_of(span.raw) or 0))
                 self.processor.hold.put_back(trace.spans)
                 moved.add(trace.turn)

@@ -93,7 +93,7 @@ class Builder:
     ) -> list[tuple[tuple[Reason, Hashable], int | None, int | None]]:
         """When the event may have happened, in each frame of reference that it has a place in."""
         span, time = event.span, event.time_ns
-        clock = self._survey.clocks.get(span.origin.clock)
+        clock = self._survey.clock_of(span.origin)
         if clock and (clock.basis == "contradictory" or any(by < 0 for _, by in clock.steps)):
             return []
         rounding = 2 * US if span.start % US == 0 else 0  # Jaeger and Zipkin keep microseconds
@@ -102,7 +102,7 @@ class Builder:
             return [(("process", self._local_root(span)), time, latest)]
         found: list[tuple[tuple[Reason, Hashable], int | None, int | None]]
         found = [(("process", event.process), time, latest)]
-        if processes_on[span.origin.clock] > 1:
+        if processes_on[span.origin.clock] > 1 and span.origin.key not in self._survey.apart:
             found.append((("clock", span.origin.clock), time, max(latest, time + MS)))
         if (
             clock
@@ -123,7 +123,7 @@ class Builder:
         return found
 
     def _is_steady(self, clock: str) -> bool:
-        return not self._survey.clocks[clock].track
+        return self._survey.clocks[clock].is_steady
 
     def _local_root(self, span: Span) -> Span:
         """Without a machine's name, only spans that descend from one another share a clock."""

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from otel_causal.report.words import counted, duration, listed, moment
-from otel_causal.skew.survey import Clock, Survey
+from otel_causal.rules.habits import Habits
+from otel_causal.skew.survey import Clock, Incident, Survey
 
 _FIXED = {
     "unnamed": "{id} is only a service's name, and may be many machines.",
     "too-little-evidence": "{id} has too few edges to other named clocks to be judged.",
     "contradictory": "{id}'s evidence contradicts itself, and no drift or step explains it.",
 }
+_GROUNDS = {
+    "likely": ", by when its replies or its ranks' exits come, though no violation proves it",
+    "simplest": ": any other explanation needs more wrong clocks",
+    "arrivals": ", going by when its spans and its peers' arrive here",
+    "margins": ", going by how its hops' margins moved",
+    "given": ", as --reference says",
+}
+SETTLE = (
+    "A call that it makes or answers would settle it, and so would a sidecar on that machine that"
+    " exports to a gateway."
+)
 
 
 def explanation(clock: Clock) -> str:
@@ -23,16 +37,13 @@ def explanation(clock: Clock) -> str:
     if clock.basis == "no-majority":
         return f"{clock.id} is in a group that disagrees and has no clear majority{_apart(clock)}."
     if clock.basis == "unproven":
-        return f"{clock.id} seems {_amount(clock)}, but uneven latency could explain that."
-    if clock.basis == "margins":
-        return f"{clock.id} has moved {_amount(clock)}, by its hops' margins{_motion(clock)}."
-    if clock.basis == "likely":
-        return f"{clock.id} is likely {_amount(clock)}, by when its ranks leave collectives."
-    if clock.basis == "proven":
-        return f"{clock.id} is {_amount(clock)}{_between(clock)}{_motion(clock)}."
-    if clock.offset is None:
-        return f"Nothing contradicts {clock.id}; one-way traffic gives no estimate."
-    return f"{clock.id} agrees with the majority{_motion(clock)}."
+        return f"{clock.id} seems {_amount(clock.offset)}, but uneven latency could explain that."
+    if clock.basis == "unbounded":
+        return f"{could_be(clock)}. {SETTLE}"
+    if clock.is_blamed:
+        return f"{_blame(clock)}{_between(clock)}{_GROUNDS.get(clock.basis, '')}.{_history(clock)}"
+    agrees = "the clocks that it meets" if clock.offset is None else "the majority"
+    return f"{clock.id} agrees with {agrees}.{_history(clock)}"
 
 
 def verdict_sentence(survey: Survey) -> str | None:
@@ -41,8 +52,9 @@ def verdict_sentence(survey: Survey) -> str | None:
     if blamed := [clock for clock in clocks if clock.is_blamed]:
         if len(blamed) == 1:
             return explanation(blamed[0])
-        amounts = [f"{c.id} is {_amount(c)}{' and drifting' if c.drift else ''}" for c in blamed]
-        return f"{counted(len(blamed), 'clock')} are wrong: {listed(amounts, 3)}."
+        told = [f"{_blame(clock)}{' and drifting' if clock.drift else ''}" for clock in blamed]
+        tense = "were" if any(map(_is_past, blamed)) else "are"
+        return f"{counted(len(blamed), 'clock')} {tense} wrong: {listed(told, 3)}."
     if divided := [clock for clock in clocks if clock.basis == "no-majority"]:
         offsets = [clock.offset or 0 for clock in divided if clock.group == divided[0].group]
         return (
@@ -53,6 +65,33 @@ def verdict_sentence(survey: Survey) -> str | None:
     return explanation(hops[max(hops)]) if hops else None
 
 
+def incident(found: Incident) -> str:
+    until = "on" if found.lasts else f"until {moment(found.end)}"
+    return f"{found.clock} was up to {_amount(found.peak)} from {moment(found.start)} {until}."
+
+
+def could_be(clock: Clock) -> str:
+    """All that its bounds say."""
+    if clock.reference == clock.id:
+        return f"Nothing holds {clock.id} to within a second of another clock"
+    behind, ahead = (
+        f"any amount {side}" if most is None else f"{duration(max(most, 0))} {side}"
+        for most, side in ((clock.low and -clock.low, "behind"), (clock.high, "ahead"))
+    )
+    return f"{clock.id} could be {behind} or {ahead}, against {clock.reference}"
+
+
+def habits(found: Habits) -> Iterator[str]:
+    for (name, service), tick in sorted(found.ticks.items()):
+        yield f"{service} on {name} reads its clock only every {duration(tick)}."
+    for operations, does in (
+        (found.backdated, "starts when it begins to wait, so only its end is judged"),
+        (found.queued, "is queued work, for which its caller does not wait"),
+    ):
+        for service, operation in sorted(operations):
+            yield f'"{operation.decode(errors="replace")}" of {service} {does}.'
+
+
 def contradiction(survey: Survey) -> str:
     pairs = listed([f"{first} and {second}" for first, second in survey.contradictions], 3)
     return (
@@ -61,9 +100,16 @@ def contradiction(survey: Survey) -> str:
     )
 
 
-def _amount(clock: Clock) -> str:
-    offset = clock.offset or 0
-    return f"{duration(abs(offset))} {'ahead' if offset > 0 else 'behind'}"
+def _amount(offset: int | None) -> str:
+    return f"{duration(abs(offset or 0))} {'ahead' if (offset or 0) > 0 else 'behind'}"
+
+
+def _is_past(clock: Clock) -> bool:
+    return not any(found.lasts for found in clock.incidents)
+
+
+def _blame(clock: Clock) -> str:
+    return f"{clock.id} {'was' if _is_past(clock) else 'is'} {_amount(clock.offset)}"
 
 
 def _apart(clock: Clock) -> str:
@@ -74,18 +120,23 @@ def _apart(clock: Clock) -> str:
 
 def _between(clock: Clock) -> str:
     # The proof may rest on another good clock than the reference.
-    if clock.low is None or clock.high is None or clock.low <= 0 <= clock.high:
+    sign = 1 if (clock.offset or 0) > 0 else -1
+    least, most = (clock.low, clock.high)[::sign]
+    if least is None or sign * least <= 0 or least == most:
         return ""
-    least, most = (clock.low, clock.high) if (clock.offset or 0) > 0 else (-clock.high, -clock.low)
+    if most is None:
+        return " or more"
     if duration(least) == duration(most):
-        return f", to within {duration(most - least)}"
-    return f", between {duration(least)} and {duration(most)}"
+        return f", to within {duration(abs(most - least))}"
+    return f", between {duration(abs(least))} and {duration(abs(most))}"
 
 
-def _motion(clock: Clock) -> str:
-    told = f", drifting {clock.drift * 1e6:+.0f} ppm" if clock.drift else ""
+def _history(clock: Clock) -> str:
+    told = f" It drifts by {clock.drift * 1e6:+,.0f} ppm." if clock.drift else ""
+    if clock.incidents and _is_past(clock):
+        return f" It has been right since {moment(clock.incidents[-1].end)}."
     steps = [
-        f"{'forward' if by > 0 else 'back'} {duration(abs(by))} at about {moment(at)}"
+        f"{'forward' if by > 0 else 'back'} {duration(abs(by))} at {moment(at)}"
         for at, by in clock.steps
     ]
-    return f"{told}; it stepped {listed(steps, 3)}" if steps else told
+    return f"{told} It stepped {listed(steps, 3)}." if steps else told

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from otel_causal.processor.capture import Findings
 from otel_causal.report.clock_words import explanation
 from otel_causal.report.terminal import caveats, headline
+from otel_causal.rules.habits import Habits
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.spans.model import Violation
 
@@ -30,7 +32,27 @@ def clocks_report(survey: Survey) -> dict[str, Any]:
     return {
         "clocks": [clock(found) for found in survey.worst_first()],
         "contradictions": survey.contradictions,
+        "incidents": [
+            {
+                "clock": found.clock,
+                "from_ns": found.start,
+                "until_ns": None if found.lasts else found.end,
+                "peak_ns": found.peak,
+            }
+            for found in survey.incidents
+        ],
+        "habits": list(_habits(survey.habits)),
     }
+
+
+def _habits(habits: Habits) -> Iterator[dict[str, Any]]:
+    blank = dict.fromkeys(("kind", "service", "clock", "operation", "tick_ns"))
+    for (name, service), tick in sorted(habits.ticks.items()):
+        yield blank | {"kind": "tick", "service": service, "clock": name, "tick_ns": tick}
+    for kind, operations in (("backdated", habits.backdated), ("queued", habits.queued)):
+        for service, operation in sorted(operations):
+            text = operation.decode(errors="replace")
+            yield blank | {"kind": kind, "service": service, "operation": text}
 
 
 def clock(found: Clock) -> dict[str, Any]:
@@ -71,4 +93,5 @@ def _violation(violation: Violation) -> dict[str, Any]:
         "clock": violation.effect.origin.clock,
         "cause_clock": violation.cause.origin.clock,
         "by_ns": violation.by_ns,
+        "blamed_clock": violation.blamed,
     }

@@ -21,6 +21,7 @@ class Violation:
     clock: str
     cause_clock: str
     by_ns: int
+    blamed_clock: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,23 @@ class Clock:
 
 
 @dataclass(frozen=True, slots=True)
+class Incident:
+    clock: str
+    from_ns: int
+    until_ns: int | None
+    peak_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Habit:
+    kind: Literal["tick", "backdated", "queued"]
+    service: str
+    clock: str | None
+    operation: str | None
+    tick_ns: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """Its `repr` leaves out the lists, which may be too long for a notebook's cell."""
 
@@ -68,12 +86,15 @@ class Report:
     hops: list[Hop] = field(repr=False)
     clocks: list[Clock] = field(repr=False)
     contradictions: list[tuple[str, str]] = field(repr=False)
+    incidents: list[Incident] = field(repr=False)
+    habits: list[Habit] = field(repr=False)
 
 
 def report_of(findings: Findings) -> Report:
     data = check_report(findings)
     data["violations"] = [Violation(category=v.pop("class"), **v) for v in data["violations"]]
-    data["hops"] = [Hop(**hop) for hop in data["hops"]]
+    for key, kind in (("hops", Hop), ("incidents", Incident), ("habits", Habit)):
+        data[key] = [kind(**fields) for fields in data[key]]
     for clock in data["clocks"]:
         clock["steps"] = [Step(**step) for step in clock["steps"]]
     data["clocks"] = [Clock(**clock) for clock in data["clocks"]]

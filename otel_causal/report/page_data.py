@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from heapq import nlargest
 from typing import Any
+
+import numpy as np
 
 from otel_causal.basics import MS
 from otel_causal.processor.capture import Findings
@@ -16,6 +17,7 @@ from otel_causal.spans.model import Span, Violation
 
 MOST_TRACES = 20
 _MOST_ROWS, _MOST_BUCKETS, _MOST_SPANS = 200, 300, 300
+_SHORTEST_BUCKET = 13  # in bits: 8 s
 
 
 def page_data(findings: Findings, traces: list[dict[str, Any]], live: bool) -> dict[str, Any]:
@@ -44,43 +46,33 @@ def page_data(findings: Findings, traces: list[dict[str, Any]], live: bool) -> d
 
 
 def _track(clock: Clock, timeline: list[list[int]]) -> list[list[list[int]]]:
-    if clock.track:
-        pieces = clock.track[-_MOST_BUCKETS:]
-        return [[[p.start // MS, p.at(p.start)], [p.end // MS, p.offset]] for p in pieces]
-    if clock.offset is None or not timeline:
+    if not (track := clock.track) or not timeline:
         return []
-    return [[[timeline[0][0], clock.offset], [timeline[-1][0], clock.offset]]]
+    firsts = track.at(track.start, np.arange(len(track.start)))
+    corners = np.column_stack([track.start // MS, firsts, track.end // MS, track.offset])
+    pieces: list[list[list[int]]] = corners[-_MOST_BUCKETS:].astype(int).reshape(-1, 2, 2).tolist()
+    return pieces
 
 
 def _timeline(findings: Findings) -> list[list[int]]:
-    evidence, rows = findings.evidence, []
-    for (cause, _), slices in list(evidence.pairs.items()):
-        clock = findings.survey.clocks.get(cause)
-        offset = (clock.offset or 0) if clock and clock.is_blamed and not clock.steps else 0
-        half = 1 << evidence.bits - 1
-        rows += [
-            (begins + half - offset, found.edges, found.violations)
-            for begins, found in list(slices.items())
-            if found.edges
-        ]
-    rows = _without_strays(sorted(rows))
-    if not rows:
+    """Edges and violations by time, each dated by a clock that is not blamed if it has one."""
+    rows, origins = findings.sample.rows, findings.sample.origins
+    if not len(rows := rows[rows["edges"] > 0]):
         return []
-    bits = max(evidence.bits, ((rows[-1][0] - rows[0][0]) // _MOST_BUCKETS * 2).bit_length())
-    buckets: dict[int, list[int]] = defaultdict(lambda: [0, 0])
-    for at, edges, violations in rows:
-        buckets[at >> bits][0] += edges
-        buckets[at >> bits][1] += violations
-    return [[(2 * index + 1 << bits - 1) // MS, *counts] for index, counts in buckets.items()]
-
-
-def _without_strays(rows: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    """A few spans an hour off must not squeeze the rest into a corner of the chart."""
-    if not rows:
-        return rows
-    first, last = rows[len(rows) // 20][0], rows[-1 - len(rows) // 20][0]
-    reach = last - first + 60_000 * MS
-    return [row for row in rows if first - reach <= row[0] <= last + reach]
+    clocks = [findings.survey.clock_of(origin) for origin in origins]
+    is_off = np.array([bool(clock and clock.incidents) for clock in clocks])
+    times = np.where(is_off[rows["cause"]], rows["received"], rows["sent"]) // MS
+    # A few spans an hour off must not squeeze the rest into a corner of the chart.
+    first, last = np.quantile(times, [0.05, 0.95])
+    is_near = np.abs(times - (first + last) / 2) <= 1.5 * (last - first) + 60_000
+    rows, times = rows[is_near], times[is_near]
+    bits = max(_SHORTEST_BUCKET, int(np.ptp(times) // _MOST_BUCKETS * 2).bit_length())
+    buckets, bucket = np.unique(times >> bits, return_inverse=True)
+    counts = (np.bincount(bucket, rows[count]) for count in ("edges", "violations"))
+    found: list[list[int]] = (
+        np.column_stack([2 * buckets + 1 << bits - 1, *counts]).astype(int).tolist()
+    )
+    return found
 
 
 def severity(violation: Violation) -> tuple[bool, int]:
@@ -97,7 +89,7 @@ def worst_traces(violating: Mapping[int, list[Violation]]) -> list[int]:
     return [key for _, key in nlargest(MOST_TRACES, by_hop.values(), key=lambda item: item[0])]
 
 
-def trace_view(trace: Trace, shifts: dict[str, int] | None) -> dict[str, Any]:
+def trace_view(trace: Trace, shifts: dict[Span, int] | None) -> dict[str, Any]:
     worst = max(trace.violations, key=severity)
     # The witness may have left earlier, be in another trace, or be known only by its stamp.
     ordered = [s for s in trace.spans if _is_drawable(s)]
@@ -116,7 +108,7 @@ def trace_view(trace: Trace, shifts: dict[str, int] | None) -> dict[str, Any]:
                 "clock": span.origin.clock,
                 "start_ns": span.start - zero,
                 "end_ns": (span.end or span.start) - zero,
-                "shift_ns": (shifts or {}).get(span.origin.clock, 0),
+                "shift_ns": (shifts or {}).get(span, 0),
             }
             for span in spans
         ],

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words, words
 from otel_causal.report.words import counted
 from otel_causal.rules.tally import label
+from otel_causal.skew.survey import Clock
 from otel_causal.spans.model import Violation
 
 _MOST_CLOCKS, _MOST_HOPS = 10, 12
@@ -23,6 +25,8 @@ def render(findings: Findings) -> str:
         f" ({sum(findings.tally.cross_clock.values()):,} between clocks),"
         f" in {counted(findings.spans, 'span')} of {counted(findings.traces or 0, 'trace')}.",
         *_clocks(findings),
+        *_section("Incidents:", map(clock_words.incident, findings.survey.incidents)),
+        *_section("Habits, which are no skew:", clock_words.habits(findings.survey.habits)),
         *_hops(findings),
     ]
     for caveat in caveats(findings):
@@ -31,7 +35,8 @@ def render(findings: Findings) -> str:
 
 
 def status(findings: Findings) -> Literal["ok", "problem", "unknown"]:
-    if findings.tally.violations or any(c.is_wrong for c in findings.survey.clocks.values()):
+    is_wrong = any(clock.is_wrong for clock in findings.survey.clocks.values())
+    if findings.tally.violations or (is_wrong and not findings.was_repaired):
         return "problem"
     return "ok" if findings.tally.sees_named_clocks else "unknown"
 
@@ -39,7 +44,14 @@ def status(findings: Findings) -> Literal["ok", "problem", "unknown"]:
 def headline(findings: Findings) -> str:
     tally = findings.tally
     if verdict := clock_words.verdict_sentence(findings.survey):
-        return verdict
+        is_mended = findings.was_repaired and not tally.violations
+        return (
+            f"No violations, because these traces were repaired. {verdict}"
+            if is_mended
+            else verdict
+        )
+    if fixed := [clock for clock in findings.survey.clocks.values() if clock.incidents]:
+        return clock_words.explanation(fixed[0])
     if tally.violations:
         hops = [
             hop for hop in tally.hops.values() if not hop.cause.device and not hop.effect.device
@@ -48,6 +60,8 @@ def headline(findings: Findings) -> str:
         if broken := sum(hop.violations > 0 for hop in hops):
             return f"{total}, with times at odds on {counted(broken, 'hop')}; no clock is blamed."
         return f"{total}, none of them between two servers' clocks."
+    if not tally.hops and (agreeing := _agreeing(findings)):
+        return f"No edge joins two clocks, but {agreeing:,} agree in their exchanges of times."
     if not tally.hops:
         return "Cannot tell: no edge joins two clocks."
     if not tally.sees_named_clocks:
@@ -58,7 +72,7 @@ def headline(findings: Findings) -> str:
 
 
 def caveats(findings: Findings) -> Iterator[str]:
-    if not findings.tally.hops:
+    if not findings.tally.hops and not findings.survey.clocks:
         yield words.NO_CROSS_CLOCK_EDGE
     if findings.unnamed:
         yield words.unnamed_clocks(findings.unnamed)
@@ -67,10 +81,16 @@ def caveats(findings: Findings) -> Iterator[str]:
             f"Most of the violations between clocks involve {suspect}, but they are too few or too"
             " brief to measure it by. Narrowing a capture with --since and --until may name it."
         )
+    if late := _on_slow_hops(findings):
+        yield (
+            f"The hops of {words.listed([clock.id for clock in late])} take over a second, which"
+            f" may be a queue or a wrong clock: {clock_words.could_be(late[0])}."
+            f" {clock_words.SETTLE}"
+        )
     if findings.survey.contradictions:
         yield clock_words.contradiction(findings.survey)
-    if findings.evidence.untracked:
-        yield "Some clocks were not tracked: there are more than --max-clocks, or too many hops."
+    if findings.sample.is_partial:
+        yield "Some clocks were not tracked: there are more than --max-clocks."
     if findings.tally.unresolved:
         yield (
             f"Not judged: {counted(findings.tally.unresolved, 'edge')} whose cause is not among"
@@ -78,10 +98,28 @@ def caveats(findings: Findings) -> Iterator[str]:
         )
 
 
+def _agreeing(findings: Findings) -> int:
+    return sum(clock.verdict == "ok" for clock in findings.survey.clocks.values())
+
+
+def _on_slow_hops(findings: Findings) -> list[Clock]:
+    unbounded = (clock for clock in findings.survey.clocks.values() if clock.basis == "unbounded")
+    return [c for c in unbounded if max(c.high or 0, -(c.low or 0)) >= SECOND]
+
+
+def _section(title: str, sentences: Iterable[str]) -> Iterator[str]:
+    if told := list(sentences):
+        yield title
+        yield from (f"  {sentence}" for sentence in told[:_MOST_CLOCKS])
+    if more := len(told[_MOST_CLOCKS:]):
+        yield f"  ... and {more:,} more; --format json lists all."
+
+
 def _common_to_violations(findings: Findings) -> str | None:
     """The one good-looking clock at an end of most violations, where no clock is named."""
     clocks, involved = findings.survey.clocks, Counter[str]()
-    if findings.survey.contradictions or any(clock.is_wrong for clock in clocks.values()):
+    survey = findings.survey
+    if survey.contradictions or survey.incidents or any(c.is_wrong for c in clocks.values()):
         return None
     for key, hop in findings.tally.hops.items():
         involved.update(dict.fromkeys(key, hop.violations if key[0] in clocks else 0))
@@ -97,10 +135,11 @@ def _clocks(findings: Findings) -> Iterator[str]:
     yield f"Clocks: {', '.join(f'{count:,} {verdict}' for verdict, count in verdicts.items())}."
     # Without a violation to account for, a doubt about a clock would only be a false alarm.
     doubts = ("unknown",) if findings.tally.violations else ()
-    notable = [c for c in clocks if c.is_wrong or (c.verdict in doubts and c.basis != "unnamed")]
+    quiet = ("unnamed", "unbounded")
+    notable = [c for c in clocks if c.is_wrong or (c.verdict in doubts and c.basis not in quiet)]
     told = dict.fromkeys(map(clock_words.explanation, notable))
-    told.pop(headline(findings), None)
-    yield from (f"  {sentence}" for sentence in list(told)[:_MOST_CLOCKS])
+    said = headline(findings)
+    yield from (f"  {sentence}" for sentence in list(told)[:_MOST_CLOCKS] if sentence not in said)
 
 
 def _hops(findings: Findings) -> Iterator[str]:

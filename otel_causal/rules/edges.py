@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from otel_causal.basics import MS
 from otel_causal.clocks.stamp import names_a_machine, stamp_name
 from otel_causal.rules.graph import Graph
-from otel_causal.rules.rules import RULES, Pairs, implausible
+from otel_causal.rules.rules import REPLY, RULES, Pairs, implausible
 from otel_causal.spans import table
 from otel_causal.spans.kernels import (
     Column,
@@ -40,6 +40,7 @@ class Edges(NamedTuple):
     effect: Column
     cause_origin: Column
     crosses_clocks: Column
+    cause_resolution: Column
     allowance: Column
     first: Column
     second: Column
@@ -128,7 +129,14 @@ def judge_edges(graph: Graph, references: Records, cause: Column, senders: Sende
     second = np.array([rule.second(pairs) for rule in RULES])
     applies = np.array([rule.applies(pairs) for rule in RULES]) & is_sane
     slack = np.where(applies, second - first + allowance, UNBOUNDED)
-    return Edges(references, cause, effect, origin, crosses, allowance, first, second, slack)
+    if graph.habits.ticks:
+        # A clock that is read at a tick is only ever early, so only the second reading is excused.
+        ticks = graph.of_origins(graph.habits.tick)
+        late = [ticks[graph.origin[effect]]] * REPLY + [ticks[origin]]
+        slack += applies * np.maximum(late - allowance, 0)
+    return Edges(
+        references, cause, effect, origin, crosses, resolution, allowance, first, second, slack
+    )
 
 
 def _causes_origins(

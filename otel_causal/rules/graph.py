@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from otel_causal.basics import MS
+from otel_causal.rules.habits import Habits
 from otel_causal.spans import table
 from otel_causal.spans.kernels import (
     Column,
@@ -29,13 +30,14 @@ _MOST_TWINS = 16
 class Graph:
     """Every column has a value for each of `spans`, and refers to others by their rows."""
 
-    def __init__(self, spans: Records, labels: Labels) -> None:
-        self.spans, self.labels = spans, labels
+    def __init__(self, spans: Records, labels: Labels, habits: Habits) -> None:
+        self.recorded, self.spans = spans, habits.marked(spans, labels)
+        self.labels, self.habits = labels, habits
         self.trace = table.trace_keys(spans)
         firsts, self.origin = factorize(spans["origin"])
         self.origins: list[Origin] = [labels.values[n] for n in spans["origin"][firsts].tolist()]
         self.clock = self.of_origins(lambda origin: hash(origin.clock))[self.origin]
-        self.process = self.of_origins(lambda o: hash((o.clock, o.process)))[self.origin]
+        self.process = self.of_origins(lambda o: o.key)[self.origin]
         self.is_copy = np.zeros(len(spans), bool)  # of a span that was delivered before
         self._keys = self.trace + spans["id"]
         self._has_twins = len(run_starts(np.sort(self._keys))) < len(spans)

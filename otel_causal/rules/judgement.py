@@ -12,6 +12,7 @@ import numpy as np
 from otel_causal.rules import rules
 from otel_causal.rules.edges import UNBOUNDED, Senders, candidates, claims_of, judge_edges
 from otel_causal.rules.graph import Graph
+from otel_causal.rules.habits import Habits
 from otel_causal.rules.order import causal_order
 from otel_causal.rules.trace import Cause, Comparison, Trace
 from otel_causal.spans import table
@@ -36,10 +37,14 @@ class Judgement:
     """`add_bytes` gives spans their wire bytes, if those are still at hand."""
 
     def __init__(
-        self, scene: Scene, senders: Senders, add_bytes: Callable[[list[Span]], None]
+        self,
+        scene: Scene,
+        senders: Senders,
+        habits: Habits,
+        add_bytes: Callable[[list[Span]], None],
     ) -> None:
         self.fresh = len(scene.turns)
-        self.graph = graph = Graph(scene.spans, scene.labels)
+        self.graph = graph = Graph(scene.spans, scene.labels, habits)
         was_judged = has(scene.spans[self.fresh :], table.JUDGED)
         self.turn = np.append(scene.turns, np.where(was_judged, -1, _LATER))
         self._add_bytes = add_bytes
@@ -136,7 +141,8 @@ class Judgement:
         wanted, objects = rows.tolist(), self._objects
         if new := [row for row in dict.fromkeys(wanted) if row not in objects]:
             graph, rows = self.graph, np.array(new)
-            more = graph.resolution[rows], self.turn[rows]
+            ticks = graph.of_origins(graph.habits.tick)[graph.origin[rows]]
+            more = np.maximum(graph.resolution[rows], ticks), self.turn[rows]
             made = table.objects(graph.spans.take(rows), graph.labels, *more)
             self._add_bytes(made)
             objects.update(zip(new, made, strict=True))
@@ -185,7 +191,8 @@ class Judgement:
         for index in (cause < 0).nonzero()[0].tolist():
             causes[index] = self._sender(chosen[index], effects[index])
         names = [rules.RULES[number].name for number in rule.tolist()]
-        times = edges.first[rule, chosen], edges.second[rule, chosen], edges.allowance[chosen]
+        first, second = edges.first[rule, chosen], edges.second[rule, chosen]
+        times = first, second, edges.slack[rule, chosen] - (second - first)
         return list(map(Comparison, names, causes, effects, *(c.tolist() for c in times)))
 
     def _sender(self, edge: int, effect: Span) -> Span:

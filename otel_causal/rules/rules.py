@@ -106,16 +106,21 @@ RULES = (
 REPLY = len(RULES) - 1
 
 
-def is_answered(client: Records, server: Records) -> Column:
-    """Whether the client, as far as the spans tell, waited for this server."""
-    length = server["end"] - server["start"]
+def is_call(client: Records, server: Records) -> Column:
+    """Whether nothing but their lengths could say that the client did not wait."""
     found: Column = (
         (server["kind"] == SERVER)
         & (client["kind"] == CLIENT)
-        & (length >= 0)
-        & (length <= client["end"] - client["start"])
+        & (server["end"] >= server["start"])
         & ((client["marks"] | server["marks"]) & table.UNANSWERED == 0)
     )
+    return found
+
+
+def is_answered(client: Records, server: Records) -> Column:
+    """Whether the client, as far as the spans tell, waited for this server."""
+    fits = server["end"] - server["start"] <= client["end"] - client["start"]
+    found: Column = is_call(client, server) & fits
     return found
 
 

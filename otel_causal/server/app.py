@@ -18,6 +18,7 @@ from otel_causal.basics import SECOND, InputError
 from otel_causal.processor.hold import Receipt
 from otel_causal.report.words import duration
 from otel_causal.server.admin import Admin
+from otel_causal.server.exchange import Exchanges
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.exporters.sender import Sender
 from otel_causal.server.exporters.urls import add_senders
@@ -49,19 +50,26 @@ async def serve(settings: Settings) -> bool:
             store = stack.enter_context(closing(Store(settings.spool, settings.max_spool)))
         senders: dict[str, Sender] = {}
         stack.push_async_callback(_close, senders)
-        add_senders(senders, settings, os.environ)
-        sidecar = _Sidecar(settings, senders, store)
+        exchanges = Exchanges(settings.clock or socket.gethostname())
+        add_senders(senders, settings, os.environ, exchanges)
+        sidecar = _Sidecar(settings, senders, store, exchanges)
         await sidecar.listen(stack, security)
         _announce(settings, list(senders))
         return await sidecar.run(stop)
 
 
 class _Sidecar:
-    def __init__(self, settings: Settings, senders: dict[str, Sender], store: Store | None) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        senders: dict[str, Sender],
+        store: Store | None,
+        exchanges: Exchanges,
+    ) -> None:
+        self._settings, self._exchanges = settings, exchanges
         self._metrics = Metrics(settings.max_series)
         self._exporters = Exporters(senders, self._metrics)
-        self._pipeline = Pipeline(settings, self._exporters, self._metrics)
+        self._pipeline = Pipeline(settings, self._exporters, self._metrics, exchanges)
         self._spool = Spool(store, self._pipeline, settings) if store else None
         self._kafka = None
         if settings.kafka:
@@ -91,9 +99,9 @@ class _Sidecar:
         settings, accept = self._settings, (self._spool or self._pipeline).accept
         admin = Admin(security, self._pipeline, self._metrics)
         await _listen(stack, admin.application, settings.metrics, None)
-        over_http = HttpReceiver(settings, security, accept, self._metrics)
+        over_http = HttpReceiver(settings, security, accept, self._metrics, self._exchanges)
         await _listen(stack, over_http.application, settings.http, security.http_tls)
-        over_grpc = GrpcReceiver(settings, security, accept, self._metrics)
+        over_grpc = GrpcReceiver(settings, security, accept, self._metrics, self._exchanges)
         await over_grpc.start()
         stack.push_async_callback(over_grpc.stop)
         admin.listening = True

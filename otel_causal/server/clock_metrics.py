@@ -21,6 +21,7 @@ class ClockMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._clocks()
+        yield from self._incidents()
         margin = Gauge(
             "causal_margin_seconds",
             "A hop's smallest recent gap: how much more skew it can take.",
@@ -54,4 +55,24 @@ class ClockMetrics(Collector):
             verdict.add_metric([clock.id, clock.verdict], 1)
             if clock.drift is not None:
                 drift.add_metric([clock.id], clock.drift)
-        yield from (verdict, drift)
+        fault = Gauge(
+            "causal_clock_at_fault", "1 while it is blamed for violations.", labels=["clock"]
+        )
+        for clock in clocks:
+            if clock.is_blamed:
+                fault.add_metric([clock.id], clock.id in self._watch.at_fault)
+        yield from (verdict, drift, fault)
+
+    def _incidents(self) -> Iterator[Metric]:
+        """Each clock's latest."""
+        latest = {incident.clock: incident for incident in self._watch.survey.incidents}
+        for name, field, help in (
+            ("start_timestamp", "start", "When the clock's latest incident began."),
+            ("end_timestamp", "end", "When it ended; absent while it lasts."),
+            ("peak", "peak", "The furthest that the clock was ahead in it."),
+        ):
+            family = Gauge(f"causal_incident_{name}_seconds", help, labels=["clock"])
+            for incident in list(latest.values())[-self._most :]:
+                if field != "end" or not incident.lasts:
+                    family.add_metric([incident.clock], getattr(incident, field) / SECOND)
+            yield family

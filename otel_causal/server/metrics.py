@@ -15,6 +15,7 @@ from otel_causal.basics import SECOND
 from otel_causal.rules import rules
 from otel_causal.rules.tally import Tally
 from otel_causal.server.series import Counter, Labels
+from otel_causal.skew.survey import Survey
 from otel_causal.spans.model import Violation
 from otel_causal.spans.table import Table
 
@@ -37,11 +38,18 @@ class Metrics(Collector):
         self._most, self._now = most_series, now
         self._counters: list[Counter] = []
         self._last_skew = self._last_named_edge = -math.inf
+        self._habits = 0
         counter = self._counter
         self.edges = counter("edges", "Causal edges judged.", ("service", "scope"), 1)
         self.violations = counter("violations", "Contradictions.", ("service", "rule", "class"), 1)
         self.hop_violations = counter(
             "hop_violations", "Violations of class skew, by hop.", ("cause_clock", "clock"), 2
+        )
+        self.unexplained = counter(
+            "hop_unexplained_violations",
+            "Violations that matter, and that no blamed clock explains.",
+            ("cause_clock", "clock"),
+            2,
         )
         self.hop_edges = counter(
             "hop_edges", "Edges between two servers' clocks.", ("cause_clock", "clock"), 2
@@ -117,6 +125,7 @@ class Metrics(Collector):
             if not hop.cause.device and not hop.effect.device:
                 self.hop_edges.add(key, hop.edges)
                 self.hop_violations.expect(key)
+                self.unexplained.expect(key)
         self.unresolved.add((), tally.unresolved)
         self.unresolved_links.add((), tally.unresolved_links)
         self.late.add((), tally.late_spans)
@@ -124,7 +133,10 @@ class Metrics(Collector):
         if tally.sees_named_clocks:
             self._last_named_edge = self._now()
 
-    def record_violations(self, violations: Iterable[Violation]) -> None:
+    def record_violations(self, violations: Iterable[Violation], survey: Survey) -> None:
+        if survey.habits.count > self._habits:  # the violations so far may have been theirs
+            self._last_skew = -math.inf
+        self._habits = survey.habits.count
         for violation in violations:
             effect = violation.effect
             exemplar = Exemplar({"trace_id": effect.trace_id.hex()}, 1)
@@ -133,6 +145,10 @@ class Metrics(Collector):
             self._sizes.observe(violation.by_ns / SECOND)
             if violation.category == "skew":
                 self.hop_violations.add(violation.hop)
+            if violation.blamed:
+                self._last_skew = self._now()
+            elif survey.matters(violation):
+                self.unexplained.add(violation.hop)
                 self._last_skew = self._now()
 
     @property
@@ -152,6 +168,6 @@ class Metrics(Collector):
             yield counter.family()
         yield GaugeMetricFamily(
             "causal_health",
-            "0 for a minute after a skew violation, else 1; absent if no edge joins named clocks.",
+            "0 for a minute after a violation that matters; absent if no edge joins named clocks.",
             self.health,
         )

@@ -12,6 +12,7 @@ from otel_causal.processor.hold import Receipt, cost_of
 from otel_causal.processor.window import Release, Window
 from otel_causal.rules.tally import Tally
 from otel_causal.server.clock_metrics import ClockMetrics
+from otel_causal.server.exchange import Exchanges
 from otel_causal.server.explainer import Explainer
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.metrics import Metrics
@@ -74,11 +75,13 @@ class Pipeline:
         settings: Settings,
         exporters: Exporters,
         metrics: Metrics,
+        exchanges: Exchanges,
         now: Callable[[], float] = time.monotonic,
+        wall_ns: Callable[[], int] = time.time_ns,
     ) -> None:
         self.accepting = True
         self.window = Window(settings)
-        self.watch = Watch(settings, self.window, now)
+        self.watch = Watch(settings, self.window, exchanges, now, wall_ns)
         self.jobs = Jobs(settings, now)
         self._window_metrics = WindowMetrics(self.window, now)
         clock_metrics = ClockMetrics(self.watch, settings.max_series)
@@ -186,7 +189,7 @@ class Pipeline:
             self._window_metrics.record_lateness(release.judged.lateness)
         for outcome, count in release.repairs.items():
             self._metrics.repairs.add((outcome,), count)
-        self._metrics.record_violations(release.violations)
+        self._metrics.record_violations(release.violations, self.watch.survey)
         self._explainer.explain(release.violations)
         if release.payloads:
             self._explainer.note_traffic()

@@ -18,8 +18,11 @@ from otel_causal.report.limiter import Limiter
 from otel_causal.report.page_data import MOST_TRACES, page_data, trace_view, worst_traces
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
+from otel_causal.server.exchange import Exchanges
+from otel_causal.server.incidents import Ledger
 from otel_causal.settings import Settings
-from otel_causal.skew.solve import solve
+from otel_causal.skew.evidence import Evidence, Sample
+from otel_causal.skew.solve import Live, solve
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.table import Table
 
@@ -31,11 +34,23 @@ _LEAD_SECONDS = 30
 
 
 class Watch:
-    def __init__(self, settings: Settings, window: Window, now: Callable[[], float]) -> None:
-        self._settings, self._window, self._now = settings, window, now
-        self._evidence = window.processor.evidence
+    def __init__(
+        self,
+        settings: Settings,
+        window: Window,
+        exchanges: Exchanges,
+        now: Callable[[], float],
+        wall_ns: Callable[[], int],
+    ) -> None:
+        self._settings, self._window, self._exchanges = settings, window, exchanges
+        self._now, self._wall_ns = now, wall_ns
         self._memory = settings.remember / SECOND
-        self.survey = Survey(settings.threshold, settings.reference)
+        # The solving thread owns these two.
+        self._evidence = window.processor.evidence.drained()
+        self._ledger = Ledger(settings.spool, settings.remember)
+        self._sample = self._evidence.sample()
+        self.survey = self._blank()
+        self.at_fault: set[str] = set()  # blamed clocks that have caused violations
         self.leads: TTLCache[str, int] = TTLCache(settings.max_series, _LEAD_SECONDS, now)
         # The page's totals cover the last `remember`, in a few periods that expire in turn.
         self._tallies: TTLCache[int, Tally] = TTLCache(_TALLY_PERIODS + 1, self._memory, now)
@@ -50,31 +65,50 @@ class Watch:
         while True:
             began = time.monotonic()
             await self.refresh()
-            # Spend about a twentieth of the time on this, however large the fleet.
-            pause = 20 * (time.monotonic() - began)
+            # Spend about a hundredth of the time on this, unless the fleet is large.
+            pause = 100 * (time.monotonic() - began)
             await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
     async def refresh(self) -> None:
-        evidence, settings = self._evidence, self._settings
+        evidence = self._window.processor.evidence
         evidence.now = self._now()
-        evidence.expire(self._memory)
+        self._exchanges.add_to(evidence)
+        live = Live(self._exchanges.clock, self._wall_ns() - evidence.now * SECOND)
         try:
-            survey = await asyncio.to_thread(
-                solve, evidence, settings.threshold, settings.reference, live=True
-            )
+            self._sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), live)
         except Exception:  # a fault of ours must not stop the spans
             if self._telling.allows("failure"):
                 log.exception("Could not estimate the clocks' offsets.")
-            survey = Survey(settings.threshold, settings.reference)
+            survey = self._blank()
         self._tell_changes(survey)
         self.survey = survey
+        self.at_fault &= {clock.id for clock in survey.clocks.values() if clock.is_blamed}
         self._window.adopt(survey)
+
+    def _solve(self, news: Evidence, live: Live) -> tuple[Sample, Survey]:
+        self._evidence.absorb(news, self._memory)
+        sample = self._evidence.sample()
+        survey = solve(sample, self._settings.threshold, self._settings.reference, live)
+        self._ledger.update(survey, self._wall_ns())
+        survey.incidents = self._ledger.incidents
+        try:
+            self._ledger.save()
+        except OSError as error:
+            if self._telling.allows("saving"):
+                log.warning("Could not store the incidents: %s.", error.strerror)
+        return sample, survey
+
+    def _blank(self) -> Survey:
+        reference = self._settings.reference and self._settings.reference.clock
+        return Survey(self._settings.threshold, reference, incidents=self._ledger.incidents)
 
     def _tell_changes(self, survey: Survey) -> None:
         for clock in survey.clocks.values():
             before = self.survey.clocks.get(clock.id)
-            was_wrong = before is not None and before.is_wrong
-            if clock.is_wrong != was_wrong and self._telling.allows((clock.id, clock.verdict)):
+            was = (before.is_wrong, before.is_blamed) if before else (False, False)
+            if (clock.is_wrong, clock.is_blamed) != was and self._telling.allows(
+                (clock.id, clock.verdict)
+            ):
                 told = clock_words.explanation(clock)
                 level = logging.WARNING if clock.is_wrong else logging.INFO
                 log.log(level, "Clock %s is now %s: %s", clock.id, clock.verdict, told)
@@ -96,6 +130,7 @@ class Watch:
     def note_violations(self, judgement: Judgement) -> None:
         """Draw a few traces now: their spans are about to leave."""
         violating = judgement.violations
+        self.at_fault.update(v.blamed for found in violating.values() for v in found if v.blamed)
         small = [
             turn for turn in worst_traces(violating) if (judgement.turn == turn).sum() < 10_000
         ]
@@ -108,9 +143,7 @@ class Watch:
         tally = Tally()
         for period in list(self._tallies.values()):
             tally.absorb(period, self._settings.max_series)
-        return Findings(
-            tally.spans, None, tally, sorted(self._unnamed), self.survey, self._evidence
-        )
+        return Findings(tally.spans, None, tally, sorted(self._unnamed), self.survey, self._sample)
 
     def page_data(self) -> dict[str, Any]:
         return page_data(self.findings(), list(self._views.values())[::-1], live=True)

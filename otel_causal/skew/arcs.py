@@ -1,210 +1,115 @@
-"""One direction of a pair of clocks, cleaned of absurd gaps, and what two directions estimate."""
+"""What each row of evidence says of two clocks: offset(second) - offset(first) is at most this."""
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from operator import itemgetter
-from statistics import median_low
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from otel_causal.basics import SECOND, US
-from otel_causal.skew.evidence import Pair, Point, Slice
+import numpy as np
 
-_REPLY_QUANTILE = 0.05
+from otel_causal.basics import MS, US
+from otel_causal.skew.evidence import ARRIVAL, CALL, COLLECTIVE, Sample
+from otel_causal.skew.habits import Learned
+from otel_causal.spans.kernels import Column, factorize, hashed, medians_in
+
+# An arc's kinds. A LOOSE one is a bound that may be far from the truth.
+ONE_WAY, REQUEST, REPLY, EXIT, LOOSE = range(5)
+
 _TYPICAL_LATENCY = 150 * US
-_NEIGHBOURS = 5
-RECOVERY = 40 * SECOND
-_GAP = itemgetter(0)
+_Table = TypeVar("_Table", bound=tuple[Column, ...])
 
 
-class Arc:
-    __slots__ = ("edges", "exits", "gaps", "low", "quickest", "replies", "samples", "slices")
+class Arcs(NamedTuple):
+    """Three limits, from the surest to the tightest."""
 
-    def __init__(
-        self,
-        gaps: list[Point],
-        samples: Sequence[Point] = (),
-        replies: Sequence[Point] = (),
-        edges: int = 0,
-        slices: Sequence[tuple[int, Slice]] = (),
-        exits: Sequence[Point] = (),
-    ) -> None:
-        self.exits = exits
-        self.gaps = sorted(gaps, key=_GAP)
-        self.samples, self.replies, self.edges, self.slices = samples, replies, edges, slices
-        # The bound, and the best guess at the quickest trip.
-        self.low = self.quickest = self.gaps[0][0]
-        if replies:
-            quick_reply = sorted(map(_GAP, replies))[int(len(replies) * _REPLY_QUANTILE)]
-            self.quickest = min(self.low, quick_reply)
-
-    @classmethod
-    def of(cls, slices: list[tuple[int, Slice]]) -> Arc | None:
-        gaps: list[Point] = []
-        samples: list[Point] = []
-        replies: list[Point] = []
-        exits: list[Point] = []
-        edges = 0
-        for _, found in slices:
-            gaps += found.lowest
-            samples += found.samples
-            replies += found.replies
-            exits += found.exits
-            edges += found.edges
-        return cls(gaps, samples, replies, edges, slices, exits) if gaps else None
-
-    @property
-    def points(self) -> set[Point]:
-        return {*self.gaps, *self.samples}
-
-    @property
-    def negatives(self) -> int:
-        return bisect_left(self.gaps, (0, 0))
-
-    def changed(self, change: Callable[[Point], Point | None]) -> Arc | None:
-        """With each point replaced, or dropped for None; None if no gap is left."""
-
-        def apply(points: Iterable[Point]) -> list[Point]:
-            return [changed for point in points if (changed := change(point))]
-
-        gaps = apply(self.points)
-        if not gaps:
-            return None
-        samples, replies, exits = map(apply, (self.samples, self.replies, self.exits))
-        return Arc(gaps, samples, replies, self.edges, self.slices, exits)
+    gap: Column  # beyond which the rules find a violation
+    bound: Column  # which also trusts that a server ends at about the time of its reply
+    near: Column  # the trip itself, which gives the estimate
+    exit: Column  # how much later the second left a collective; NaN for other kinds
+    kind: Column
+    first: Column
+    second: Column
+    first_time: Column  # by its own clock
+    second_time: Column
+    seen: Column
 
 
-Arcs = dict[Pair, Arc]
+def some(table: _Table, chosen: Column) -> _Table:
+    chosen = chosen.nonzero()[0] if chosen.dtype == bool else chosen
+    return type(table)(*(column.take(chosen) for column in table))  # type: ignore[arg-type]
 
 
-def neighbours_in(arcs: Iterable[Pair]) -> dict[str, set[str]]:
-    found: dict[str, set[str]] = defaultdict(set)
-    for first, second in arcs:
-        found[first].add(second)
-        found[second].add(first)
+def between(arcs: Arcs, clocks: Column) -> Arcs:
+    """With each process replaced by its clock. Those with -1 for a clock are left out."""
+    arcs = arcs._replace(first=clocks[arcs.first], second=clocks[arcs.second])
+    is_kept = (arcs.first != arcs.second) & (arcs.first >= 0) & (arcs.second >= 0)
+    return arcs if is_kept.all() else some(arcs, is_kept)
+
+
+def arcs_of(sample: Sample, learned: Learned) -> Arcs:
+    """Between processes: one for each row, in their order, and then one back for each call."""
+    rows, ticks = sample.rows, learned.ticks
+    cause, effect, kind = rows["cause"], rows["effect"], rows["kind"]
+    allowance = np.maximum(rows["cause_resolution"], rows["effect_resolution"]).astype(float)
+    # A coarse clock reads early, which shortens the trips to it and lengthens those from it.
+    early_cause = np.maximum(rows["cause_resolution"], ticks[cause])
+    early_effect = np.maximum(rows["effect_resolution"], ticks[effect])
+    is_backdated = learned.is_backdated & (rows["effect_end"] != 0) & (kind != COLLECTIVE)
+    received = np.where(is_backdated, rows["effect_end"], rows["received"])
+    times = rows["sent"].astype(float), received.astype(float)
+    is_call = (kind == CALL) & ~learned.is_queued & ~is_backdated
+
+    trip = received - rows["sent"]
+    gap, near = trip + np.maximum(allowance, early_effect), trip + early_effect
+    exits = np.where(kind == COLLECTIVE, rows["effect_end"] - rows["cause_end"], np.nan)
+    bound = _trust_exits(gap, near, exits, hashed(cause, effect))
+    kinds = np.select([kind == COLLECTIVE, is_call], [EXIT, REQUEST], ONE_WAY)
+    there = Arcs(gap, bound, near, exits, kinds, cause, effect, *times, rows["seen"])
+
+    gap = rows["cause_end"] - received + np.maximum(allowance, early_cause)
+    reply = np.where(learned.lingers, gap, rows["cause_end"] - rows["effect_end"] + early_cause)
+    bound = np.minimum(gap, reply + _leeway(there.near + reply))
+    kinds = np.where(learned.lingers, LOOSE, REPLY)
+    back = Arcs(gap, bound, reply, exits, kinds, effect, cause, *times[::-1], rows["seen"])
+    is_sound = (kind != ARRIVAL) & (is_call | ~_is_stray(sample, there.gap))
+    return Arcs(*map(np.append, some(there, is_sound), some(back, is_call)))
+
+
+def _leeway(noise: Column) -> Column:
+    """How far to doubt that two things were simultaneous."""
+    found: Column = 5 * (np.abs(noise) + MS)
     return found
 
 
-def without_absurd(arcs: Arcs, threshold: int) -> Arcs:
-    """Only pairs that something contradicts need cleaning, and most pairs are healthy."""
-    troubled = {pair for (a, b), arc in arcs.items() if arc.low < 0 for pair in ((a, b), (b, a))}
-    cleaned = {pair: _cleaned(arcs[pair], threshold) for pair in troubled if pair in arcs}
-    return {pair: kept for pair, arc in arcs.items() if (kept := cleaned.get(pair, arc))}
+def _trust_exits(gap: Column, near: Column, exits: Column, hops: Column) -> Column:
+    """Ranks leave a collective together, give or take the noise. Sets `near`; returns the bound."""
+    rows, bound = np.isfinite(exits).nonzero()[0], gap.copy()
+    firsts, hop = factorize(hops[rows])
+    changes = np.abs(np.diff(exits[rows], prepend=exits[rows[:1]]))
+    noise = medians_in(hop, changes, len(firsts))[hop]
+    near[rows] = np.minimum(gap[rows], exits[rows] + 2 * noise)
+    bound[rows] = np.minimum(gap[rows], exits[rows] + _leeway(noise))
+    return bound
 
 
-def _cleaned(arc: Arc, threshold: int) -> Arc | None:
-    """A step has typical gaps like it on one side of it in time, by either clock.
+def _is_stray(sample: Sample, gaps: Column) -> Column:
+    """A violation that is far from its neighbours in time is a faulty span, and no clock."""
+    rows, hops = (gaps < 0).nonzero()[0], hashed(sample.rows["cause"], sample.rows["effect"])
+    around = (rows[:, None] + np.arange(-4, 5)).clip(0, len(gaps) - 1)
+    is_neighbour = (hops[around] == hops[rows, None]) & (np.diff(around, prepend=-1) != 0)
+    ordered = np.sort(np.where(is_neighbour, gaps[around], np.inf))
+    count, each = is_neighbour.sum(axis=1), np.arange(len(rows))
+    middle, upper = ordered[each, count // 2], ordered[each, 3 * count // 4]
+    found = np.zeros(len(gaps), bool)
+    found[rows] = (count > 3) & (middle - gaps[rows] > 20 * (upper - middle + MS))
+    return found
 
-    A faulty span has none by the clock that is right, though its like may gather by the other.
+
+def estimate(there: Column, back: Column, leaning: Column, tolerance: float) -> Column:
+    """Half the difference of the quickest trips each way, as NTP reckons.
+
+    `leaning` is 1 if only the trip there is tight, and -1 if only the one back is. Uneven trips
+    look like an offset, so a large one counts only if the trips rule out zero.
     """
-    typical = sorted(gap for gap, _ in arc.samples)
-    if len(typical) < 4 or arc.low > typical[-len(typical) // 2] - 2 * threshold:
-        return arc
-    by_first = _Typical([(at, gap) for gap, at in arc.samples], threshold)
-    by_second = _Typical([(at + gap, gap) for gap, at in arc.samples], threshold)
-    absurd = {
-        (gap, at)
-        for gap, at in arc.points
-        if gap < typical[-1] - 2 * threshold
-        and (gap < by_first.least_at(at) or gap < by_second.least_at(at + gap))
-    }
-    times = {at for _, at in absurd}
-    return arc.changed(lambda point: None if point[1] in times else point) if absurd else arc
-
-
-class _Typical:
-    def __init__(self, samples: list[tuple[int, int]], threshold: int) -> None:
-        samples.sort()
-        self._times = [at for at, _ in samples]
-        self._gaps = [gap for _, gap in samples]
-        self._threshold = threshold
-
-    def least_at(self, at: int) -> float:
-        """The smallest gap that the samples just before, or just after, make believable."""
-        before, after = bisect_left(self._times, at), bisect_right(self._times, at)
-        earliest = max(0, before - _NEIGHBOURS)
-        sides = self._gaps[earliest:before], self._gaps[after : after + _NEIGHBOURS]
-        return min((self._least(sorted(side)) for side in sides if len(side) >= 3), default=-1e30)
-
-    def _least(self, gaps: list[int]) -> int:
-        middle = gaps[len(gaps) // 2]
-        spread = sorted(abs(gap - middle) for gap in gaps)[len(gaps) // 2]
-        return middle - 6 * spread - 2 * self._threshold
-
-
-def without_recovered(arcs: Arcs) -> Arcs:
-    """Drop the troubled past of clocks that nothing has contradicted of late.
-
-    A clock's history is timed by its peers, since fixing it may have set it far back.
-    """
-    last_wrong: dict[str, int] = {}
-    for (first, second), arc in arcs.items():
-        for gap, at in arc.gaps[: arc.negatives]:
-            last_wrong[first] = max(last_wrong.get(first, 0), at + gap)
-            last_wrong[second] = max(last_wrong.get(second, 0), at)
-    newest: dict[str, int] = defaultdict(int)
-    for (first, second), arc in arcs.items():
-        if first in last_wrong or second in last_wrong:
-            _, latest = max(arc.slices, key=lambda item: (item[1].seen, item[0]))
-            gap, at = max(latest.lowest or arc.gaps, key=lambda point: point[1])
-            newest[first] = max(newest[first], at + gap)
-            newest[second] = max(newest[second], at)
-    well_since = {clock: at for clock, at in last_wrong.items() if newest[clock] - at > RECOVERY}
-    kept = {pair: _since(arc, *map(well_since.get, pair)) for pair, arc in arcs.items()}
-    return {pair: arc for pair, arc in kept.items() if arc}
-
-
-def _since(arc: Arc, first: int | None, second: int | None) -> Arc | None:
-    if first is None and second is None:
-        return arc
-    # The last wrong gap that was kept may be a slice or two before the fix.
-    after_first, after_second = ((at or 0) + RECOVERY // 2 for at in (first, second))
-    return arc.changed(lambda p: p if p[1] + p[0] > after_first and p[1] > after_second else None)
-
-
-class Estimate(NamedTuple):
-    """Of offset(second) - offset(first)."""
-
-    value: int
-    low: int
-    high: int
-    trusted: bool  # False if it had to do without the replies
-
-
-def estimate(there: Arc, back: Arc) -> Estimate:
-    """Half the difference of the quickest trips each way, as NTP reckons."""
-    high, low = there.low, -back.low
-    if exits := [*map(_GAP, there.exits), *(-gap for gap, _ in back.exits)]:
-        # Halving the gaps would take a slow rank for a clock that is ahead.
-        middle = median_low(exits)
-        return Estimate(min(max(middle, low), high) if low <= high else middle, low, high, True)
-    up, down = there.quickest, back.quickest
-    if up + down >= 0:
-        return Estimate((up - down) // 2, low, high, True)
-    # A round trip below zero: the server works on after it replies. Only its requests are tight.
-    latency = min(_TYPICAL_LATENCY, (high - low) // 2)
-    guess = high - latency if len(back.replies) >= len(there.replies) else low + latency
-    return Estimate(0 if low <= 0 <= high else guess, low, high, False)
-
-
-def pooled_estimate(clock: str, peers: dict[str, int], arcs: Arcs) -> Estimate | None:
-    """A clock's offset from all its two-way traffic at once, given its peers' offsets."""
-    known = [peer for peer in peers if (peer, clock) in arcs and (clock, peer) in arcs]
-    trusted = [peer for peer in known if estimate(arcs[peer, clock], arcs[clock, peer]).trusted]
-
-    def pool(by_peer: dict[str, Arc], sign: int) -> Arc:
-        gaps = [(arc.low + sign * peers[peer], 0) for peer, arc in by_peer.items()]
-        replies = [
-            (gap + sign * peers[p], at) for p in trusted or known for gap, at in by_peer[p].replies
-        ]
-        exits = [(gap + sign * peers[p], at) for p in known for gap, at in by_peer[p].exits]
-        return Arc(gaps, replies=replies, exits=exits)
-
-    if not known:
-        return None
-    inward = pool({peer: arcs[peer, clock] for peer in known}, 1)
-    found = estimate(inward, pool({peer: arcs[clock, peer] for peer in known}, -1))
-    # Pairs that are sound alone but not together mean that the peers' offsets are not as given.
-    return found if found.low <= found.high and found.trusted == bool(trusted) else None
+    room = (there + back) / 2
+    guess = (there - back) / 2 + leaning * np.maximum(room - _TYPICAL_LATENCY, 0)
+    return np.where((there >= 0) & (back >= 0) & (np.abs(guess) > tolerance), 0, guess)

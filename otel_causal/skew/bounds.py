@@ -1,89 +1,57 @@
-"""What the gaps prove: shortest paths over them."""
+"""What the edges prove: shortest paths over them."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from heapq import heapify, heappop, heappush
-from typing import NamedTuple
+import numpy as np
 
-from otel_causal.skew.arcs import Arcs
-from otel_causal.skew.evidence import Pair
+from otel_causal.skew.fleet import Fleet
+from otel_causal.skew.windows import filled
+from otel_causal.spans.kernels import Column, factorize
 
-_Lengths = dict[str, dict[str, int]]
+_FEWEST_IN_A_WINDOW = 4
 
 
-class Limits(NamedTuple):
-    """By clock; a clock is absent where nothing bounds it on that side."""
+def bounds(fleet: Fleet, offsets: Column, merit: Column, live: bool) -> tuple[Column, ...]:
+    """For each clock: its reference, and how far it may be below and above its offset.
 
-    lowest: dict[str, int]
-    highest: dict[str, int]
-
-
-class Bounds:
-    def __init__(self, arcs: Arcs, offsets: dict[str, int]) -> None:
-        self._forward: _Lengths = defaultdict(dict)
-        self._backward: _Lengths = defaultdict(dict)
-        for (first, second), arc in arcs.items():
-            self._forward[first][second] = self._backward[second][first] = arc.low
-        # Arcs that had to go, because no offsets satisfy them together with the rest.
-        self.impossible: list[Pair] = []
-        self._feasible = self._relax(arcs, offsets)
-
-    def against(self, sources: Iterable[str], within: Collection[str] | None = None) -> Limits:
-        """The tightest bound on each clock's offset against any one of the sources."""
-        sources = list(sources)
-        below = self._distances(sources, self._backward, -1, within)
-        above = self._distances(sources, self._forward, 1, within)
-        return Limits({clock: -length for clock, length in below.items()}, above)
-
-    def _distances(
-        self, sources: list[str], lengths: _Lengths, sign: int, within: Collection[str] | None
-    ) -> dict[str, int]:
-        """Dijkstra. Measured from offsets that satisfy every gap, no length is negative."""
-        feasible, found = self._feasible, {}
-        frontier = [(-sign * feasible.get(clock, 0), 0, clock) for clock in sources]
-        heapify(frontier)
-        while frontier:
-            _, length, clock = heappop(frontier)
-            if clock not in found:
-                found[clock] = length
-                for peer, step in lengths[clock].items():
-                    if peer not in found and (within is None or peer in within):
-                        total = length + step
-                        heappush(frontier, (total - sign * feasible[peer], total, peer))
-        return found
-
-    def _relax(self, arcs: Arcs, offsets: dict[str, int]) -> dict[str, int]:
-        """Bellman-Ford from the fitted offsets, breaking each negative cycle at its worst arc."""
-        feasible = {clock: offsets.get(clock, 0) for pair in arcs for clock in pair}
-        lowered_by: dict[str, str] = {}
-        changed = dict.fromkeys(feasible)
-        while changed:
-            current, changed = changed, {}
-            for clock in current:
-                for peer, gap in self._forward[clock].items():
-                    if feasible[clock] + gap < feasible[peer]:
-                        feasible[peer], lowered_by[peer] = feasible[clock] + gap, clock
-                        changed[peer] = None
-            for cycle in _cycles(lowered_by, changed):
-                first, second = min(
-                    cycle,
-                    key=lambda p: arcs[p].low + offsets.get(p[0], 0) - offsets.get(p[1], 0),
-                )
-                del self._forward[first][second], self._backward[second][first], lowered_by[second]
-                self.impossible.append((first, second))
-        return feasible
+    The reference is the clock with the most merit in its group, or else among all that it meets.
+    """
+    arcs, group = fleet.arcs, fleet.windows.group
+    firsts = factorize(fleet.windows.ways)[0]
+    first, second = arcs.first[firsts], arcs.second[firsts]
+    lengths = _lengths(fleet, offsets, live)[fleet.windows.ways[firsts]]
+    found = []
+    for used in (group[first] == group[second], slice(None)):
+        ends = first[used], second[used]
+        order = (-merit).argsort(kind="stable")
+        both = np.append(*ends), np.append(*ends[::-1])
+        reference = order[_spread(order.argsort().astype(float), *both, 0).astype(int)]
+        start = np.where(reference == np.arange(len(group)), 0, np.inf)
+        distances = (_spread(start, *way, lengths[used]) for way in (ends[::-1], ends))
+        found.append((reference, *distances))
+    return tuple(np.where(group >= 0, own, any_) for own, any_ in zip(*found, strict=True))
 
 
-def _cycles(lowered_by: dict[str, str], starts: Iterable[str]) -> list[list[Pair]]:
-    found, reached_from = [], {}
-    for start in starts:
-        clock, path = start, []
-        while clock in lowered_by and clock not in reached_from:
-            reached_from[clock] = start
-            path.append(clock)
-            clock = lowered_by[clock]
-        if path and reached_from.get(clock) == start:
-            found.append([(lowered_by[member], member) for member in path[path.index(clock) :]])
-    return found
+def _lengths(fleet: Fleet, offsets: Column, live: bool) -> Column:
+    """By ordered pair, the room that is left beside the offsets: lately, or at its widest."""
+    windows = fleet.windows
+    model = np.where(fleet.is_steady[fleet.clock], offsets[fleet.clock], fleet.offset)
+    first, second = model.reshape(2, -1)
+    room = fleet.arcs.bound - second + first
+    room = np.where(room > -4 * fleet.tolerance, room.clip(0), np.inf)  # else it is unexplained
+    least = windows.least(room)
+    cells = windows.window * least.shape[1] + windows.ways
+    counts = np.bincount(cells, np.isfinite(room), least.size).reshape(least.shape)
+    is_known = counts >= _FEWEST_IN_A_WINDOW
+    by_window = filled(least, is_known)
+    chosen = by_window[-1] if live else by_window.max(axis=0)
+    return np.where(is_known.any(axis=0), chosen, least.min(axis=0))
+
+
+def _spread(values: Column, sources: Column, targets: Column, steps: Column | float) -> Column:
+    """Bellman-Ford. No step is below zero, so it ends."""
+    values, before = values.copy(), None
+    while before is None or (values != before).any():
+        before = values.copy()
+        np.minimum.at(values, targets, values[sources] + steps)
+    return values

@@ -1,131 +1,164 @@
-"""The few gaps worth keeping, for each ordered pair of clocks and each slice of time.
-
-A gap from clock A to clock B proves offset(B) - offset(A) <= gap. Another thread may read this
-while it grows, so a slice's points are tuples that are replaced whole.
-"""
+"""A sample of the edges between processes. Any sample is sound evidence, so it can be thinned."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
+import numpy as np
+
+from otel_causal.spans.kernels import (
+    Column,
+    Records,
+    factorize,
+    grouped,
+    hashed,
+    joined,
+    least_in,
+    marked,
+    ranks,
+)
 from otel_causal.spans.model import Origin
 
-Pair = tuple[str, str]
-# A gap, and what the pair's first clock read.
-Point = tuple[int, int]
+# Times are as the two clocks read them, before any repair.
+ROW = np.dtype(
+    [
+        ("cause", "i8"),  # a process's key
+        ("effect", "i8"),
+        ("operation", "i8"),  # the hash of the effect's name
+        ("sent", "i8"),
+        ("received", "i8"),
+        ("cause_end", "i8"),
+        ("effect_end", "i8"),
+        ("seen", "f8"),  # by `Evidence.now`
+        ("cause_resolution", "f4"),
+        ("effect_resolution", "f4"),
+        ("edges", "u4"),  # how many it stands for
+        ("violations", "u4"),
+        ("kind", "u1"),
+    ],
+    align=True,
+)
+# A row's kinds. A MESSAGE is received at the effect's start and a DELIVERY at some later time.
+# An OVERRUN would be an answered CALL, but that its server's span is the longer one.
+# In an ARRIVAL, the cause's newest span ended at `sent` and reached us at `received`.
+DELIVERY, MESSAGE, OVERRUN, CALL, COLLECTIVE, ARRIVAL = range(6)
 
-SLICE_BITS = 33  # 8.6 s
-LOWEST, _SAMPLES, REPLIES = 3, 3, 8
-_KEEP_ALL_SECONDS, _KEEP_SOME_SECONDS = 120, 3600
+_SHORTEST_SLICE = 29  # in bits: half a second
+_WHOLE_SECONDS, _BASELINE_SECONDS, _FEWEST_ROWS = 120, 3600, 48
 
 
-class Slice:
-    __slots__ = (
-        "edges",
-        "exits",
-        "kept",
-        "limit",
-        "lowest",
-        "replies",
-        "samples",
-        "seen",
-        "violations",
-    )
+class Sample(NamedTuple):
+    """Rows by process pair, operation and time. Their processes are now places in `origins`."""
 
-    def __init__(self, seen: float) -> None:
-        self.seen = seen
-        self.edges = self.violations = self.kept = 0
-        self.limit = math.inf  # a gap this large would change nothing
-        self.lowest: tuple[Point, ...] = ()
-        # The first few, whatever their size: what is typical shows which lowest are absurd.
-        self.samples: tuple[Point, ...] = ()
-        # Client end minus server end. No bound, since a server may work on after it replies.
-        self.replies: tuple[Point, ...] = ()
-        # The second clock's exit from a collective minus the first's. No bound either.
-        self.exits: tuple[Point, ...] = ()
-
-    def keep(self, points: list[Point], replies: list[int | None]) -> None:
-        """Each point has a reply's margin beside it, or None."""
-        self.lowest = tuple(sorted((*self.lowest, *points))[:LOWEST])
-        if self.kept < REPLIES:
-            self.samples += tuple(points[: max(_SAMPLES - self.kept, 0)])
-            early = zip(replies[: REPLIES - self.kept], points, strict=False)
-            self.replies += tuple([(reply, at) for reply, (_, at) in early if reply is not None])
-        self.kept += len(points)
-        if self.kept >= REPLIES:
-            self.limit = self.lowest[-1][0]
-
-    def absorb(self, other: Slice) -> None:
-        self.seen = max(self.seen, other.seen)
-        self.edges += other.edges
-        self.violations += other.violations
-        self.lowest = tuple(sorted(self.lowest + other.lowest)[:LOWEST])
-        self.samples = (self.samples[::2] + other.samples)[:_SAMPLES]
-        self.replies = (self.replies[: REPLIES // 2] + other.replies)[:REPLIES]
-        self.exits = (self.exits[: REPLIES // 2] + other.exits)[:REPLIES]
+    rows: Records
+    origins: list[Origin]
+    names: dict[int, bytes]
+    is_partial: bool = False
 
 
 class Evidence:
-    def __init__(self, most_clocks: int, most_slices: int) -> None:
-        self.pairs: dict[Pair, dict[int, Slice]] = {}  # slices by the time at which they begin
-        self.named: dict[str, bool] = {}
-        self.bits = SLICE_BITS
+    def __init__(self, most_clocks: int, most_rows: int) -> None:
         self.now = 0.0  # set by a caller that lets evidence age
-        self.untracked = 0  # edges left out because a limit was reached
-        self._most_clocks, self._most_slices = most_clocks, most_slices
-        self._slices = 0
+        self.is_partial = False  # some clocks were left out, for being too many
+        self.names: dict[int, bytes] = {}  # of operations
+        self._origins: dict[int, Origin] = {}
+        self._clocks: set[str] = set()
+        self._parts, self._count = [np.zeros(0, ROW)], 0
+        self._bits = _SHORTEST_SLICE
+        self._most_clocks, self._most_rows = most_clocks, most_rows
 
-    def slice(self, first: Origin, second: Origin, at: int) -> Slice | None:
-        slices = self.pairs.get((first.clock, second.clock))
-        if slices is None and (slices := self._admit(first, second)) is None:
-            return None
-        begins = at >> self.bits << self.bits
-        found = slices.get(begins)
-        if found is None:
-            found = slices[begins] = Slice(self.now)
-            self._slices += 1
-        found.seen = self.now
-        return found
-
-    def _admit(self, first: Origin, second: Origin) -> dict[int, Slice] | None:
-        new = (first.clock not in self.named) + (second.clock not in self.named)
-        if len(self.named) + new > self._most_clocks or 2 * len(self.pairs) >= self._most_slices:
-            self.untracked += 1
-            return None
-        for origin in (first, second):
-            self.named[origin.clock] = origin.named
-        return self.pairs.setdefault((first.clock, second.clock), {})
-
-    def fit_within_limit(self) -> None:
-        """Double the slices' length until there are few enough."""
-        while self._slices > self._most_slices and self.bits < 64:
-            self.bits += 1
-            for pair, slices in self.pairs.items():
-                merged: dict[int, Slice] = {}
-                for begins, found in sorted(slices.items()):
-                    into = merged.setdefault(begins >> self.bits << self.bits, found)
-                    if into is not found:
-                        into.absorb(found)
-                self.pairs[pair] = merged
-            self._slices = sum(map(len, self.pairs.values()))
-
-    def expire(self, gone_after: float) -> None:
-        """Forget silent pairs, and thin out the past of the others."""
-        for pair, slices in list(self.pairs.items()):
-            if all(self.now - found.seen > gone_after for found in slices.values()):
-                del self.pairs[pair]
+    def add(self, rows: Records, origins: Iterable[Origin]) -> None:
+        refused = []
+        for origin in origins:
+            if origin.clock in self._clocks or len(self._clocks) < self._most_clocks:
+                self._clocks.add(origin.clock)
+                self._origins[origin.key] = origin
             else:
-                self.pairs[pair] = self._thinned(slices)
-        self.named = {clock: self.named[clock] for pair in self.pairs for clock in pair}
-        self._slices = sum(map(len, self.pairs.values()))
-        if self.bits > SLICE_BITS and 4 * self._slices < self._most_slices:
-            self.bits -= 1
+                refused.append(origin.key)
+        if refused:
+            self.is_partial = True
+            rows = rows[~np.isin(rows["cause"], refused) & ~np.isin(rows["effect"], refused)]
+        self._parts.append(_thinned(rows, self._bits))
+        self._count += len(self._parts[-1])
+        if self._count > self._most_rows:
+            self._shrink()
 
-    def _thinned(self, slices: dict[int, Slice]) -> dict[int, Slice]:
-        """The first two stay longest, as the past against which margins are compared."""
-        kept = {}
-        for index, (begins, found) in enumerate(slices.items()):
-            stays = index < 2 or (begins >> SLICE_BITS) % 8 == 0
-            if self.now - found.seen < (_KEEP_SOME_SECONDS if stays else _KEEP_ALL_SECONDS):
-                kept[begins] = found
-        return kept or dict([max(slices.items(), key=lambda item: item[1].seen)])
+    def drained(self) -> Evidence:
+        """Move everything into a new one, which another thread may then absorb."""
+        taken = Evidence(self._most_clocks, self._most_rows)
+        taken.now = self.now
+        taken.__dict__, self.__dict__ = self.__dict__, taken.__dict__
+        return taken
+
+    def absorb(self, news: Evidence, remember: float) -> None:
+        """Two minutes stay whole. A thin hop keeps more, and a one-way hop also its first rows,
+        as the past with which to compare it. A hop that is silent for `remember` is forgotten."""
+        self.now, self.is_partial = news.now, news.is_partial
+        self.names |= news.names
+        self.add(joined(news._parts), news._origins.values())
+        rows = joined(self._parts)
+        hop = factorize(hashed(rows["cause"], rows["effect"], rows["kind"]))[1]
+        age, older = self.now - rows["seen"], ranks(hop)
+        is_wanted = np.bincount(hop)[hop] - older <= _FEWEST_ROWS
+        is_wanted |= (older < _FEWEST_ROWS) & (rows["kind"] <= MESSAGE)
+        is_wanted = (age < _WHOLE_SECONDS) | is_wanted & (age < _BASELINE_SECONDS)
+        self._keep(rows.compress(is_wanted & (least_in(hop, age)[hop] <= remember)))
+        if self._bits > _SHORTEST_SLICE and 4 * self._count < self._most_rows:
+            self._bits -= 1
+
+    def _shrink(self) -> None:
+        """Longer slices keep the tightest rows. Past that, there are too many hops for any."""
+        rows, room = joined(self._parts), self._most_rows * 3 // 4
+        while len(rows) > room and self._bits < 38:
+            self._bits += 1
+            rows = _thinned(rows, self._bits)
+        if len(rows) > room:
+            rows = rows.compress(hashed(rows["sent"], rows["effect"]) % len(rows) < room)
+        self._keep(rows)
+
+    def _keep(self, rows: Records) -> None:
+        self._parts, self._count = [rows], len(rows)
+        keys = np.unique(np.append(rows["cause"], rows["effect"])).tolist()
+        self._origins = {key: self._origins[key] for key in keys}
+        self._clocks = {origin.clock for origin in self._origins.values()}
+        self.names = {key: self.names.get(key, b"") for key in set(rows["operation"].tolist())}
+
+    def sample(self) -> Sample:
+        rows = joined(self._parts)
+        # By name, since hashes differ from run to run and results must not.
+        origins = sorted(self._origins.values(), key=lambda origin: (origin.clock, origin.service))
+        keys = np.array([origin.key for origin in origins], np.int64)
+        by_key = keys.argsort()
+        cause, effect = (by_key[keys[by_key].searchsorted(rows[s])] for s in ("cause", "effect"))
+        order = rows["sent"].argsort(kind="stable")
+        order = order[grouped(factorize(series_of(rows)[order])[1])]
+        rows = rows.take(order)
+        rows["cause"], rows["effect"] = cause[order], effect[order]
+        return Sample(rows, origins, dict(self.names), self.is_partial)
+
+
+def series_of(rows: Records) -> Column:
+    """A key for the edges of one operation from one process to another."""
+    kinds = np.where(rows["kind"] == OVERRUN, CALL, rows["kind"])
+    return hashed(rows["cause"], rows["effect"], rows["operation"], kinds)
+
+
+def _thinned(rows: Records, bits: int) -> Records:
+    """From each slice of time, the first row, the quickest trip there and the quickest back."""
+    firsts, group = factorize(hashed(series_of(rows), rows["sent"] >> bits))
+    back = np.where(rows["kind"] == CALL, rows["cause_end"] - rows["effect_end"], 2**62)
+    is_kept = marked(len(rows), firsts)
+    for trips in (rows["received"] - rows["sent"], back):
+        is_kept[_first_least(group, trips)] = True
+    kept = rows.compress(is_kept)
+    for count in ("edges", "violations"):
+        totals = np.zeros(len(rows), np.uint32)
+        totals[firsts] = np.bincount(group, rows[count])
+        kept[count] = totals[is_kept]
+    return kept
+
+
+def _first_least(group: Column, values: Column) -> Column:
+    rows = (values.astype(float) == least_in(group, values)[group]).nonzero()[0]
+    return rows[factorize(group[rows])[0]]

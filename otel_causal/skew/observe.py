@@ -1,109 +1,83 @@
-"""From judged edges to evidence. Most gaps are too large to matter, and never leave the columns."""
+"""From judged edges to evidence."""
 
 from __future__ import annotations
 
-from itertools import pairwise
-from typing import NamedTuple
-
 import numpy as np
 
+from otel_causal.basics import SECOND
 from otel_causal.rules.edges import UNBOUNDED
 from otel_causal.rules.judgement import Judgement
-from otel_causal.rules.rules import REPLY
-from otel_causal.skew.evidence import LOWEST, REPLIES, Evidence, Slice
-from otel_causal.spans.kernels import Column, factorize, grouped, hashed, ranks, run_starts
-from otel_causal.spans.table import FROM_ANCHOR, NEW
+from otel_causal.rules.rules import REPLY, is_call
+from otel_causal.skew import evidence as kinds
+from otel_causal.skew.evidence import ROW, Evidence
+from otel_causal.spans import table
+from otel_causal.spans.kernels import Column, Records, factorize, joined, least_in
+from otel_causal.spans.table import BACKDATED, has
 
 
-class _Gaps(NamedTuple):
-    """From one origin's clock to another's, in the order in which they were judged."""
-
-    edge: Column
-    is_reply: Column
-    first: Column
-    second: Column
-    at: Column  # by the cause's clock, so that a call's two gaps fall in like slices
-    gap: Column
-    reading: Column  # of the first clock
-
-
-def observe(evidence: Evidence, judgement: Judgement) -> None:
-    gaps, origins = _gaps(judgement), judgement.graph.origins
-    clock = judgement.graph.of_origins(lambda origin: hash(origin.clock))
-    firsts, group = factorize(
-        hashed(clock[gaps.first], clock[gaps.second], gaps.at >> evidence.bits)
-    )
-    ends = (column[firsts].tolist() for column in (gaps.first, gaps.second, gaps.at))
-    slices = [evidence.slice(origins[a], origins[b], at) for a, b, at in zip(*ends, strict=True)]
-    _count(slices, group, gaps, judgement)
-    _keep_gaps(slices, group, gaps, judgement)
-    _keep_exits(slices, group, gaps, judgement)
-    evidence.fit_within_limit()
-
-
-def _gaps(judgement: Judgement) -> _Gaps:
-    """Each edge between two servers' clocks gives one forward, and an answered call one back."""
+def observe(evidence: Evidence, judgement: Judgement, arrived: Column) -> None:
+    """`arrived` has the second at which each fresh span came, or zeros if that is not known."""
     edges, graph = judgement.edges, judgement.graph
-    chosen = (judgement.is_compared & edges.crosses_clocks).nonzero()[0]
-    is_device = graph.of_origins(lambda origin: origin.device)  # its clock belongs to one trace
-    chosen = chosen[
-        is_device[edges.cause_origin[chosen]] | is_device[graph.origin[edges.effect[chosen]]] == 0
-    ]
-    chosen = chosen[edges.effect[chosen].argsort(kind="stable")]
-    edge = np.repeat(chosen, 1 + (edges.slack[REPLY, chosen] != UNBOUNDED))
-    is_reply = np.diff(edge, prepend=-1) == 0
+    keys = graph.of_origins(lambda origin: origin.key)
+    is_server = graph.of_origins(lambda origin: not origin.device) == 1  # whose clock lasts
+    cause, effect = edges.cause_origin, graph.origin[edges.effect]
+    is_wanted = judgement.is_compared & (keys[cause] != keys[effect])
+    chosen = (is_wanted & is_server[cause] & is_server[effect]).nonzero()[0]
+    if not len(chosen):
+        return
+    rows = _rows(judgement, chosen)
+    rows["cause"], rows["effect"] = keys[cause[chosen]], keys[effect[chosen]]
+    labels = graph.spans["name"][edges.effect[chosen]]
+    firsts, operation = factorize(labels)
+    names = [graph.labels.values[label] for label in labels[firsts].tolist()]
+    rows["operation"] = np.array([hash(name) for name in names])[operation]
+    evidence.names.update((hash(name), name) for name in names)
+    involved = np.bincount(np.append(cause[chosen], effect[chosen])).nonzero()[0]
+    if arrived.any():
+        rows = joined([rows, _arrivals(judgement, arrived, keys, involved)])
+    rows["seen"] = evidence.now
+    evidence.add(rows, [graph.origins[number] for number in involved.tolist()])
+
+
+def _rows(judgement: Judgement, chosen: Column) -> Records:
+    """As the spans were recorded, or what was learned from them could not be learned again."""
+    edges, graph = judgement.edges, judgement.graph
+    cause, effect = edges.cause[chosen], edges.effect[chosen]
+    causes, effects = graph.recorded.take(cause), graph.recorded.take(effect)
+    role = edges.reference["role"][chosen]
     # A stamp and its parent are one edge, and must not pass for two witnesses.
-    rule = np.where(is_reply, REPLY, edges.slack[:REPLY].take(edge, axis=1).argmin(axis=0))
-    cause, effect = edges.cause_origin[edge], graph.origin[edges.effect[edge]]
-    first, second = np.where(is_reply, effect, cause), np.where(is_reply, cause, effect)
-    reading = edges.first[rule, edge]
-    at = np.where(is_reply, graph.spans["start"][edges.cause[edge]], reading)
-    return _Gaps(edge, is_reply, first, second, at, edges.slack[rule, edge], reading)
+    slack = edges.slack[:REPLY].take(chosen, axis=1)
+    rule = slack.argmin(axis=0)
+    is_child = (role == table.PARENT) & ~has(effects, BACKDATED) & (effects["start"] != 0)
+    received = np.where(is_child, effects["start"], edges.second[rule, chosen])
+    calls = is_child & (cause >= 0) & (slack[1:].min(axis=0) != UNBOUNDED)
+    calls &= is_call(causes, effects) & (causes["end"] != 0)
+    fits = effects["end"] - effects["start"] <= causes["end"] - causes["start"]
 
-
-def _count(slices: list[Slice | None], group: Column, gaps: _Gaps, judgement: Judgement) -> None:
-    counted, broken = (
-        np.bincount(group[of[gaps.edge] & ~gaps.is_reply], minlength=len(slices)).tolist()
-        for of in (judgement.is_counted, judgement.is_broken)
+    rows = np.zeros(len(chosen), ROW)
+    moved = np.where(cause < 0, 0, causes["shift"]).astype(np.int64)
+    rows["sent"], rows["cause_end"] = edges.first[rule, chosen] - moved, causes["end"] - moved
+    moved = effects["shift"].astype(np.int64)
+    rows["received"], rows["effect_end"] = received - moved, effects["end"] - moved
+    rows["cause_resolution"] = edges.cause_resolution[chosen]
+    rows["effect_resolution"] = graph.resolution[effect]
+    rows["edges"], rows["violations"] = judgement.is_counted[chosen], judgement.is_broken[chosen]
+    rows["kind"] = np.select(
+        [role >= table.FROM_ANCHOR, calls & fits, calls, is_child],
+        [kinds.COLLECTIVE, kinds.CALL, kinds.OVERRUN, kinds.MESSAGE],
+        kinds.DELIVERY,
     )
-    for found, edges, violations in zip(slices, counted, broken, strict=True):
-        if found:
-            found.edges += edges
-            found.violations += violations
+    return rows
 
 
-def _keep_gaps(
-    slices: list[Slice | None], group: Column, gaps: _Gaps, judgement: Judgement
-) -> None:
-    edges, end = judgement.edges, judgement.graph.spans["end"]
-    limits = np.array([found.limit if found else -np.inf for found in slices])
-    # An edge that waited for its cause has given its forward gap already, by its stamp.
-    is_news = gaps.is_reply | (edges.reference["state"][gaps.edge] == NEW)
-    rows = (is_news & (gaps.gap < limits[group])).nonzero()[0]
-    by_size = gaps.gap[rows].argsort()
-    is_wanted = ranks(group[rows]) < REPLIES
-    is_wanted[by_size[ranks(group[rows[by_size]]) < LOWEST]] = True
-    rows = rows[is_wanted]
-    rows = rows[grouped(group[rows])]
-    edge = gaps.edge[rows]
-    margins = end[edges.cause[edge]] - end[edges.effect[edge]] + edges.allowance[edge]
-    margins = margins.astype(object)
-    margins[~gaps.is_reply[rows]] = None
-    replies = margins.tolist()
-    points = list(zip(gaps.gap[rows].tolist(), gaps.reading[rows].tolist(), strict=True))
-    starts = run_starts(group[rows])
-    stretches = pairwise([*starts.tolist(), len(rows)])
-    for number, (first, until) in zip(group[rows[starts]].tolist(), stretches, strict=True):
-        if found := slices[number]:
-            found.keep(points[first:until], replies[first:until])
-
-
-def _keep_exits(
-    slices: list[Slice | None], group: Column, gaps: _Gaps, judgement: Judgement
-) -> None:
-    edges, end = judgement.edges, judgement.graph.spans["end"]
-    rows = (edges.reference["role"][gaps.edge] == FROM_ANCHOR).nonzero()[0]
-    exits = (end[side[gaps.edge[rows]]].tolist() for side in (edges.cause, edges.effect))
-    for number, anchor, other in zip(group[rows].tolist(), *exits, strict=True):
-        if (found := slices[number]) and len(found.exits) < REPLIES:
-            found.exits += ((other - anchor, anchor),)
+def _arrivals(judgement: Judgement, arrived: Column, keys: Column, involved: Column) -> Records:
+    """For each process, the span that reached us soonest after it ended."""
+    graph, fresh = judgement.graph, slice(judgement.fresh)
+    ended = graph.spans["end"][fresh] - graph.spans["shift"][fresh].astype(float)
+    lags = least_in(graph.origin[fresh], arrived * SECOND - ended, len(keys))[involved]
+    rows = np.zeros(len(involved), ROW)
+    rows["cause"] = rows["effect"] = keys[involved]
+    rows["kind"], rows["received"] = kinds.ARRIVAL, arrived.max() * SECOND
+    rows = rows[np.isfinite(lags)]
+    rows["sent"] = rows["received"] - lags[np.isfinite(lags)].astype(np.int64)
+    return rows

@@ -7,18 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from otel_causal.basics import MS, SECOND
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.shifts import FIXED, Constraint, Freedom, choose_shifts
-from otel_causal.skew.survey import Clock, Survey
-from otel_causal.skew.track import Piece
-from otel_causal.spans.model import Origin, Span
+from otel_causal.skew.survey import Survey
+from otel_causal.skew.wishes import Wishes, centre, corrections, estimated, has_estimate
+from otel_causal.spans.model import Origin, Span, Violation
 
 Outcome = Literal["untouched", "repaired", "unsatisfiable"]
-_STEP_MARGIN = 100 * MS  # a span's times are anchored at its start, or its root's
-_LONGEST_GUESS = 60 * SECOND
-
 Shifts = dict[str, int]  # by clock
 
 
@@ -26,15 +22,26 @@ class Repairer:
     """`moved` has the shifts of the traces that were moved, for their late spans and links."""
 
     def __init__(self, survey: Survey, cap: int, moved: MutableMapping[int, Shifts]) -> None:
-        self._survey, self._cap, self._moved = survey, cap, moved
-        clocks = survey.clocks.values()
-        self._off = {c.id for c in clocks if c.is_blamed or c.track or c.basis == "no-majority"}
+        self.survey, self._cap, self._moved = survey, cap, moved
+        self._off = {clock.id for clock in survey.clocks.values() if has_estimate(clock)}
+        self._torn = {c.id for c in survey.clocks.values() if c.basis == "contradictory"}
+
+    def name(self, span: Span) -> str:
+        return self.survey.name_of(span.origin)
+
+    def can_mend(self, broken: Violation | Comparison) -> bool:
+        """A fault within one clock is not ours to repair, nor is one that nothing explains."""
+        ends = {self.name(broken.cause), self.name(broken.effect)}
+        return len(ends - self._torn) == 2
+
+    def movable(self, trace: Trace) -> list[Comparison]:
+        return [found for found in trace.comparisons if found.slack >= 0 or self.can_mend(found)]
 
     def candidates(self, judgement: Judgement) -> set[int]:
         """The turns of the traces that may need repair. No other has to become objects."""
         graph, turn = judgement.graph, judgement.turn[: judgement.fresh]
-        is_off = graph.of_origins(lambda origin: origin.clock in self._off)[graph.origin] == 1
-        found = {*judgement.violations, *turn[is_off[: len(turn)]].tolist()}
+        is_off = graph.of_origins(lambda origin: self.survey.name_of(origin) in self._off) == 1
+        found = {*judgement.violations, *turn[is_off[graph.origin[: len(turn)]]].tolist()}
         if found or self._moved:
             starts = np.diff(turn, prepend=-1).nonzero()[0]
             keys = zip(graph.trace[starts].tolist(), turn[starts].tolist(), strict=True)
@@ -51,52 +58,80 @@ class Repairer:
             self._moved[trace.key] = shifts
         return outcome
 
-    def preview(self, trace: Trace) -> Shifts | None:
-        """The shifts that it has, or that it would get if it alone were repaired."""
-        return self._moved.get(trace.key) or self._plan(trace, -1)[1]
+    def preview(self, trace: Trace) -> dict[Span, int] | None:
+        """The shifts that its spans have, or would get if it alone were repaired."""
+        shifts = self._moved.get(trace.key) or self._plan(trace, -1)[1]
+        spans = [*trace.spans, *(span for found in trace.comparisons for span in found.spans)]
+        return {span: shifts.get(self.name(span), 0) for span in spans} if shifts else None
 
     def _needs_a_look(self, trace: Trace) -> bool:
-        if trace.key in self._moved or any(v.crosses_clocks for v in trace.violations):
+        if trace.key in self._moved or any(map(self.can_mend, trace.violations)):
             return True
-        if self._off and any(span.origin.clock in self._off for span in trace.spans):
+        if self._off and any(self.name(span) in self._off for span in trace.spans):
             return True
         others = {span.trace for found in trace.comparisons for span in found.spans} - {trace.key}
         return any(other in self._moved for other in others)
 
     def _plan(self, trace: Trace, turn: int) -> tuple[Outcome, Shifts | None]:
         """Spans with an earlier turn have their shifts already."""
-        spans, settled = trace.spans, self._moved.get(trace.key, {})
-        first_spans = {span.origin.clock: span for span in reversed(spans)}
-        by_clock = [first_spans[clock] for clock in dict.fromkeys(s.origin.clock for s in spans)]
+        settled, firsts = self._moved.get(trace.key, {}), dict[str, Span]()
+        for span in trace.spans:
+            firsts.setdefault(self.name(span), span)
         # Where the effect is yet to be repaired, it is the one to move.
         comparisons = [
             found
-            for found in movable(trace)
+            for found in self.movable(trace)
             if found.effect.turn == trace.turn or found.effect.turn < turn
         ]
-        constraints = list(self._constraints(trace, turn, comparisons))
-        involved = {span.origin for c in comparisons for span in (c.cause, c.effect)}
-        in_doubt = any(self._is_in_doubt(origin) for origin in involved)
-        for freedoms in self._attempts(settled, by_clock, constraints, in_doubt):
-            # Part of the way to a wish past the cap would be a shift that nothing supports.
-            if any(min(map(abs, freedom.wanted)) > self._cap for freedom in freedoms):
-                break
-            shifts = choose_shifts(constraints, freedoms)
-            if shifts is not None:
+        constraints = list(self._constraints(trace, turn, comparisons, firsts))
+        wishes = estimated(self.survey, firsts)
+        wishes |= {name: [by] for name, by in settled.items() if name in firsts}
+        reach = {name: self._reach(s.origin) for name, s in firsts.items() if name not in settled}
+        free = {name for name, most in reach.items() if most == self._cap} - self._off
+        centre(self.survey, wishes, comparisons, free)
+        # Part of the way to a wish past the cap would be a shift that nothing supports.
+        if any(min(map(abs, wishes[name])) > self._cap for name in reach):
+            return "unsatisfiable", None
+        for limits in self._attempts(reach, wishes, constraints):
+            freedoms = [
+                Freedom(name, wishes[name], -limits[name], limits[name])
+                if name in limits
+                else Freedom(name, wishes[name], settled[name], settled[name])
+                for name in sorted(firsts, key=lambda name: firsts[name].origin.device)
+            ]
+            if (shifts := choose_shifts(constraints, freedoms)) is not None:
                 # A trace whose cause moved is marked too, or its raw stamp would be judged again.
-                is_mended = any(v.crosses_clocks for v in trace.violations)
-                if not settled and not any(shifts.values()) and not is_mended:
-                    return "untouched", None
-                return "repaired", settled | shifts
+                if settled or any(shifts.values()) or any(map(self.can_mend, trace.violations)):
+                    return "repaired", settled | shifts
+                return "untouched", None
         return "unsatisfiable", None
 
-    def _constraints(
-        self, trace: Trace, turn: int, comparisons: list[Comparison]
-    ) -> Iterator[Constraint]:
-        clocks = {span.origin.clock for span in trace.spans}
+    def _reach(self, origin: Origin) -> int:
+        """The most that it may ever move."""
+        name, clock = self.survey.name_of(origin), self.survey.clock_of(origin)
+        if name in self._off or origin.device:
+            return self._cap
+        if not origin.named or name == self.survey.reference or name in self._torn:
+            return 0
+        return (
+            min(self.survey.threshold, self._cap) if clock and clock.verdict == "ok" else self._cap
+        )
 
+    def _attempts(
+        self, reach: dict[str, int], wishes: Wishes, constraints: list[Constraint]
+    ) -> Iterator[dict[str, int]]:
+        """Ever looser holds: on all that have no wish to move, on those that are ok, on none."""
+        movers = {name for name, wish in wishes.items() if any(wish)}
+        if all(found.slack >= 0 or movers.intersection(found[:2]) for found in constraints):
+            yield {name: most * (name in movers) for name, most in reach.items()}
+        yield {name: most * (most == self._cap) for name, most in reach.items()}
+        yield reach
+
+    def _constraints(
+        self, trace: Trace, turn: int, comparisons: list[Comparison], clocks: dict[str, Span]
+    ) -> Iterator[Constraint]:
         def end(span: Span) -> tuple[str, int]:
-            clock = span.origin.clock
+            clock = self.name(span)
             known_by_stamp = not span.end and span.trace == trace.key and clock in clocks
             if span.turn == trace.turn or known_by_stamp:
                 return clock, 0
@@ -110,85 +145,6 @@ class Repairer:
     def _shift(self, span: Span, turn: int) -> int:
         """Of a span outside the part that is being repaired: as settled, or as expected."""
         if span.turn < turn and span.end:
-            return self._moved.get(span.trace, {}).get(span.origin.clock, 0)
-        clock = self._survey.clocks.get(span.origin.clock)
-        return -self._offsets(clock, span.start)[0] if clock and clock.verdict != "suspect" else 0
-
-    def _is_in_doubt(self, origin: Origin) -> bool:
-        clock = self._survey.clocks.get(origin.clock)
-        return origin.named and (clock is None or clock.verdict in ("suspect", "unknown"))
-
-    def _attempts(
-        self, settled: Shifts, by_clock: list[Span], constraints: list[Constraint], in_doubt: bool
-    ) -> Iterator[list[Freedom]]:
-        """Ever looser holds on the good clocks. `by_clock` has a span for each, root first."""
-        wishes = self._wishes(by_clock)
-        known = [self._survey.clocks.get(span.origin.clock) for span in by_clock]
-        good = {c.id: c for c in known if c and c.verdict == "ok" and c.id not in self._off}
-
-        def freedoms(reach: dict[str, int]) -> list[Freedom]:
-            found = [self._freedom(settled, span, wishes, reach) for span in by_clock]
-            devices = {span.origin.clock for span in by_clock if span.origin.device}
-            return sorted(found, key=lambda freedom: freedom.clock in devices)
-
-        # A clock that is ok for want of two-way traffic may follow a doubtful one downstream.
-        held = {name: 0 for name, clock in good.items() if clock.group is not None or not in_doubt}
-        yield freedoms(held)
-        yield freedoms({} if in_doubt else dict.fromkeys(good, self._survey.threshold))
-        # A clock may have gone wrong too briefly, or too lately, for the survey to show it.
-        wanted = {clock: wish[0] for clock, wish in wishes.items()}
-        broken = {name for c in constraints if not c.holds(wanted) for name in c[:2]}
-        for name in reversed([name for name in good if name in broken][:8]):
-            yield freedoms(dict.fromkeys(good, 0) | {name: _LONGEST_GUESS})
-
-    def _freedom(
-        self, settled: Shifts, span: Span, wishes: dict[str, list[int]], reach: dict[str, int]
-    ) -> Freedom:
-        clock = span.origin.clock
-        if clock in settled:
-            return Freedom(clock, [settled[clock]], settled[clock], settled[clock])
-        may_move = (span.origin.named or span.origin.device) and clock != self._survey.reference
-        most = min(reach.get(clock, self._cap), self._cap) if may_move else 0
-        return Freedom(clock, wishes[clock], -most, most)
-
-    def _wishes(self, by_clock: list[Span]) -> dict[str, list[int]]:
-        wishes: dict[str, list[int]] = {}
-        root_sides: dict[int | None, int] = {}
-        for span in by_clock:
-            clock = self._survey.clocks.get(span.origin.clock) if span.origin.named else None
-            offsets = self._offsets(clock, span.start) if clock else [0]
-            if clock and clock.basis == "no-majority":
-                root_side = root_sides.setdefault(clock.group, offsets[0])
-                apart = (offset - root_side for offset in offsets)
-                offsets = [by if abs(by) > self._survey.threshold else 0 for by in apart]
-            wishes[span.origin.clock] = [-offset for offset in offsets]
-        return wishes
-
-    def _offsets(self, clock: Clock, reading: int) -> list[int]:
-        """What to correct at this reading; two values if a step may lie either side of it."""
-        if clock.id not in self._off or clock.basis in ("unproven", "contradictory"):
-            return [0]
-        if not clock.track:
-            return [clock.offset or 0]
-        found = []
-        for index, piece in enumerate(clock.track):
-            true = reading - piece.at(reading - piece.offset)
-            if _may_hold(clock.track, index, true):
-                is_off = piece.slope or abs(piece.offset) > self._survey.threshold
-                found.append(piece.at(true) if is_off else 0)
-        return sorted(found, key=abs) or [0]
-
-
-def movable(trace: Trace) -> list[Comparison]:
-    """A fault within one clock is not ours to repair, nor a reason to give up."""
-    return [
-        found
-        for found in trace.comparisons
-        if found.cause.origin.clock != found.effect.origin.clock or found.slack >= 0
-    ]
-
-
-def _may_hold(track: list[Piece], index: int, true: int) -> bool:
-    after_previous = index == 0 or true > track[index - 1].end - _STEP_MARGIN
-    before_next = index == len(track) - 1 or true < track[index + 1].start + _STEP_MARGIN
-    return after_previous and before_next
+            return self._moved.get(span.trace, {}).get(self.name(span), 0)
+        clock = self.survey.clock_of(span.origin)
+        return corrections(self.survey, span)[0] if clock and clock.verdict != "suspect" else 0

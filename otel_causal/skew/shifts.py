@@ -17,9 +17,6 @@ class Constraint(NamedTuple):
     second: str
     slack: int
 
-    def holds(self, shifts: dict[str, int]) -> bool:
-        return shifts.get(self.second, 0) - shifts.get(self.first, 0) + self.slack >= 0
-
 
 class Freedom(NamedTuple):
     clock: str

@@ -1,101 +1,145 @@
-"""From evidence to a survey. `check` and `serve` differ only in `live`."""
+"""From evidence to a survey, for `check`, `repair`, `serve` and `stragglers` alike."""
 
 from __future__ import annotations
 
-from otel_causal.basics import SECOND
-from otel_causal.skew import movers
-from otel_causal.skew.arcs import (
-    Arc,
-    Arcs,
-    neighbours_in,
-    without_absurd,
-    without_recovered,
-)
-from otel_causal.skew.bounds import Bounds
-from otel_causal.skew.evidence import Evidence, Pair
-from otel_causal.skew.fit import Fit, fit, settled
-from otel_causal.skew.survey import Clock, Survey
-from otel_causal.skew.track import Piece
-from otel_causal.skew.verdicts import LEAST_EDGES, Verdicts
+from collections import defaultdict
+from typing import NamedTuple
 
-_RECENT = 20 * SECOND
+import numpy as np
+
+from otel_causal.basics import SECOND
+from otel_causal.skew import processes
+from otel_causal.skew.arcs import LOOSE, REPLY, Arcs, arcs_of, between, some
+from otel_causal.skew.evidence import ARRIVAL, Sample
+from otel_causal.skew.fleet import Fleet
+from otel_causal.skew.habits import learn
+from otel_causal.skew.survey import Clock, Incident, Pair, Survey
+from otel_causal.skew.track import Track
+from otel_causal.skew.verdicts import judge
+from otel_causal.skew.vote import fresh_side
+from otel_causal.spans.kernels import Column, factorize, least_in
+from otel_causal.units import Reference
+
+_REFERENCE_VOTES, _RECENT_SECONDS = 1e9, 20
+
+
+class Live(NamedTuple):
+    """The clock of the `serve` that took the evidence."""
+
+    clock: str
+    epoch: float  # what it read, in ns, when the evidence's own time was zero
 
 
 def solve(
-    evidence: Evidence, threshold: int, reference: str | None = None, live: bool = False
+    sample: Sample, threshold: int, reference: Reference | None = None, live: Live | None = None
 ) -> Survey:
-    """With `live`, verdicts and margins are of the present; otherwise of the worst moment."""
-    arcs = without_absurd(_read(evidence), threshold)
-    margins = {pair: _margin(arc, live) for pair, arc in arcs.items() if arc.edges}
-    named = dict(evidence.named)
-    clocks = {
-        name: Clock(name, basis="too-little-evidence" if is_named else "unnamed")
-        for name, is_named in named.items()
+    origins, learned = sample.origins, learn(sample)
+    survey = Survey(threshold, reference and reference.clock, habits=learned.habits)
+    arcs = arcs_of(sample, learned)
+    survey.margins = _margins(arcs, [origin.clock for origin in origins], bool(live))
+    names, clocks = _numbered([origin.clock if origin.named else None for origin in origins])
+    if reference and reference.clock in names:
+        arcs = _corrected(arcs, (clocks == names.index(reference.clock)) * reference.offset)
+    for process in processes.apart(arcs, clocks, _votes(names, survey), threshold):
+        origin = origins[process]
+        survey.apart[origin.key] = f"{origin.clock}/{origin.service}"
+    names, clocks = _numbered([survey.name_of(o) if o.named else None for o in origins])
+    survey.clocks = {
+        name: Clock(name, basis="too-little-evidence" if name in names else "unnamed")
+        for name in sorted({*survey.apart.values(), *(n for hop in survey.margins for n in hop)})
     }
-    arcs = {pair: arc for pair, arc in arcs.items() if named.get(pair[0]) and named.get(pair[1])}
-    if live:
-        arcs = without_recovered(arcs)
-
-    fitted, bounds = _steady(arcs, threshold, reference)
-    tracks: dict[str, list[Piece]] = {}
-    if bounds.impossible:
-        tracks = _follow_movers(arcs, bounds.impossible, fitted, threshold, reference)
-        arcs = _restated(arcs, tracks, fitted, threshold, live)
-        fitted, bounds = _steady(arcs, threshold, reference)
-
-    survey = Survey(threshold, reference, clocks, margins, _contradictions(arcs, bounds.impossible))
-    Verdicts(survey, arcs, fitted, bounds, live).decide(tracks)
+    if len((arcs := between(arcs, clocks)).gap):
+        votes = _votes(names, survey) + (_crumbs(arcs, names, live) if live else 0)
+        _judge(survey, Fleet(arcs, votes, threshold), names, bool(live))
+        if live and (fresh := _fresh_clocks(survey, sample, live)):
+            doubted = {clock.id for clock in survey.clocks.values() if clock.verdict == "suspect"}
+            _judge(survey, Fleet(arcs, votes + np.isin(names, fresh), threshold), names, True)
+            for clock in (survey.clocks[name] for name in doubted):
+                clock.basis = "arrivals" if clock.is_blamed else clock.basis
+    if reference and reference.offset and (given := survey.clocks.get(reference.clock)):
+        _give(given, reference.offset, threshold, arcs)
+    found = (incident for clock in survey.clocks.values() for incident in clock.incidents)
+    survey.incidents = sorted(found, key=lambda incident: incident.start)
     return survey
 
 
-def _read(evidence: Evidence) -> Arcs:
-    arcs = {pair: Arc.of(list(slices.items())) for pair, slices in list(evidence.pairs.items())}
-    return {pair: arc for pair, arc in arcs.items() if arc}
+def _numbered(names: list[str | None]) -> tuple[list[str], Column]:
+    numbers = {name: number for number, name in enumerate(sorted(set(filter(None, names))))}
+    return list(numbers), np.array([numbers[name] if name else -1 for name in names], int)
 
 
-def _margin(arc: Arc, live: bool) -> int:
-    if not live:
-        return arc.low
-    begins, _ = max(arc.slices, key=lambda item: (item[1].seen, item[0]))
-    return next((gap for gap, at in arc.gaps if abs(at - begins) < _RECENT), arc.low)
+def _votes(names: list[str], survey: Survey) -> Column:
+    """One each. The crumb makes a tie fall the same way in every window."""
+    crumbs = np.linspace(1e-5, 0, len(names)) / max(len(names), 1)
+    return np.where([name == survey.reference for name in names], _REFERENCE_VOTES, 1 + crumbs)
 
 
-def _steady(arcs: Arcs, threshold: int, reference: str | None) -> tuple[Fit, Bounds]:
-    # A pair that contradicts itself would spread its negative cycle over the whole graph.
-    torn = [p for p, arc in arcs.items() if p[::-1] in arcs and arc.low + arcs[p[::-1]].low < 0]
-    sound = {pair: arcs[pair] for pair in sorted(arcs.keys() - set(torn))}
-    fitted = fit(sound, threshold, reference)
-    bounds = Bounds(sound, fitted.offsets)
-    bounds.impossible += torn
-    return fitted, bounds
+def _crumbs(arcs: Arcs, names: list[str], live: Live) -> Column:
+    """Larger ones: for our own clock, and against one whose jumps would hide which is the present."""
+    count = len(names)
+    clocks = np.append(arcs.first, arcs.second)
+    ahead = np.append(arcs.first_time, arcs.second_time) / SECOND - np.tile(arcs.seen, 2)
+    jumps = -least_in(clocks, -ahead, count) - least_in(clocks, ahead, count)
+    found: Column = (
+        (np.isin(names, live.clock) - 10 * np.log2(jumps.clip(16)).astype(int)) / 1e4 / count
+    )
+    return found
 
 
-def _follow_movers(
-    arcs: Arcs, strained: list[Pair], fitted: Fit, threshold: int, reference: str | None
-) -> dict[str, list[Piece]]:
-    peers, chosen = neighbours_in(arcs), set(movers.choose_movers(strained, arcs, reference))
-    tracks = {
-        clock: movers.follow(clock, peers[clock] - chosen, arcs, fitted.offsets, threshold)
-        for clock in sorted(chosen)
+def _judge(survey: Survey, fleet: Fleet, names: list[str], live: bool) -> None:
+    clocks = judge(fleet, names, live)
+    survey.clocks |= {clock.id: clock for clock in clocks if clock.id in survey.clocks}
+    ties = np.column_stack(fleet.windows.ties[:2])
+    torn = ties[fleet.unexplained[ties].any(axis=1)].tolist()
+    survey.contradictions = sorted((names[first], names[second]) for first, second in torn)
+
+
+def _corrected(arcs: Arcs, offsets: Column) -> Arcs:
+    first, second = offsets[arcs.first], offsets[arcs.second]
+    limits = {
+        name: getattr(arcs, name) + first - second for name in ("gap", "bound", "near", "exit")
     }
-    return {clock: track for clock, track in tracks.items() if track}
+    times = {"first_time": arcs.first_time - first, "second_time": arcs.second_time - second}
+    return arcs._replace(**limits, **times)
 
 
-def _restated(
-    arcs: Arcs, tracks: dict[str, list[Piece]], fitted: Fit, threshold: int, live: bool
-) -> Arcs:
-    peers = neighbours_in(arcs)
-    restated = {pair: arc for pair, arc in arcs.items() if tracks.keys().isdisjoint(pair)}
-    for clock, track in tracks.items():
-        steady = settled(fitted.offsets, peers[clock] - tracks.keys(), threshold)
-        restated |= movers.as_of(clock, movers.piece_to_report(track, live), steady, arcs)
-    return restated
+def _give(clock: Clock, offset: int, threshold: int, arcs: Arcs) -> None:
+    """The reference was solved as if corrected. Say how far off it is known to be."""
+    clock.offset = clock.low = clock.high = offset
+    if abs(offset) > threshold and len(arcs.gap):
+        times = np.sort(arcs.first_time)[[0, -1]]
+        clock.verdict, clock.basis = "ahead" if offset > 0 else "behind", "given"
+        clock.track = Track(*np.array([[*times, offset, 0, 0, 0, 0]]).T)
+        clock.incidents = [Incident(clock.id, int(times[0]), int(times[1]), offset, True)]
 
 
-def _contradictions(arcs: Arcs, impossible: list[Pair]) -> list[Pair]:
-    """A pair with a handful of edges that the rest outvote is a faulty span, not a finding."""
+def _margins(arcs: Arcs, names: list[str], live: bool) -> dict[Pair, int]:
+    """Each hop's smallest gap; with `live`, of late."""
+    unique, clocks = _numbered(list(names))
+    arcs = between(some(arcs, ~np.isin(arcs.kind, (REPLY, LOOSE))), clocks)
+    firsts, hop = factorize(arcs.first * len(unique) + arcs.second)
+    is_old = live & (arcs.seen + least_in(hop, -arcs.seen)[hop] < -_RECENT_SECONDS)
+    least = least_in(hop, np.where(is_old, np.inf, arcs.gap)).tolist()
+    ends = zip(arcs.first[firsts].tolist(), arcs.second[firsts].tolist(), least, strict=True)
+    return {(unique[first], unique[second]): round(gap) for first, second, gap in ends}
 
-    def edges(pair: Pair) -> int:
-        return sum(arcs[way].edges for way in (pair, pair[::-1]) if way in arcs)
 
-    return sorted({min(pair, pair[::-1]) for pair in impossible if edges(pair) >= LEAST_EDGES})
+def _fresh_clocks(survey: Survey, sample: Sample, live: Live) -> list[str]:
+    """From each set of suspects, the one that the arrival of its spans speaks for."""
+    sides: dict[object, dict[str, int]] = defaultdict(dict)
+    for clock in survey.clocks.values():
+        if hop := clock.wrong_hop:
+            sides[hop[:2]] = {hop.cause: hop.least, hop.effect: 0}
+        elif clock.verdict == "suspect":
+            sides[clock.group][clock.id] = clock.offset or 0
+    rows = sample.rows[sample.rows["kind"] == ARRIVAL]
+    names = np.array([survey.name_of(origin) for origin in sample.origins])[rows["cause"]]
+    lags = rows["received"] + live.epoch - rows["sent"]
+    age, found = (rows["seen"].max(initial=0) - rows["seen"]) * SECOND, []
+    for offsets in (side for side in sides.values() if live.clock not in side):
+        held_for = min(survey.clocks[name].held_for for name in offsets)
+        is_recent = age < min(held_for - SECOND, 60 * SECOND)
+        least = [lags[is_recent & (names == name)].min(initial=np.inf) for name in offsets]
+        side = fresh_side(np.array(list(offsets.values())), np.array(least))
+        found += [] if side is None else [list(offsets)[side]]
+    return found

@@ -1,118 +1,209 @@
-"""A clock's offset over time: the fewest straight pieces that pass between its bounds."""
+"""A clock's offset over time: the fewest straight pieces that pass between its limits.
+
+Drift, slews, steps and flapping are all just pieces.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from otel_causal.basics import SECOND
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-_STEEPEST = 2e-3  # four times the most by which NTP slews a clock
-_LEAST_MARKS = 4  # on each side of a piece
-_SHORTEST = 2 * SECOND
-_MOST_UNEXPLAINED = 0.15
+from otel_causal.skew.arcs import EXIT, LOOSE, REPLY, estimate, some
+from otel_causal.spans.kernels import Column
 
-
-class Mark(NamedTuple):
-    """At true time `at` the offset was at most `value` if this is a ceiling, else at least."""
-
-    at: int
-    value: int
-    is_ceiling: bool
+LEAST_MARKS = 3  # on each side of a piece
+_STEEPEST = 0.12  # chrony slews by up to a twelfth, and Linux by a tenth
+_MOST_UNEXPLAINED, _MOST_MARKS = 0.25, 4000
 
 
-@dataclass(frozen=True)
-class Piece:
-    start: int
-    end: int
-    offset: int  # at its end
-    slope: float = 0
-    width: int = 0  # between its bounds
+class Marks(NamedTuple):
+    """Arcs to clocks whose offsets are known, in order. Each limits `sign` times the offset."""
 
-    def at(self, time: int) -> int:
-        return self.offset + round(self.slope * (time - self.end))
-
-    def contradicts(self, mark: Mark) -> bool:
-        excess = self.at(mark.at) - mark.value
-        return (excess if mark.is_ceiling else -excess) > self.width
+    gap: Column
+    bound: Column
+    near: Column
+    exit: Column
+    kind: Column
+    sign: Column  # 1 for a ceiling and -1 for a floor
+    time: Column  # the true one
 
 
-class Step(NamedTuple):
-    at: int
-    by: int
+class Track(NamedTuple):
+    """A column for each piece, in order."""
+
+    start: Column
+    end: Column
+    offset: Column  # at its end
+    slope: Column
+    below: Column  # how far the bounds are from the offset
+    above: Column
+    room: Column  # how closely the trips hold it
+
+    def piece(self, times: Column) -> Column:
+        """The nearest to each of these true times."""
+        return ((self.end[:-1] + self.start[1:]) / 2).searchsorted(times)
+
+    def at(self, times: Column, piece: Column | None = None) -> Column:
+        piece = self.piece(times) if piece is None else piece
+        found: Column = self.offset[piece] + self.slope[piece] * (times - self.end[piece])
+        return found
+
+    def covers(self, times: Column) -> Column:
+        piece = self.piece(times)
+        found: Column = (self.start[piece] <= times) & (times <= self.end[piece])
+        return found
+
+    def read(self, readings: Column, margin: float) -> tuple[Column, Column]:
+        """The piece and the offset at readings of the clock itself. The offset is NaN between
+        pieces, and where a clock that was set back read the same twice."""
+        firsts = self.start + self.at(self.start, np.arange(len(self.start))) - margin
+        lasts, order = np.sort(self.end + self.offset + margin), firsts.argsort()
+        inside = readings.clip(firsts.min(), lasts[-1])
+        begun = firsts[order].searchsorted(inside, "right")
+        piece = order[begun - 1]
+        is_sure = begun - lasts.searchsorted(inside) == 1
+        is_sure &= inside <= (self.end + self.offset + margin)[piece]
+        return piece, np.where(is_sure, self.at_reading(readings, piece), np.nan)
+
+    def at_reading(self, readings: Column, piece: Column) -> Column:
+        since = (readings - self.offset[piece] - self.end[piece]) / (1 + self.slope[piece])
+        found: Column = self.offset[piece] + self.slope[piece] * since
+        return found
+
+    def moved(self, by: Column | float) -> Track:
+        """Within the same bounds."""
+        return self._replace(offset=self.offset + by, below=self.below + by, above=self.above - by)
 
 
-def steps(track: Sequence[Piece], threshold: int) -> list[Step]:
-    jumps = (Step(b.start, b.at(b.start) - a.at(b.start)) for a, b in pairwise(track))
-    return [step for step in jumps if abs(step.by) > threshold]
+def corroborated(marks: Marks) -> Marks:
+    """A reply or an exit counts only as far as its neighbours in time bear it out."""
+    gap, bound, near = marks.gap.copy(), marks.bound.copy(), marks.near.copy()
+    for sign in (1, -1):
+        rows = ((marks.sign == sign) & np.isin(marks.kind, (REPLY, EXIT))).nonzero()[0]
+        if len(rows) >= 5:
+            usual = np.sort(_around(near[rows], 2))[:, 2]
+            for limit in (gap, bound, near):
+                limit[rows] = np.maximum(limit[rows], usual)
+    return marks._replace(gap=gap, bound=bound, near=near)
 
 
-def fit_track(marks: list[Mark]) -> list[Piece]:
-    """Empty if drift and a believable number of steps cannot explain the marks."""
-    marks.sort()
-    runs, start, unexplained = [], 0, 0
-    while start < len(marks):
-        end, slope = _longest_run(marks, start)
-        if _is_supported(marks[start:end]):
-            runs.append((marks[start:end], slope))
-        elif end < len(marks):  # a step that has only just happened is no contradiction
-            unexplained += end - start
+def _around(values: Column, reach: int) -> Column:
+    return sliding_window_view(np.pad(values, reach, "reflect"), 2 * reach + 1)
+
+
+def fit_track(marks: Marks, tolerance: float) -> Track | None:
+    """None if too many marks are left that no piece explains."""
+    marks = _shadowed(marks, tolerance)
+    if len(marks.time) > _MOST_MARKS and not _is_flat(marks, tolerance):
+        block = np.arange(len(marks.time)) * _MOST_MARKS // (2 * len(marks.time)) * 3 + marks.sign
+        order = np.lexsort((marks.near, block))
+        marks = some(marks, np.sort(order[np.diff(block[order], prepend=-2) != 0]))
+    runs = _runs(marks, tolerance)
+    # A step that has only just happened is no contradiction.
+    excused = 0 if not runs or _is_supported(runs[-1][0]) else len(runs[-1][0].time)
+    if len(kept := [run for run, _ in runs if _is_supported(run)]) > 1 and len(kept) < len(runs):
+        runs = _runs(Marks(*map(np.concatenate, zip(*kept, strict=True))), tolerance)
+    runs = [(run, slope) for run, slope in runs if _is_supported(run)]
+    explained = sum(len(run.time) for run, _ in runs)
+    if not runs or explained < (1 - _MOST_UNEXPLAINED) * (len(marks.time) - excused):
+        return None
+    track = Track(*np.array([_piece(run, slope, tolerance) for run, slope in runs]).T.copy())
+    _trim(track, [run for run, _ in runs], tolerance)
+    return track
+
+
+def _shadowed(marks: Marks, tolerance: float) -> Marks:
+    """Where only one side is tight, its envelope stands in for the other."""
+    tight = some(marks, marks.kind != LOOSE)
+    if len(tight.sign) < LEAST_MARKS or np.ptp(tight.sign):
+        return marks
+    envelope = _around(tight.near, 8).min(axis=1)
+    near = np.median(tight.near - envelope) / 2 + tolerance / 2 - envelope
+    unbounded, kind = np.full(len(near), np.inf), np.full(len(near), LOOSE)
+    shadows = Marks(unbounded, unbounded, near, unbounded * np.nan, kind, -tight.sign, tight.time)
+    both = Marks(*map(np.append, marks, shadows))
+    return some(both, both.time.argsort(kind="stable"))
+
+
+def _is_supported(run: Marks) -> bool:
+    return len(run.sign) - abs(int(run.sign.sum())) >= 2 * LEAST_MARKS
+
+
+def _is_flat(marks: Marks, tolerance: float) -> bool:
+    least = (marks.near[marks.sign == sign].min(initial=np.inf) for sign in (1, -1))
+    return bool(sum(least) + tolerance >= 0)
+
+
+def _runs(marks: Marks, tolerance: float) -> list[tuple[Marks, float]]:
+    """The marks in stretches, each with the slope of a line that passes between them."""
+    if _is_flat(marks, tolerance):
+        return [(marks, 0)]
+    columns = marks.time - marks.time[0], marks.near + tolerance / 2, marks.sign
+    points = list(zip(*(column.tolist() for column in columns), strict=True))
+    runs, start = [], 0
+    while start < len(points):
+        end, slope = _longest_run(points, start)
+        runs.append((Marks(*(column[start:end] for column in marks)), slope))
         start = end
-    if not runs or unexplained > _MOST_UNEXPLAINED * len(marks):
-        return []
-    if len(runs) > 3 + (marks[-1].at - marks[0].at) // (30 * SECOND):
-        return []
-    pieces = [_piece(run, slope) for run, slope in runs]
-    for index, ((run, _), following) in enumerate(zip(runs, pieces[1:], strict=False)):
-        # A run goes on past a step until a mark contradicts it, so find its last sure moment.
-        sure = next((mark.at for mark in reversed(run) if following.contradicts(mark)), run[-1].at)
-        pieces[index] = replace(pieces[index], end=sure, offset=pieces[index].at(sure))
-    return pieces
+    return runs
 
 
-def _is_supported(run: list[Mark]) -> bool:
-    ceilings = sum(mark.is_ceiling for mark in run)
-    enough = min(ceilings, len(run) - ceilings) >= _LEAST_MARKS
-    return enough and run[-1].at - run[0].at >= _SHORTEST
-
-
-def _piece(run: list[Mark], slope: float) -> Piece:
-    end = run[-1].at
-    high = min(m.value + round(slope * (end - m.at)) for m in run if m.is_ceiling)
-    low = max(m.value + round(slope * (end - m.at)) for m in run if not m.is_ceiling)
-    return Piece(run[0].at, end, (high + low) // 2, slope, max(0, high - low))
-
-
-def _longest_run(marks: list[Mark], start: int) -> tuple[int, float]:
-    """Where the run ends and its slope: zero, unless drift explains clearly more."""
+def _longest_run(points: list[tuple[float, float, int]], start: int) -> tuple[int, float]:
+    """Where the run ends, and its slope: zero, unless a slope explains clearly more."""
     least, most = -_STEEPEST, _STEEPEST
-    # Only the hulls can bind. Floors are negated, so that both are lower hulls.
-    hulls: dict[bool, list[tuple[int, int]]] = {True: [], False: []}
+    hulls: dict[int, list[tuple[float, float]]] = {1: [], -1: []}  # only these can bind
     end = flat_end = start
-    while end < len(marks):
-        at, value, is_ceiling = marks[end]
-        height = value if is_ceiling else -value
-        others = hulls[not is_ceiling]
-        limit = min(((height + h) / max(at - t, 1) for t, h in others), default=_STEEPEST)
-        narrowed = (least, min(most, limit)) if is_ceiling else (max(least, -limit), most)
+    while end < len(points):
+        at, height, sign = points[end]
+        limit = min([(height + h) / (at - t or 1) for t, h in hulls[-sign]], default=_STEEPEST)
+        narrowed = (least, min(most, limit)) if sign > 0 else (max(least, -limit), most)
         if narrowed[0] > narrowed[1]:
             break
         least, most = narrowed
-        _extend_hull(hulls[is_ceiling], at, height)
+        _extend_hull(hulls[sign], at, height)
         end += 1
         flat_end = end if least <= 0 <= most else flat_end
     gained = end - flat_end
-    if gained > 2 * _LEAST_MARKS and (end == len(marks) or 4 * gained > flat_end - start):
+    if gained > 2 * LEAST_MARKS and (end == len(points) or 4 * gained > flat_end - start):
         return end, (least + most) / 2
     return flat_end, 0
 
 
-def _extend_hull(hull: list[tuple[int, int]], at: int, height: int) -> None:
+def _extend_hull(hull: list[tuple[float, float]], at: float, height: float) -> None:
     while len(hull) > 1:
         (t0, h0), (t1, h1) = hull[-2:]
         if (h1 - h0) * (at - t0) < (height - h0) * (t1 - t0):
             break
         hull.pop()
     hull.append((at, height))
+
+
+def _piece(run: Marks, slope: float, tolerance: float) -> tuple[float, ...]:
+    drifted = run.sign * slope * (run.time - run.time[-1])
+    sides = [(run.sign == sign).nonzero()[0] for sign in (1, -1)]
+    near, bound = run.near - drifted, run.bound - drifted
+    up, down = (rows[near[rows].argmin()] for rows in sides)
+    leaning = int(run.kind[down] == LOOSE) - int(run.kind[up] == LOOSE)
+    offset = float(
+        estimate(near[up], near[down], np.array(leaning), np.inf if slope else tolerance)
+    )
+    if len(exits := (run.sign * (run.exit - drifted))[run.kind == EXIT]):
+        offset = float(np.median(exits))
+    high, low = bound[sides[0]].min(), -bound[sides[1]].min()
+    room = max(near[up] + near[down], 0) / 2
+    return run.time[0], run.time[-1], offset, slope, offset - low, high - offset, room
+
+
+def _trim(track: Track, runs: list[Marks], tolerance: float) -> None:
+    """A run goes on past a step until a mark contradicts it, so find its last sure moment."""
+    for piece, (run, _) in enumerate(pairwise(runs)):
+        following = track.at(run.time[-1:], np.array([piece + 1]))
+        jump = following - track.at(run.time[-1:], np.array([piece]))
+        is_sure = (run.sign * following - run.near > abs(jump) / 4) & np.isfinite(run.bound)
+        if abs(jump[0]) > 2 * tolerance and is_sure.any():
+            sure = run.time[is_sure][-1]
+            track.offset[piece] += track.slope[piece] * (sure - track.end[piece])
+            track.end[piece] = sure

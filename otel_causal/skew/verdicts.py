@@ -1,239 +1,201 @@
-"""Decide whom to blame. Without proof and a majority, nobody is."""
+"""Decide whom to blame. Without witnesses, and a reason to trust the other side, nobody is."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
+from collections import defaultdict
 
-from otel_causal.skew.arcs import Arcs, neighbours_in, pooled_estimate
-from otel_causal.skew.bounds import Bounds, Limits
-from otel_causal.skew.fit import Fit
-from otel_causal.skew.margins import movement
-from otel_causal.skew.movers import piece_to_report
-from otel_causal.skew.survey import Clock, Survey, WrongHop
-from otel_causal.skew.track import Piece, steps
+import numpy as np
+
+from otel_causal.basics import MS, SECOND
+from otel_causal.skew.bounds import bounds
+from otel_causal.skew.fleet import Fleet
+from otel_causal.skew.one_way import alone_at_fault, is_cleared, moved_by_margins
+from otel_causal.skew.stretches import LEAST_WITNESSES, steps, stretches
+from otel_causal.skew.survey import Basis, Clock, Incident, WrongHop
+from otel_causal.skew.track import Track
+from otel_causal.skew.vote import backing
+from otel_causal.spans.kernels import Column
 
 LEAST_EDGES = 5
-_LEAST_WITNESSES = 3
-_ACCOUNTED = ("proven", "likely", "no-majority")
+_WIDEST_OK = SECOND
 
 
-class Verdicts:
-    def __init__(
-        self,
-        survey: Survey,
-        arcs: Arcs,
-        fitted: Fit,
-        bounds: Bounds,
-        live: bool,
-    ) -> None:
-        self._survey, self._clocks, self._threshold = survey, survey.clocks, survey.threshold
-        self._fitted, self._bounds, self._live = fitted, bounds, live
-        self._reference = survey.reference
-        self._all_peers = neighbours_in(arcs)
-        impossible = set(bounds.impossible)
-        self._arcs = {pair: arc for pair, arc in arcs.items() if pair not in impossible}
-        self._peers = neighbours_in(self._arcs)
-        self._edges: Counter[str] = Counter()
-        self._witnesses: Counter[str] = Counter()
-        for pair, arc in self._arcs.items():
-            for clock in pair:
-                self._edges[clock] += arc.edges + len(arc.exits)
-                if arc.low < 0:
-                    self._witnesses[clock] += arc.negatives
+def judge(fleet: Fleet, names: list[str], live: bool) -> list[Clock]:
+    """With `live`, verdicts are of the present; otherwise of each clock's worst moment."""
+    return _Verdicts(fleet, names, live).clocks
 
-    def decide(self, tracks: dict[str, list[Piece]]) -> None:
+
+class _Verdicts:
+    def __init__(self, fleet: Fleet, names: list[str], live: bool) -> None:
+        self._fleet, self._live, self._group = fleet, live, fleet.windows.group
+        self.clocks = [Clock(name) for name in names]
         self._admit()
-        for number, group in enumerate(self._fitted.groups):
-            self._judge_group(number, [self._clocks[name] for name in group])
-        for name, track in tracks.items():
-            self._set_track(self._clocks[name], track)
-        self._judge_margins()
-        self._judge_wrong_hops()
-        self._report_bounds()
+        self._judge_tracks()
+        self._judge_one_way()
+        self._bound()
 
     def _admit(self) -> None:
-        torn = neighbours_in(self._survey.contradictions)
-        for name, peers in self._all_peers.items():
-            clock = self._clocks[name]
-            if 2 * len(torn[name]) >= len(peers):
+        fleet, edges = self._fleet, self._fleet.windows.edges
+        offsets = fleet.windows.offsets
+        now = offsets[-1] if self._live else np.median(offsets, axis=0)
+        zeros, ties = np.zeros(len(offsets)), np.column_stack(fleet.windows.ties[:2])
+        has_sound_tie = np.isin(np.arange(len(now)), ties[~fleet.unexplained[ties].any(axis=1)])
+        is_torn = np.isin(np.arange(len(now)), ties) & ~has_sound_tie
+        for number, clock in enumerate(self.clocks):
+            clock.group = int(self._group[number]) if self._group[number] >= 0 else None
+            if is_torn[number]:
                 clock.basis = "contradictory"
-            elif self._edges[name] >= LEAST_EDGES:
+            elif fleet.edges[number] >= LEAST_EDGES and fleet.is_steady[number]:
+                clock.verdict, clock.basis = "ok", "agrees"
+                clock.offset, clock.drift = round(now[number]), 0
+                clock.track = Track(edges[:-1], edges[1:], offsets[:, number], *[zeros] * 4)
+            elif fleet.edges[number] >= LEAST_EDGES and clock.group is None:
                 clock.verdict, clock.basis = "ok", "agrees"
 
-    def _judge_group(self, number: int, group: list[Clock]) -> None:
-        judged = [clock for clock in group if clock.verdict == "ok"]
-        for clock in judged:
-            clock.group, clock.offset, clock.drift = number, self._fitted.offsets[clock.id], 0
-        good = {c.id for c in judged if abs(c.offset or 0) <= self._threshold}
-        off = [clock for clock in judged if clock.id not in good]
-        if not off:
-            return
-        limits = self._bounds.against(good, {clock.id for clock in group})
-        for clock in off:
-            self._refine(clock, good)
-            self._blame_if_proven(clock, limits)
-        blamed = [clock for clock in off if clock.is_blamed]
-        if self._reference not in good:
-            for clock in self._without_majority(blamed, good, judged):
-                clock.verdict, clock.basis = "suspect", "no-majority"
+    def _judge_tracks(self) -> None:
+        fleet, offsets = self._fleet, self._fleet.by_window()
+        divided = []
+        for number in fleet.tracks:
+            clock, when = self.clocks[number], self._describe(number)
+            if clock.incidents:
+                row = offsets[fleet.windows.of(np.array(when))].copy()
+                row[number] = self._offset(number, when)
+                voters = (self._group == clock.group) & np.isfinite(row)
+                voters &= (fleet.windows.blur < abs(row[number])) | (fleet.votes > 1.5)
+                voters[number] = True
+                why = backing(row[voters], fleet.votes[voters], row[number], fleet.threshold)
+                clock.basis = "simplest" if why == "simplest" and clock.is_blamed else clock.basis
+                if not why:
+                    clock.incidents = []
+                    is_side = (np.abs(row) <= fleet.threshold) & voters
+                    divided += [number, *is_side.nonzero()[0]] if clock.is_blamed else []
+        for number in divided:
+            self.clocks[number].verdict, self.clocks[number].basis = "suspect", "no-majority"
+        fleet.forget(np.isin(np.arange(len(self.clocks)), divided))
 
-    def _without_majority(
-        self, blamed: list[Clock], good: set[str], judged: list[Clock]
-    ) -> list[Clock]:
-        if 3 * len(blamed) > len(judged):
-            # Clocks that scatter by a few ms still agree that one far outside them is wrong.
-            spread = sorted(abs(c.offset or 0) for c in judged)[(2 * len(judged) - 1) // 3]
-            near = [clock for clock in blamed if abs(clock.offset or 0) <= 5 * spread]
-            return [*near, *(self._clocks[name] for name in good)]
-        found = []
-        for verdict in ("ahead", "behind"):
-            accused = [c for c in blamed if (c.verdict, c.basis) == (verdict, "proven")]
-            accusers = self._accusers(accused, good, verdict)
-            # One wrong hub is likelier than several peers wrong by the same amount.
-            offsets = [clock.offset or 0 for clock in accused]
-            if len(accusers) < len(accused) and max(offsets) - min(offsets) <= self._threshold:
-                found += [*accused, *(self._clocks[name] for name in accusers)]
+    def _offset(self, number: int, when: float) -> float:
+        return float(self._fleet.tracks[number][0].at(np.array(when)))
+
+    def _describe(self, number: int, basis: Basis | None = None) -> float:
+        """Fill in a clock from its track. Returns the moment that speaks most against it."""
+        clock, threshold = self.clocks[number], self._fleet.threshold
+        track, marks = self._fleet.tracks[number]
+        found = stretches(track, marks, threshold)
+        sure = [one for one in found if one.basis != "unproven" or basis == "margins"]
+        peaks = [self._offset(number, one.worst_at) for one in sure]
+        clock.incidents = [
+            Incident(clock.id, int(one.start), int(one.end), round(peak), bool(one.lasts))
+            for one, peak in zip(sure, peaks, strict=True)
+        ]
+        worst = sure[np.abs(peaks).argmax()] if sure else None
+        shown = next((one for one in sure if one.lasts), None) if self._live else worst
+        when = track.end[-1] if self._live else worst.worst_at if worst else np.median(marks.time)
+        clock.offset = round(self._offset(number, when))
+        clock.track, clock.drift = track, float(track.slope[track.piece(np.array(when))])
+        clock.steps, clock.held_for = steps(track, threshold), track.end[-1] - track.start[-1]
+        clock.is_steady = len(track.end) == 1 and not clock.drift
+        clock.verdict, clock.basis = "ok", "agrees"
+        if shown:
+            clock.verdict = "ahead" if clock.offset > 0 else "behind"
+            clock.basis = basis or shown.basis
+        elif abs(clock.offset) > threshold:
+            clock.verdict, clock.basis = "unknown", "unproven"
+        return when if shown or not worst else worst.worst_at
+
+    def _judge_one_way(self) -> None:
+        """Blame a clock only if it alone explains its wrong hops, and no other single one does."""
+        fleet = self._fleet
+        fleet.hold_still(self._group < 0)
+        may_move = (self._group < 0) & (fleet.votes < 1.5)
+        is_between = np.isin(np.arange(len(may_move)), np.intersect1d(*fleet.clock.reshape(2, -1)))
+        for number in (may_move & is_between).nonzero()[0].tolist():
+            if track := moved_by_margins(marks := fleet.marks(number), fleet.tolerance):
+                fleet.follow(number, track, marks)
+                self._describe(number, "margins")
+                may_move[number] = False
+        peers = defaultdict(set)
+        for cause, effect in self._wrong_hops(False):
+            peers[cause].add(effect)
+            peers[effect].add(cause)
+        marks_of = {number: fleet.marks(number) for number in sorted(peers) if may_move[number]}
+        tracks = {n: alone_at_fault(marks, fleet.tolerance) for n, marks in marks_of.items()}
+        for number in sorted(tracks, key=lambda number: -len(peers[number])):
+            rivals = [p for p in peers[number] if p in tracks and (tracks[p] or not is_cleared(marks_of[p]))]
+            if (track := tracks[number]) and (
+                len(peers[number]) > 1 or len(rivals) < len(peers[number])
+            ):
+                fleet.follow(number, track, marks_of[number])
+                self._describe(number, "simplest")
+                for peer in peers[number]:
+                    peers[peer].discard(number)
+        for ends, (least, held_for) in sorted(
+            self._wrong_hops(self._live).items(), key=lambda i: i[1]
+        ):
+            self._suspect(ends, least, held_for)
+
+    def _wrong_hops(self, still: bool) -> dict[tuple[int, int], tuple[float, float]]:
+        """Those that the offsets leave unexplained: by how much, and for how long."""
+        fleet, found = self._fleet, {}
+        arcs, windows, count = fleet.arcs, fleet.windows, len(fleet.arcs.gap)
+        excess = np.where(windows.is_tied, 0, fleet.low[count:] - fleet.high[:count] - arcs.gap)
+        for way in np.unique(windows.ways[excess > fleet.threshold]).tolist():
+            rows = (windows.ways == way).nonzero()[0]
+            rows = rows[np.lexsort((windows.times[rows], arcs.seen[rows]))]
+            wrong = (excess[rows] > fleet.threshold / 2).nonzero()[0]
+            # It is over once more edges have been sound than chance would allow.
+            is_over = len(rows) - wrong[-1] > 6 * (np.ptp(wrong) + 1) / len(wrong)
+            if len(wrong) >= LEAST_WITNESSES and not (still and is_over):
+                ends = int(arcs.first[rows[0]]), int(arcs.second[rows[0]])
+                found[ends] = np.nanmax(excess[rows]), np.ptp(windows.times[rows[wrong]])
         return found
 
-    def _accusers(self, accused: list[Clock], good: set[str], verdict: str) -> set[str]:
-        """The good clocks that are proven to differ from these, and not only estimated to."""
-        limits = self._bounds.against(clock.id for clock in accused)
-        if verdict == "ahead":
-            return {name for name in good if limits.highest.get(name, 0) < 0}
-        return {name for name in good if limits.lowest.get(name, 0) > 0}
+    def _suspect(self, ends: tuple[int, int], least: float, held_for: float) -> None:
+        """An end is spared if the reference, or a larger group of three or more, vouches for it."""
+        votes, group = self._fleet.votes, self._group
+        sizes = [round(votes[group == group[end]].sum()) * (group[end] >= 0) for end in ends]
+        backed = [
+            np.inf if votes[end] > 1.5 else size * (size > 2 and group[ends[0]] != group[ends[1]])
+            for end, size in zip(ends, sizes, strict=True)
+        ]
+        cause, effect = clocks = [self.clocks[end] for end in ends]
+        for clock, own, other in zip(clocks, backed, backed[::-1], strict=True):
+            if own <= other and not clock.is_blamed:
+                clock.verdict, clock.basis, clock.held_for = "suspect", "wrong-hop", held_for
+                clock.wrong_hop = WrongHop(cause.id, effect.id, round(least), bool(own < other))
 
-    def _refine(self, clock: Clock, good: set[str]) -> None:
-        """Small biases add up along the fit's paths; against good clocks at zero they do not."""
-        peers = dict.fromkeys(self._peers[clock.id] & good, 0)
-        found = pooled_estimate(clock.id, peers, self._arcs)
-        if found:
-            clock.offset = found.value
+    def _bound(self) -> None:
+        fleet, clocks = self._fleet, self.clocks
+        offsets = np.array([clock.offset or 0 for clock in clocks], float)
+        references, below, above = bounds(fleet, offsets, self._merit(), self._live)
+        doubt = np.maximum(below, above)
+        # A reference is as sure as the best of the clocks that are measured against it.
+        is_reference = references == np.arange(len(clocks))
+        doubt[is_reference & (fleet.votes < 1000)] = np.inf
+        np.minimum.at(doubt, references[~is_reference], doubt[~is_reference])
+        wander = np.where(is_reference, 0, fleet.threshold)
+        middle = offsets - offsets[references]
+        limits = middle - below - wander, middle + above + wander
+        for clock, reference, unsure, *both in zip(clocks, references, doubt, *limits, strict=True):
+            clock.reference = clocks[reference].id
+            clock.low, clock.high = (round(limit) if np.isfinite(limit) else None for limit in both)
+            if hop := clock.wrong_hop:
+                is_cause = clock.id == hop.cause
+                clock.reference = hop.effect if is_cause else hop.cause
+                clock.low, clock.high = (hop.least, None) if is_cause else (None, -hop.least)
+            elif clock.verdict == "ok" and unsure >= _WIDEST_OK:
+                clock.verdict, clock.basis = "unknown", "unbounded"
 
-    def _blame_if_proven(self, clock: Clock, limits: Limits) -> None:
-        offset = clock.offset or 0
-        if abs(offset) <= self._threshold:
-            return
-        clock.verdict, clock.basis = "unknown", "unproven"
-        low, high = limits.lowest.get(clock.id, 0), limits.highest.get(clock.id, 0)
-        # A clock behind a wrong rack is proven by its peers' violations, having none of its own.
-        witnesses = max(self._witnesses[name] for name in (clock.id, *self._peers[clock.id]))
-        if witnesses >= _LEAST_WITNESSES and (low > 0 if offset > 0 else high < 0):
-            clock.verdict, clock.basis = "ahead" if offset > 0 else "behind", "proven"
-        elif self._exits_agree(clock.id, offset):
-            clock.verdict, clock.basis = "ahead" if offset > 0 else "behind", "likely"
-
-    def _exits_agree(self, name: str, offset: int) -> bool:
-        """Ranks leave a collective together, though nothing forces them to."""
-        found = []
-        for peer in self._peers[name]:
-            base = self._fitted.offsets.get(peer, 0)
-            for pair, sign in (((peer, name), 1), ((name, peer), -1)):
-                exits = self._arcs[pair].exits if pair in self._arcs else ()
-                found += [base + sign * difference for difference, _ in exits]
-        close = sum(abs(value - offset) < abs(offset) / 2 for value in found)
-        return len(found) >= LEAST_EDGES and 5 * close >= 4 * len(found)
-
-    def _set_track(self, clock: Clock, track: list[Piece]) -> None:
-        clock.track, clock.steps = track, steps(track, self._threshold)
-        clock.drift = piece_to_report(track, self._live).slope
-
-    def _judge_margins(self) -> None:
-        for clock in self._clocks.values():
-            if clock.verdict != "ok" or clock.group is not None or clock.id == self._reference:
-                continue
-            track = movement(clock.id, sorted(self._peers[clock.id]), self._arcs, self._threshold)
-            if track:
-                self._set_track(clock, track)
-                clock.offset = piece_to_report(track, self._live).offset
-                if abs(clock.offset) > self._threshold:
-                    clock.verdict = "ahead" if clock.offset > 0 else "behind"
-                    clock.basis = "margins"
-
-    def _judge_wrong_hops(self) -> None:
-        """Hops that are proven wrong, with no blamed clock to account for it."""
-        sizes = Counter(clock.group for clock in self._clocks.values() if clock.verdict == "ok")
-        broken = [(pair, arc) for pair, arc in self._arcs.items() if arc.low < 0]
-        for pair, arc in sorted(broken, key=lambda item: -item[1].low):
-            first, second = ends = self._clocks[pair[0]], self._clocks[pair[1]]
-            witnesses = min(self._witnesses[end.id] for end in ends)
-            if witnesses < _LEAST_WITNESSES or self._is_explained(first, second, arc.low):
-                continue
-            if "contradictory" in (first.basis, second.basis):
-                continue
-            backing = [self._backing(end, sizes) for end in ends]
-            if first.group == second.group and math.inf not in backing:
-                backing = [0, 0]  # a group cannot vouch for one of its own against another
-            for end, own, other in zip(ends, backing, backing[::-1], strict=True):
-                if own <= other and end.basis in ("agrees", "unproven", "wrong-hop"):
-                    end.verdict, end.basis = "suspect", "wrong-hop"
-                    end.wrong_hop = WrongHop(*pair, -arc.low, other_is_sound=own < other)
-
-    def _is_explained(self, first: Clock, second: Clock, gap: int) -> bool:
-        """Whether known offsets cover the gap, or leave too little of it to point at anyone."""
-        if first.group is not None and first.group == second.group:
-            named = first.basis in _ACCOUNTED or second.basis in _ACCOUNTED
-            return named or gap >= -self._threshold
-        if first.offset is None and second.offset is None:
-            return False
-        earliest = min([second.offset or 0, *(piece.offset for piece in second.track)])
-        latest = max([first.offset or 0, *(piece.offset for piece in first.track)])
-        known = first.is_blamed or second.is_blamed or first.track or second.track
-        return gap - earliest + latest >= (-self._threshold if known else 0)
-
-    def _backing(self, clock: Clock, sizes: Counter[int | None]) -> float:
-        """How many clocks vouch for it through two-way traffic. Two are no majority."""
-        if clock.id == self._reference:
-            return math.inf
-        agreeing = sizes[clock.group] if clock.group is not None and clock.basis == "agrees" else 0
-        return agreeing if agreeing > 2 else 0
-
-    def _report_bounds(self) -> None:
-        for component in _components(self._peers):
-            members = [self._clocks[name] for name in component]
-            loose = [clock for clock in members if clock.group is None]
-            if loose:
-                self._bound(loose, members, None)
-        for group in self._fitted.groups:
-            members = [self._clocks[name] for name in group]
-            self._bound(members, members, set(group))
-
-    def _bound(self, clocks: list[Clock], candidates: list[Clock], within: set[str] | None) -> None:
-        reference = max(candidates, key=self._merit_as_reference)
-        limits = self._bounds.against([reference.id], within)
-        for clock in clocks:
-            clock.reference = reference.id
-            clock.low, clock.high = limits.lowest.get(clock.id), limits.highest.get(clock.id)
-            if within and clock.offset is not None and reference.verdict == "ok":
-                low = clock.offset if clock.low is None else clock.low
-                high = clock.offset if clock.high is None else clock.high
-                clock.offset = min(max(clock.offset, low), high)
-
-    def _merit_as_reference(self, clock: Clock) -> tuple[object, ...]:
-        off_centre = abs(clock.offset or 0) // (self._threshold // 10 + 1)
-        is_source = any((clock.id, peer) in self._arcs for peer in self._peers[clock.id])
-        return (
-            clock.id == self._reference,
-            clock.verdict == "ok",
-            not clock.track,
-            -off_centre,
-            # Bounds are tightest against a direct peer.
-            sum(self._clocks[peer].is_blamed for peer in self._peers[clock.id]),
-            is_source,
-            len(self._peers[clock.id]),
-            clock.id,
+    def _merit(self) -> Column:
+        """As a reference. Bounds are tightest against a direct peer."""
+        fleet, windows = self._fleet, self._fleet.windows
+        is_blamed = np.array([clock.is_blamed for clock in self.clocks])
+        first, second = windows.ties[:2]
+        ends, peers = np.append(first, second), np.append(second, first)
+        keys = (
+            np.bincount(fleet.arcs.first, minlength=len(is_blamed)),
+            np.bincount(ends, 1 + 10 * is_blamed[peers], len(is_blamed)),
+            fleet.is_steady & (windows.blur < 100 * MS),
+            [clock.verdict == "ok" for clock in self.clocks],
+            fleet.votes > 1000,
         )
-
-
-def _components(peers: dict[str, set[str]]) -> list[list[str]]:
-    found: list[list[str]] = []
-    seen: set[str] = set()
-    for start in sorted(peers):
-        if start not in seen:
-            seen.add(start)
-            found.append(component := [start])
-            for clock in component:
-                new = peers[clock] - seen
-                seen |= new
-                component += new
-    return found
+        return np.lexsort(keys).argsort()

@@ -11,6 +11,7 @@ from otel_causal.spans.schema import WholeSpan
 from otel_causal.spans.values import key_value
 
 _GRAVEST_FIRST = ("skew", "likely", "local", "device")
+_OCCASIONAL = names.VIOLATION_EFFECT_SPAN_ID, names.VIOLATION_BLAMED_CLOCK
 _ORDER_KEY = names.ORDER.encode()
 
 
@@ -33,6 +34,8 @@ def witnesses(
     worst: dict[tuple[int, bytes, int, int], dict[str, str | int]] = {}
     for violation in sorted(violations, key=lambda v: (_GRAVEST_FIRST.index(v.category), -v.by_ns)):
         witness = _witness(violation)
+        if violation.blamed:
+            witness[names.VIOLATION_BLAMED_CLOCK] = violation.blamed
         bearer = violation.effect
         if bearer not in leaving:
             bearer = violation.cause
@@ -58,7 +61,7 @@ def _witness(violation: Violation) -> dict[str, str | int]:
 
 def set_attributes(span: Span, values: Mapping[str, str | int]) -> None:
     if span.raw.find(b"causal.") >= 0:
-        stale = [*values, names.VIOLATION_EFFECT_SPAN_ID] if names.VIOLATION in values else values
+        stale = [*values, *_OCCASIONAL] if names.VIOLATION in values else values
         span.raw = without(span.raw, stale)
     # Protobuf appends a repeated field's items wherever in the message they stand.
     span.raw += b"".join([_encoded(key, value) for key, value in values.items()])

@@ -75,6 +75,21 @@ def least_of_each(groups: Column, values: Column) -> Column:
     return order[run_starts(groups[order])]
 
 
+def least_in(groups: Column, values: Column, size: int | None = None) -> Column:
+    """The least value in each numbered group; infinite in one that has none."""
+    least = np.full(groups.max(initial=-1) + 1 if size is None else size, np.inf)
+    np.minimum.at(least, groups, values.astype(float, copy=False))
+    return least
+
+
+def medians_in(groups: Column, values: Column, size: int) -> Column:
+    """The lower median in each numbered group; NaN in one that has no values."""
+    counts = np.bincount(groups, minlength=size)
+    order = values.argsort()
+    ordered = np.append(values[order[grouped(groups[order])]], np.nan)
+    return ordered[np.where(counts, counts.cumsum() - counts + (counts - 1) // 2, -1)]
+
+
 def run_starts(ordered: Column) -> Column:
     is_new = np.ones(len(ordered), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]

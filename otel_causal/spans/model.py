@@ -21,6 +21,12 @@ class Origin:
     device: bool = False
     process: int = 0
     resolution: int | None = None  # None leaves it to be inferred from the times
+    machine: str = ""  # its `host.id`, which tells apart machines that share a name
+
+    @property
+    def key(self) -> int:
+        """The same for all spans of one process."""
+        return hash((self.clock, self.process))
 
 
 class Collective(NamedTuple):
@@ -60,6 +66,7 @@ class Span:
     serial: int = -1  # of its row; a sender that is known only by its stamp has none
     trace: int = 0  # its trace's key
     backdated: bool = False
+    shift: float = 0  # what an earlier repair added to these times
     resolution: int = 0  # how far its times may be from what its clock read
     turn: int = 0  # its trace's place among those judged together; -1 if it was judged before
     collective: Collective | None = None
@@ -76,8 +83,7 @@ class Span:
         return 0 < self.start < YEAR_2000 or 0 < self.end < YEAR_2000
 
     def shares_process(self, other: Span) -> bool:
-        ours, theirs = self.origin, other.origin
-        return ours.process == theirs.process and ours.clock == theirs.clock
+        return self.origin.key == other.origin.key
 
 
 @dataclass(slots=True, eq=False)
@@ -89,11 +95,8 @@ class Violation:
     cause: Span
     effect: Span
     by_ns: int
+    blamed: str | None = None  # the wrong clock that explains it
 
     @property
     def hop(self) -> tuple[str, str]:
         return self.cause.origin.clock, self.effect.origin.clock
-
-    @property
-    def crosses_clocks(self) -> bool:
-        return self.cause.origin.clock != self.effect.origin.clock

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from cachetools import LRUCache
+
 from otel_causal import attributes as names
 from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.settings import Quirks
 from otel_causal.spans.model import Origin
+from otel_causal.spans.table import Labels
 from otel_causal.spans.values import of_resource, text
 
 _WEAKER_KEYS = (
@@ -17,6 +22,32 @@ _WEAKER_KEYS = (
     "ip",
     "service.instance.id",
 )
+_PHONES = {"android", "harmonyos", "ios", "ipados", "iphone os", "tvos", "visionos", "watchos"}
+_MOST_NAMES = 100_000
+
+
+class Origins:
+    """Machines that share a name but not a `host.id` become `name#id`, once two have been seen."""
+
+    def __init__(self, quirks: Quirks, labels: Labels) -> None:
+        self._quirks, self._labels = quirks, labels
+        self._machines = LRUCache[str, str](_MOST_NAMES)  # by name; empty if there are several
+
+    def make(self, header: bytes, span_clock: str, span_host: str) -> Origin:
+        origin = origin_of(self._quirks, header, span_clock, span_host)
+        if not origin.machine:
+            return origin
+        known = self._machines.setdefault(origin.clock, origin.machine)
+        if known not in ("", origin.machine):
+            self._machines[origin.clock], values = "", self._labels.values
+            for number, other in enumerate(values):
+                if isinstance(other, Origin) and other.machine and other.clock == origin.clock:
+                    values[number] = _with_its_id(other)
+        return origin if known == origin.machine else _with_its_id(origin)
+
+
+def _with_its_id(origin: Origin) -> Origin:
+    return replace(origin, clock=f"{origin.clock}#{origin.machine}")
 
 
 def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) -> Origin:
@@ -35,6 +66,8 @@ def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) ->
     device = text(resource, "telemetry.sdk.language") == "webjs" or any(
         key.startswith((b"browser.", b"device.")) for key in resource
     )
+    device |= text(resource, "os.name").lower() in _PHONES
+    is_chosen = own_clock or machine_in((names.CLOCK,))  # and so meant to be shared
     return Origin(
         service=service,
         clock=clock or service,
@@ -44,4 +77,5 @@ def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) ->
             frozenset((key, value.SerializeToString()) for key, value in resource.items())
         ),
         resolution=quirks.resolution.get(service),
+        machine="" if is_chosen or device else text(resource, "host.id"),
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from otel_causal.spans.attribute_columns import AttributeColumns
 from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined, run_starts
 from otel_causal.spans.layout import Layout
 from otel_causal.spans.model import CONSUMER, SERVER, YEAR_2000, Origin, Span
-from otel_causal.spans.origin import origin_of
+from otel_causal.spans.origin import Origins
 from otel_causal.spans.schema import WholeSpan
 from otel_causal.spans.span_columns import SpanColumns
 from otel_causal.spans.stamp_columns import in_trace_state, read_hlcs, read_stamps
@@ -37,6 +36,7 @@ class Scanner:
 
     def __init__(self, quirks: Quirks, labels: Labels, raw_times: bool = False) -> None:
         self.quirks, self.labels, self.raw_times = quirks, labels, raw_times
+        self.origins = Origins(quirks, labels)
 
     def scan(self, requests: list[Layout], first_serial: int) -> Iterator[Table]:
         buffer = Buffer(b"".join([*(request.data for request in requests), PADDING]))
@@ -143,6 +143,7 @@ class _Scan:
             else times
         )
         self._spans["start"], self._spans["end"] = raw if self._scanner.raw_times else times
+        self._spans["shift"] = times[0] - raw[0] if not self._scanner.raw_times else 0
         self._mark(table.SHIFTED, is_shifted)
         self._mark(table.ON_THE_GRID, raw[0] % MS == 0)
 
@@ -157,7 +158,7 @@ class _Scan:
         )
         parts = (column[firsts].tolist() for column in (piece.resource_of, clock_of, host_of))
         keys = [(piece.resources[r], clocks[c], hosts[h]) for r, c, h in zip(*parts, strict=True)]
-        until, make = piece.first_serial + self._count, partial(origin_of, self._scanner.quirks)
+        until, make = piece.first_serial + self._count, self._scanner.origins.make
         numbers = [labels.number(key, until, _ORIGIN_COST + len(key[0]), make) for key in keys]
         self._spans["origin"] = np.array(numbers)[origin_of_row]
         return [labels.values[number] for number in numbers], origin_of_row

@@ -14,6 +14,7 @@ _WITNESS = (
     names.VIOLATION_BY_NS,
     names.VIOLATION_CAUSE_SPAN_ID,
     names.VIOLATION_CAUSE_CLOCK,
+    names.VIOLATION_BLAMED_CLOCK,
     names.VIOLATION_EFFECT_SPAN_ID,
 )
 _SHIFT_KEY = names.SHIFT_NS.encode()

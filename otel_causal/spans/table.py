@@ -29,6 +29,7 @@ SPAN = np.dtype(
         ("serial", "i8"),  # how many spans arrived before it
         ("origin", "u4"),  # a label
         ("name", "u4"),  # a label
+        ("shift", "f4"),  # what an earlier repair added to its times, to seven digits
         ("marks", "u2"),
         ("kind", "u1"),
     ],
@@ -160,8 +161,9 @@ def objects(spans: Records, labels: Labels, *more: Column) -> list[Span]:
         [shared[origin] for origin in spans["origin"].tolist()],
         *(
             column.tolist()
-            for column in (spans["serial"], trace_keys(spans), has(spans, BACKDATED), *more)
+            for column in (spans["serial"], trace_keys(spans), has(spans, BACKDATED))
         ),
+        *(column.tolist() for column in (spans["shift"], *more)),
     )
     return list(map(Span, *columns))
 

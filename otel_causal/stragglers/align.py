@@ -2,127 +2,103 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import median_low
 from typing import NamedTuple
 
-from otel_causal.stragglers.job import Group, Job, Part, Round
+import numpy as np
 
-_BLOCK = 12  # rounds for which an offset is taken to be steady, so that drift does no harm
+from otel_causal.skew.evidence import COLLECTIVE, ROW, Sample
+from otel_causal.skew.solve import solve
+from otel_causal.skew.survey import Clock
+from otel_causal.spans.kernels import Column, Records, grouped
+from otel_causal.spans.model import Origin
+from otel_causal.stragglers.job import Job, Round
+from otel_causal.units import Reference
 
 
 class Aligned(NamedTuple):
     group: str
     operation: str
     step: int
-    entries: dict[int, int]  # by rank, on the clock of the group's anchor
+    entries: dict[int, int]  # by rank, on the good clocks
     transfer: int  # from the last entry until the ranks leave
-
-
-class Tie(NamedTuple):
-    """How far a rank's clock is ahead of a peer's."""
-
-    offset: int
-    noise: int
-    low: int
-    high: int
 
 
 @dataclass
 class Alignment:
     rounds: list[Aligned] = field(default_factory=list)
     unfit: int = 0  # rounds that no offsets can satisfy
-    ties: dict[int, dict[int, Tie]] = field(default_factory=lambda: defaultdict(dict))
+    clocks: dict[int, Clock] = field(default_factory=dict)  # by rank
 
 
-def align(job: Job, tolerance: int) -> Alignment:
-    found = Alignment()
-    for name, group in job.groups.items():
-        _align_group(name, group, tolerance, found)
+def align(job: Job, threshold: int, reference: Reference | None) -> Alignment:
+    """Each rank counts as a clock, since a profiler may keep a time of its own."""
+    rounds = [(name, one) for name, g in job.groups.items() for _, one in sorted(g.rounds.items())]
+    found = Alignment(unfit=sum(one.is_muddled for _, one in rounds))
+    rounds = [(name, one) for name, one in rounds if len(_together(one)) > 1]
+    if not rounds:
+        return found
+    ranks = sorted(job.hosts)
+    parts = [
+        (n, rank, *one.parts[rank][:2])
+        for n, (_, one) in enumerate(rounds)
+        for rank in _together(one)
+    ]
+    round_, rank, entry, exit_ = np.array(parts).T
+    process = np.searchsorted(ranks, rank)
+    if reference:
+        host, offset = reference
+        reference = next((Reference(str(r), offset) for r in ranks if job.hosts[r] == host), None)
+    origins = [Origin("", str(rank)) for rank in ranks]
+    clocks = solve(
+        Sample(_rows(round_, process, entry, exit_), origins, {}), threshold, reference
+    ).clocks
+    found.clocks = {int(name): clock for name, clock in clocks.items()}
+    offsets = _offsets([found.clocks.get(rank) for rank in ranks], process, exit_)
+    columns = (
+        np.split(c, np.bincount(round_).cumsum()[:-1])
+        for c in (rank, entry - offsets, exit_ - offsets)
+    )
+    for (name, one), members, entries, exits in zip(rounds, *columns, strict=True):
+        last = int(entries.max())
+        if exits.min() < last - threshold:
+            found.unfit += 1
+        else:
+            by_rank = dict(zip(members.tolist(), entries.tolist(), strict=True))
+            transfer = median_low(exits.tolist()) - last
+            found.rounds.append(Aligned(name, one.operation, one.step, by_rank, transfer))
     return found
 
 
-def _align_group(name: str, group: Group, tolerance: int, found: Alignment) -> None:
-    rounds = [group.rounds[sequence] for sequence in sorted(group.rounds)]
-    found.unfit += sum(round_.is_muddled for round_ in rounds)
-    usable = [(r, _synchronising(r)) for r in rounds if not r.is_muddled]
-    present = Counter(rank for _, parts in usable for rank in parts)
-    if len(present) < 2:
-        return
-    anchor = max(sorted(present), key=present.__getitem__)
-    usable = [(round_, parts) for round_, parts in usable if anchor in parts and len(parts) > 1]
-    entries: list[dict[int, int]] = [{anchor: parts[anchor].entry} for _, parts in usable]
-    unfit: set[int] = set()
-    for rank in present.keys() - {anchor}:
-        pairs = [(index, p[rank], p[anchor]) for index, (_, p) in enumerate(usable) if rank in p]
-        blocks = max(1, len(pairs) // _BLOCK)
-        ties = []
-        for number in range(blocks if pairs else 0):
-            block = pairs[number * len(pairs) // blocks : (number + 1) * len(pairs) // blocks]
-            ties.append(tie := _tie(block))
-            for index, own, other in block:
-                entries[index][rank] = own.entry - tie.offset
-                if (
-                    not own.entry - other.exit - tolerance
-                    <= tie.offset
-                    <= own.exit - other.entry + tolerance
-                ):
-                    unfit.add(index)
-        if ties:
-            _note_tie(found, anchor, rank, sorted(ties)[len(ties) // 2])
-    found.unfit += len(unfit)
-    for index, (round_, parts) in enumerate(usable):
-        if index not in unfit:
-            exits = [
-                entry + parts[rank].exit - parts[rank].entry
-                for rank, entry in entries[index].items()
-            ]
-            transfer = median_low(exits) - max(entries[index].values())
-            found.rounds.append(
-                Aligned(name, round_.operation, round_.step, entries[index], transfer)
+def _together(one: Round) -> list[int]:
+    return sorted(
+        rank for rank, part in one.parts.items() if part.synchronises and not one.is_muddled
+    )
+
+
+def _rows(round_: Column, process: Column, entry: Column, exit_: Column) -> Records:
+    """Each rank's exit follows the entry of its round's lowest rank, and the other way round."""
+    anchor = round_.searchsorted(round_)
+    others = (anchor != np.arange(len(anchor))).nonzero()[0]
+    cause, effect = np.append(anchor[others], others), np.append(others, anchor[others])
+    order = np.lexsort((entry[cause], process[effect], process[cause]))
+    cause, effect = cause[order], effect[order]
+    rows = np.zeros(len(cause), ROW)
+    rows["cause"], rows["sent"], rows["cause_end"] = process[cause], entry[cause], exit_[cause]
+    rows["effect"], rows["kind"] = process[effect], COLLECTIVE
+    rows["received"] = rows["effect_end"] = exit_[effect]
+    return rows
+
+
+def _offsets(clocks: list[Clock | None], process: Column, readings: Column) -> Column:
+    offsets = np.zeros(len(process), np.int64)
+    own = np.split(grouped(process), np.bincount(process).cumsum())
+    for clock, rows in zip(clocks, own, strict=False):
+        if clock and clock.track:
+            offsets[rows] = clock.track.at_reading(
+                readings[rows], clock.track.read(readings[rows], 0)[0]
             )
-
-
-def _synchronising(round_: Round) -> dict[int, Part]:
-    return {rank: part for rank, part in round_.parts.items() if part.synchronises}
-
-
-def _tie(block: list[tuple[int, Part, Part]]) -> Tie:
-    differences = sorted([own.exit - other.exit for _, own, other in block])
-    offset = differences[len(differences) // 2]
-    low = max([own.entry - other.exit for _, own, other in block])
-    high = min([own.exit - other.entry for _, own, other in block])
-    noise = differences[len(differences) * 3 // 4] - differences[len(differences) // 4]
-    return Tie(min(max(offset, low), high) if low <= high else offset, noise, low, high)
-
-
-def _note_tie(found: Alignment, anchor: int, rank: int, tie: Tie) -> None:
-    found.ties[anchor][rank] = tie
-    found.ties[rank][anchor] = Tie(-tie.offset, tie.noise, -tie.high, -tie.low)
-
-
-class RankClock(NamedTuple):
-    offset: int  # against the median of the ranks that collectives join it to
-    noise: int
-    is_proven: bool  # against some rank, its bounds exclude zero
-
-
-def rank_clocks(ties: dict[int, dict[int, Tie]]) -> dict[int, RankClock]:
-    clocks: dict[int, RankClock] = {}
-    for start in sorted(ties):
-        if start in clocks:
-            continue
-        offsets, queue = {start: 0}, [start]
-        for rank in queue:
-            for peer, tie in ties[rank].items():
-                if peer not in offsets:
-                    offsets[peer] = offsets[rank] + tie.offset
-                    queue.append(peer)
-        zero = median_low(offsets.values())
-        for rank, offset in offsets.items():
-            own = ties[rank].values()
-            # The ties are the peers' offsets from it, so one that is ahead sees them below zero.
-            proven = any(tie.high < 0 if offset > zero else tie.low > 0 for tie in own)
-            clocks[rank] = RankClock(offset - zero, median_low(tie.noise for tie in own), proven)
-    return clocks
+        elif clock:
+            offsets[rows] = clock.offset or 0
+    return offsets

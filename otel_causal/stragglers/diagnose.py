@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Literal
 
-from otel_causal.stragglers.align import RankClock, align, rank_clocks
+from otel_causal.stragglers.align import align
 from otel_causal.stragglers.job import Job
 from otel_causal.stragglers.slowness import (
     WINDOW,
@@ -17,6 +17,7 @@ from otel_causal.stragglers.slowness import (
     slow_ranks,
 )
 from otel_causal.stragglers.waiting import Timings, Waiting, timings_of, waiting_in
+from otel_causal.units import Reference
 
 _MOST_UNFIT = 0.25
 
@@ -86,7 +87,11 @@ class Diagnosis:
 
 
 def diagnose(
-    job: Job, threshold: int, slow_percent: float, reference: str | None = None, live: bool = False
+    job: Job,
+    threshold: int,
+    slow_percent: float,
+    reference: Reference | None = None,
+    live: bool = False,
 ) -> Diagnosis:
     """With `live`, only what still goes on in the latest steps is named."""
     rounds = [round_ for group in job.groups.values() for round_ in group.rounds.values()]
@@ -102,12 +107,15 @@ def diagnose(
         (entries[0], entries[-1]),
     )
     _find_missing(job, found)
-    alignment = align(job, threshold)
+    alignment = align(job, threshold, reference)
     found.rounds, found.unfit = len(alignment.rounds), alignment.unfit
     if not found.matched:
         return found
     _find_absent(job, found)
-    _judge_clocks(found, rank_clocks(alignment.ties), threshold, reference)
+    for number, clock in alignment.clocks.items():
+        rank = found.ranks[number]
+        rank.offset, rank.clock_verdict = clock.offset, clock.verdict
+        rank.clock_is_proven = clock.is_blamed and clock.basis == "proven"
     found.waiting = waiting_in(alignment.rounds, found.timings)
     for number, caused in found.waiting.caused.items():
         found.ranks[number].caused_wait = caused
@@ -146,19 +154,3 @@ def _find_absent(job: Job, found: Diagnosis) -> None:
             ) - last.parts.keys()
     for rank in awaited - stuck:
         found.ranks.setdefault(rank, Rank(rank, "")).verdict = "absent"
-
-
-def _judge_clocks(
-    found: Diagnosis, clocks: dict[int, RankClock], threshold: int, reference: str | None
-) -> None:
-    good = [clock.offset for rank, clock in clocks.items() if found.ranks[rank].host == reference]
-    zero = median_low(good or [0])
-    for number, clock in clocks.items():
-        rank = found.ranks[number]
-        rank.offset, rank.clock_verdict = clock.offset - zero, "ok"
-        if abs(rank.offset) > threshold + (0 if clock.is_proven else 2 * clock.noise):
-            rank.clock_verdict = "ahead" if rank.offset > 0 else "behind"
-            rank.clock_is_proven = clock.is_proven
-    if not good and 3 * len(found.wrong_clocks) > len(clocks):
-        for number in clocks:
-            found.ranks[number].clock_verdict = "suspect"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from otel_causal import units
 from otel_causal.basics import MS, SECOND
 from otel_causal.clocks.stamp import Stamp
 from otel_causal.processor.capture import Capture
@@ -98,8 +99,12 @@ def document(*sketches):
     return json.loads(to_json("traces", wire(*sketches)))
 
 
+def settings_of(reference=None, **settings):
+    return Settings(reference=reference and units.reference(reference), **settings)
+
+
 def captured(*requests, for_repair=False, **settings):
-    capture = Capture(Settings(**settings), keep_bytes=for_repair, raw_times=for_repair)
+    capture = Capture(settings_of(**settings), keep_bytes=for_repair, raw_times=for_repair)
     for data in requests:
         capture.add(data)
     return capture.close()

@@ -4,20 +4,27 @@ import asyncio
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from otel_causal.basics import SECOND
+from otel_causal.server.exchange import Exchanges
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
-from otel_causal.settings import Settings
-from tests.support.spans import spans_of
+from tests.support.spans import START, settings_of, spans_of
 
 
 class Stepped:
-    def __init__(self, **settings):
+    def __init__(self, epoch=START + 86_400 * SECOND, **settings):
+        """By default its own clock is a day on, so that arrivals say nothing."""
+        self.epoch = epoch
         self.now, self.batches = 0.0, []
-        self.settings = Settings(**settings)
+        self.settings = settings_of(**settings)
         self.metrics = Metrics(self.settings.max_series, lambda: self.now)
         self._exporters = Exporters({"memory": self}, self.metrics)
-        self.pipeline = Pipeline(self.settings, self._exporters, self.metrics, lambda: self.now)
+        self.exchanges = Exchanges(self.settings.clock or "the-sidecar")
+        clocks = lambda: self.now, lambda: self.epoch + round(self.now * SECOND)
+        self.pipeline = Pipeline(
+            self.settings, self._exporters, self.metrics, self.exchanges, *clocks
+        )
 
     async def send(self, batch):
         self.batches.append(batch.data)

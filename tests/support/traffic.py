@@ -32,6 +32,7 @@ class Work:
     failed: bool = False
     fault: int = 0  # by how much faulty instrumentation misplaces it
     attributes: dict = field(default_factory=dict)
+    name: str = ""
 
 
 def steady(ms):
@@ -53,6 +54,8 @@ class Traffic:
         self.random = random.Random(seed)
         self.errors, self.replicas, self.stamped = errors or {}, replicas, stamped
         self.work = []
+        self.ticks = {}  # by host
+        self.resources = {}  # by host, attributes that replace its usual ones
 
     def run(self, one, count, seconds=120):
         for at in sorted(self.random.randrange(seconds * SECOND) for _ in range(count)):
@@ -128,6 +131,8 @@ class Traffic:
 
     def reading(self, work, true):
         reading = START + true + self.error(work) + work.fault
+        if tick := self.ticks.get(work.host):
+            return reading - (reading - 371) % tick
         return reading // MS * MS if work.host.startswith("mailer") else reading
 
     def seconds(self, keep=lambda work: True):
@@ -147,15 +152,16 @@ class Traffic:
             if work.host not in scopes:
                 group, service = message.resource_spans.add(), work.host.rpartition("-")[0]
                 where = {"browser.mobile": False} if service == "browser" else {}
-                put(group.resource.attributes, {"service.name": service})
-                put(group.resource.attributes, where or {"host.name": work.host})
+                usual = {"service.name": service} | (where or {"host.name": work.host})
+                put(group.resource.attributes, usual | self.resources.get(work.host, {}))
                 scopes[work.host] = group.scope_spans.add()
             self._encode(work, scopes[work.host].spans.add())
         return message.SerializeToString()
 
     def _encode(self, work, span):
         span.trace_id, span.span_id, span.kind = work.trace_id, work.span_id, work.kind
-        span.name = f"{work.host.rpartition('-')[0]} {span.SpanKind.Name(work.kind)[10:].lower()}"
+        kind = span.SpanKind.Name(work.kind)[10:].lower()
+        span.name = work.name or f"{work.host.rpartition('-')[0]} {kind}"
         span.start_time_unix_nano = self.reading(work, work.start)
         span.end_time_unix_nano = self.reading(work, work.end)
         span.events.add(name="began", time_unix_nano=span.start_time_unix_nano)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import grpc
 
+from otel_causal.server.exchange import HEADER
 from otel_causal.server.exporters.environment import Options
 from otel_causal.server.exporters.sender import (
     Batch,
@@ -45,13 +46,15 @@ class GrpcSender:
             f"/{GRPC_SERVICES[options.signal]}/Export"
         )
 
-    async def send(self, batch: Batch) -> None:
-        metadata = tuple(self._options.headers.items())
+    async def send(self, batch: Batch, question: str = "") -> str:
+        metadata = (*self._options.headers.items(), *[(HEADER, question)] * bool(question))
+        call = self._export(batch.data, timeout=self._options.timeout, metadata=metadata)
         try:
-            reply = await self._export(batch.data, timeout=self._options.timeout, metadata=metadata)
+            reply = await call
         except grpc.aio.AioRpcError as error:
             raise _meaning_of(error, self._options.headers.values()) from None
         raise_for_partial_success(reply, self._options.headers.values())
+        return str((await call.trailing_metadata()).get(HEADER) or "") if question else ""
 
     async def close(self) -> None:
         await self._channel.close(None)

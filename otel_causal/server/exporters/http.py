@@ -13,6 +13,7 @@ from http import HTTPStatus
 import aiohttp
 from yarl import URL
 
+from otel_causal.server.exchange import HEADER
 from otel_causal.server.exporters.environment import Options
 from otel_causal.server.exporters.sender import (
     Batch,
@@ -33,8 +34,6 @@ class HttpSender:
         self._url, self._options = url.with_user(None), options
         self._tls = options.tls if url.scheme == "https" else True
         self._headers = {"content-type": "application/x-protobuf"} | options.headers
-        if options.gzip:
-            self._headers["content-encoding"] = "gzip"
         if url.user:
             login = base64.b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
             self._headers["authorization"] = f"Basic {login}"
@@ -42,18 +41,20 @@ class HttpSender:
         self._secrets.append(self._headers.get("authorization", ""))
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, batch: Batch) -> None:
+    async def send(self, batch: Batch, question: str = "") -> str:
         data = (
             await asyncio.to_thread(gzip.compress, batch.data, 1)
-            if self._options.gzip
+            if self._options.gzip and batch.data
             else batch.data
         )
         self._session = self._session or aiohttp.ClientSession(
             headers=self._headers, timeout=aiohttp.ClientTimeout(self._options.timeout)
         )
+        headers = {HEADER: question} if question else {}
+        headers |= {"content-encoding": "gzip"} if data is not batch.data else {}
         # A redirect followed as a GET would look like a delivery.
         post = self._session.post(
-            self._url, data=io.BytesIO(data), ssl=self._tls, allow_redirects=False
+            self._url, data=io.BytesIO(data), headers=headers, ssl=self._tls, allow_redirects=False
         )
         try:
             async with post as reply:
@@ -67,7 +68,8 @@ class HttpSender:
         if 200 <= reply.status < 300:
             if reply.content_type == "text/html" and body:
                 raise Retry("it answered with a web page, as a login proxy would")
-            return raise_for_partial_success(body, self._secrets)
+            raise_for_partial_success(body, self._secrets)
+            return reply.headers.get(HEADER, "")
         said = redacted(status_message(body) or reply.reason or "", self._secrets)
         reason = f"HTTP {reply.status} from {self._url.path}: {said}"
         if reply.status in _RETRYABLE:

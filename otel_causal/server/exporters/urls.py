@@ -10,6 +10,7 @@ from pathlib import Path
 from yarl import URL
 
 from otel_causal.basics import InputError
+from otel_causal.server.exchange import Asking, Exchanges, Exchanging
 from otel_causal.server.exporters.environment import PREFIX, Options
 from otel_causal.server.exporters.grpc import GrpcSender
 from otel_causal.server.exporters.http import HttpSender
@@ -37,22 +38,26 @@ class _BySignal:
             await sender.close()
 
 
-def add_senders(senders: dict[str, Sender], settings: Settings, environ: Mapping[str, str]) -> None:
+def add_senders(
+    senders: dict[str, Sender], settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
+) -> None:
     """Fill `senders`, by names that are fit for logs and labels."""
     if not settings.export and (
         environ.get(f"{PREFIX}ENDPOINT") or environ.get(f"{PREFIX}TRACES_ENDPOINT")
     ):
         try:
-            senders.update([_otlp_sender(None, settings, environ)])
+            senders.update([_otlp_sender(None, settings, environ, exchanges)])
         except InputError as error:
             raise InputError(f"{error} (with no --export, {PREFIX}ENDPOINT is used)") from None
         return
     for text in dict.fromkeys(settings.export or ["console"]):
-        name, sender = _sender(text, settings, environ)
+        name, sender = _sender(text, settings, environ, exchanges)
         senders[f"{name} ({len(senders) + 1})" if name in senders else name] = sender
 
 
-def _sender(text: str, settings: Settings, environ: Mapping[str, str]) -> tuple[str, Sender]:
+def _sender(
+    text: str, settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
+) -> tuple[str, Sender]:
     if text == "console":
         return text, ConsoleSender()
     if text.startswith("file:") and (path := text.removeprefix("file:").removeprefix("//")):
@@ -62,13 +67,13 @@ def _sender(text: str, settings: Settings, environ: Mapping[str, str]) -> tuple[
         if settings.kafka and Endpoint(settings.kafka, ()).name == endpoint.name:
             raise InputError(f"the exporter {endpoint.name} points at the topic that we consume")
         return endpoint.name, KafkaSender(endpoint)
-    return _otlp_sender(text, settings, environ)
+    return _otlp_sender(text, settings, environ, exchanges)
 
 
 def _otlp_sender(
-    text: str | None, settings: Settings, environ: Mapping[str, str]
+    text: str | None, settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
 ) -> tuple[str, Sender]:
-    names, senders = {}, dict[Signal, Sender]()
+    names, senders = {}, dict[Signal, Asking]()
     for signal in SIGNALS:
         options = Options(environ, signal)
         endpoint, is_whole = (
@@ -83,7 +88,9 @@ def _otlp_sender(
             senders[signal] = GrpcSender(str(target), url.scheme == "grpcs", options)
         else:
             senders[signal] = HttpSender(url if is_whole else _for_signal(url, signal), options)
-    return names["traces"], _BySignal(senders)
+    return names["traces"], _BySignal(
+        {**senders, "traces": Exchanging(senders["traces"], exchanges)}
+    )
 
 
 def _for_signal(url: URL, signal: Signal) -> URL:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from typing import Any
 
 import grpc
 
 from otel_causal.basics import InputError
+from otel_causal.server.exchange import HEADER, Exchanges
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Accept, Busy
 from otel_causal.server.security import NO_TOKEN, Security
@@ -18,9 +20,14 @@ from otel_causal.spans.schema import GRPC_SERVICES, Signal
 
 class GrpcReceiver:
     def __init__(
-        self, settings: Settings, security: Security, accept: Accept, metrics: Metrics
+        self,
+        settings: Settings,
+        security: Security,
+        accept: Accept,
+        metrics: Metrics,
+        exchanges: Exchanges,
     ) -> None:
-        self._address = str(settings.grpc)
+        self._address, self._exchanges = str(settings.grpc), exchanges
         self._security, self._accept, self._metrics = security, accept, metrics
         options = [
             ("grpc.max_receive_message_length", min(settings.largest_request, 2**31 - 1)),
@@ -46,12 +53,15 @@ class GrpcReceiver:
     async def _export(
         self, signal: Signal, data: bytes, context: grpc.aio.ServicerContext[bytes, bytes]
     ) -> bytes:
-        metadata = dict(context.invocation_metadata() or ())
+        received, metadata = time.time_ns(), dict(context.invocation_metadata() or ())
         if not self._security.allows(str(metadata.get("authorization", ""))):
             self._metrics.bad_requests.add(("unauthorised",))
             return _fail(context, grpc.StatusCode.UNAUTHENTICATED, NO_TOKEN)
+        question = str(metadata.get(HEADER, ""))
         try:
-            return (await self._accept(signal, data)).as_protobuf()
+            reply = (
+                (await self._accept(signal, data)).as_protobuf() if data or not question else b""
+            )
         except InputError as error:
             self._metrics.bad_requests.add(("undecodable",))
             return _fail(context, grpc.StatusCode.INVALID_ARGUMENT, str(error))
@@ -61,6 +71,9 @@ class GrpcReceiver:
                 retry_trailers(code.value[0], str(busy), busy.retry_after)
             )
             return _fail(context, code, str(busy))
+        if question:
+            context.set_trailing_metadata(((HEADER, self._exchanges.answer(question, received)),))
+        return reply
 
 
 def _fail(

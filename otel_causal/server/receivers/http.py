@@ -17,8 +17,9 @@ from google.rpc import code_pb2
 
 from otel_causal.basics import InputError
 from otel_causal.report.limiter import Limiter
+from otel_causal.server.exchange import HEADER, Exchanges
 from otel_causal.server.metrics import Metrics
-from otel_causal.server.pipeline import Accept, Busy
+from otel_causal.server.pipeline import Accept, Accepted, Busy
 from otel_causal.server.security import NO_TOKEN, Security
 from otel_causal.server.status import status_body
 from otel_causal.settings import Settings
@@ -54,18 +55,25 @@ class _Refusal(Exception):
 
 class HttpReceiver:
     def __init__(
-        self, settings: Settings, security: Security, accept: Accept, metrics: Metrics
+        self,
+        settings: Settings,
+        security: Security,
+        accept: Accept,
+        metrics: Metrics,
+        exchanges: Exchanges,
     ) -> None:
         self._limit, self._security = settings.largest_request, security
-        self._accept, self._metrics = accept, metrics
+        self._accept, self._metrics, self._exchanges = accept, metrics, exchanges
         self._warnings = Limiter(len(SIGNALS), 3600, time.monotonic)
         self.application = web.Application(client_max_size=self._limit + 1)
         for signal in SIGNALS:
             self.application.router.add_post(f"/v1/{signal}", partial(self._export, signal))
 
     async def _export(self, signal: Signal, request: web.Request) -> web.Response:
+        received, question = time.time_ns(), request.headers.get(HEADER, "")
         try:
-            accepted = await self._accept(signal, await self._protobuf(signal, request))
+            data = await self._protobuf(signal, request)
+            accepted = await self._accept(signal, data) if data or not question else Accepted()
         except InputError as error:
             self._metrics.bad_requests.add(("undecodable",))
             return _error(request, 400, str(error))
@@ -77,9 +85,10 @@ class HttpReceiver:
             response = _error(request, 503, str(busy))
             response.headers["Retry-After"] = str(busy.retry_after)
             return response
+        headers = {HEADER: self._exchanges.answer(question, received)} if question else None
         if request.content_type == _JSON:
-            return web.json_response(accepted.as_json())
-        return web.Response(body=accepted.as_protobuf(), content_type=_PROTOBUF)
+            return web.json_response(accepted.as_json(), headers=headers)
+        return web.Response(body=accepted.as_protobuf(), content_type=_PROTOBUF, headers=headers)
 
     async def _protobuf(self, signal: Signal, request: web.Request) -> bytes:
         if not self._security.allows(request.headers.get("Authorization", "")):

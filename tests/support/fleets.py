@@ -1,0 +1,124 @@
+"""Random fleets: their shapes, links, instrumentation and clocks."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from otel_causal.basics import MS, SECOND, US
+from otel_causal.spans.model import CLIENT, CONSUMER, PRODUCER, SERVER
+from tests.support.traffic import Traffic
+
+SECONDS = 120
+
+
+def curve(shape):
+    """From a function of seconds that gives ms."""
+    return lambda true: round(shape(true / SECOND) * MS)
+
+
+def wandering(draw, shape=lambda seconds: 0):
+    """Within 0.3 ms of the shape, as a clock under NTP is."""
+    phase, period = draw.uniform(0, math.tau), draw.uniform(60, 130)
+    return curve(lambda t: 0.3 * math.sin(phase + math.tau * t / period) + shape(t))
+
+
+def fault(draw):
+    """Its name, and its shape."""
+    ms = draw.choice([-1, 1]) * draw.choice([8, 50, 400, 5000, 3_600_000])
+    at, period, rate = draw.uniform(30, 80), draw.uniform(15, 40), draw.choice([0.2, 10, 50])
+    shapes = {
+        "steady": lambda t: ms,
+        "drifts": lambda t: math.copysign(5 + rate * t, ms),
+        "steps": lambda t: ms * (t > at),
+        "is fixed": lambda t: ms * (t < at),
+        "is brief": lambda t: ms * (at < t < at + period),
+        "oscillates": lambda t: ms + 2 * math.sin(math.tau * t / period),
+        "flaps": lambda t: ms if t // period % 2 else ms / 4,
+        "is set back": lambda t: abs(ms) + t % period * rate,
+        "is slewed": lambda t: math.copysign(min(400, max(0, 400 - (t - at) * 83)), ms),
+    }
+    name = draw.choice(list(shapes))
+    return f"{name} ({ms} ms, {at:.0f} s, {period:.0f} s, {rate} ms/s)", shapes[name]
+
+
+@dataclass
+class Link:
+    """`kind` names a method of Fleet. Trips take at least `out` and `back` microseconds."""
+
+    kind: str
+    source: str
+    target: str
+    count: int
+    out: float = 100
+    back: float = 90
+    work: float = 1500
+
+
+class Fleet(Traffic):
+    def __init__(self, seed, links, errors=None, seconds=SECONDS):
+        super().__init__(seed, errors)
+        self.links = links
+        for link in links:
+            for _ in range(link.count):
+                getattr(self, link.kind)(link, self.random.randrange(seconds * SECOND))
+
+    def _pair(self, link, at, latency, kinds=(CLIENT, SERVER)):
+        first = self._begin(link.source, kinds[0], at)
+        second = self._begin(link.target, kinds[1], at + latency, first)
+        first.end = at + self._wait(600, 200)
+        second.end = second.start + self._wait(50, link.work)
+        second.name = f"{link.kind} from {link.source}"
+        return first, second
+
+    def answered(self, link, at):
+        client, server = self._pair(link, at, self._wait(link.out, 700))
+        client.end = server.end + self._wait(link.back, 120)
+        return server
+
+    def lingering(self, link, at):
+        """The server works on after its reply."""
+        self.answered(link, at).end += self._wait(0, 1000)
+
+    def message(self, link, at):
+        return self._pair(link, at, self._wait(link.out, link.out), (PRODUCER, CONSUMER))[1]
+
+    def polled(self, link, at):
+        """The consumer's span starts when its poll did."""
+        self.message(link, at).start -= self.random.randrange(300 * MS)
+
+    def queued(self, link, at):
+        """It looks like a call, but the client is done once it has written."""
+        server = self._pair(link, at, self._wait(4000, 20_000))[1]
+        server.end = server.start + self.random.randrange(50 * US, 500 * US)
+
+
+def random_fleet(seed, faulty=True, scale=1):
+    """A fleet that calls join, with a few one-way hops. Under a third of its clocks are wrong."""
+    draw = random.Random(seed)
+    hosts = [f"core{n}-0" for n in range(draw.randint(4, 12))]
+    caller = draw.choice([lambda n: 0, lambda n: n - 1, draw.randrange])
+    pairs = [(hosts[caller(n)], hosts[n]) for n in range(1, len(hosts))]
+    pairs += [draw.sample(hosts, 2) for _ in range(draw.choice([0, 2, len(hosts)]))]
+    busy = draw.choice([40, 150, 300]) * scale
+
+    def count():
+        return round(busy * draw.uniform(0.5, 1.5))
+
+    links = [
+        Link(draw.choice(["answered"] * 5 + ["lingering"]), *pair, count()) for pair in pairs
+    ]
+    for link in links:
+        link.work = draw.choice([300, 1500, 20_000])
+    links.append(Link("answered", draw.choice(hosts), "far-0", count(), 46_000, 34_000))
+    for kind in ("message", "polled", "queued"):
+        target = draw.choice([f"{kind}-0", draw.choice(hosts)])
+        source = draw.choice([host for host in hosts if host != target])
+        links.append(Link(kind, source, target, count(), draw.choice([100, 3000, 200_000])))
+    wrong = draw.sample(hosts, draw.randint(1, (len(hosts) - 1) // 3)) if faulty else []
+    faults = {host: fault(draw) for host in wrong}
+    everyone = sorted({*hosts, *(link.target for link in links)})
+    errors = {h: wandering(draw, *faults.get(h, (None,))[1:]) for h in everyone}
+    fleet = Fleet(seed, links, errors)
+    fleet.faults = {host: name for host, (name, _) in faults.items()}
+    fleet.ticks = {draw.choice(hosts): draw.choice([0, 0, MS, 4 * MS, 10 * MS, 15_625 * US])}
+    return fleet
