@@ -6,11 +6,11 @@ tests:
     input_series:
       - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+1000x40}
       - {series: 'causal_hop_edges_total{job="g", instance="1", cause_clock="a", clock="b"}', values: 0+1000x40}
-      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+50x15 750x25}
-      - {series: 'causal_hop_violations_total{job="g", instance="1", cause_clock="a", clock="b"}', values: 0+50x15 750x25}
+      - {series: 'causal_hop_unexplained_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+50x15 750x25}
+      - {series: 'causal_hop_unexplained_violations_total{job="g", instance="1", cause_clock="a", clock="b"}', values: 0+50x15 750x25}
       # A second job's healthy edges must not dilute the first's.
       - {series: 'causal_hop_edges_total{job="s", instance="0", cause_clock="a", clock="b"}', values: 0+90000x40}
-      - {series: 'causal_hop_violations_total{job="s", instance="0", cause_clock="a", clock="b"}', values: 0x40}
+      - {series: 'causal_hop_unexplained_violations_total{job="s", instance="0", cause_clock="a", clock="b"}', values: 0x40}
     alert_rule_test:
       - {alertname: CausalViolationRateHigh, eval_time: 4m}
       - alertname: CausalViolationRateHigh
@@ -25,7 +25,7 @@ tests:
   - name: a hop whose edges are counted under _other still pages
     interval: 1m
     input_series:
-      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+50x15}
+      - {series: 'causal_hop_unexplained_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+50x15}
     alert_rule_test:
       - {alertname: CausalViolationRateHigh, eval_time: 10m, exp_alerts: *a_to_b}
 
@@ -33,13 +33,49 @@ tests:
     interval: 1m
     input_series:
       - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+1000x20}
-      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+5x20}
+      - {series: 'causal_hop_unexplained_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+5x20}
       - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="c"}', values: 0+1000x20}
-      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="c"}', values: 0x5 900x15}
+      - {series: 'causal_hop_unexplained_violations_total{job="g", instance="0", cause_clock="a", clock="c"}', values: 0x5 900x15}
       - {series: 'causal_violations_total{job="g", instance="0", class="device"}', values: 0+900x20}
     alert_rule_test:
       - {alertname: CausalViolationRateHigh, eval_time: 10m}
       - {alertname: CausalViolationRateHigh, eval_time: 11m}
+
+  - name: wander under the threshold pages nobody, however many violations it makes
+    interval: 1m
+    input_series:
+      - {series: 'causal_hop_edges_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+1000x20}
+      - {series: 'causal_hop_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0+400x20}
+      - {series: 'causal_hop_unexplained_violations_total{job="g", instance="0", cause_clock="a", clock="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: CausalViolationRateHigh, eval_time: 15m}
+      - {alertname: CausalClockWrong, eval_time: 15m}
+
+  - name: a wrong machine pages once under its own name, whoever else sees it, and then clears
+    interval: 1m
+    input_series:
+      - {series: 'causal_clock_at_fault{job="g", instance="0", clock="b"}', values: 1x12 stale}
+      - {series: 'causal_clock_at_fault{job="g", instance="1", clock="b"}', values: 1x12 stale}
+      - {series: 'causal_clock_at_fault{job="s", instance="0", clock="b"}', values: 1x12 stale}
+      - {series: 'causal_clock_at_fault{job="g", instance="0", clock="harmless"}', values: 0x20}
+      - {series: 'causal_clock_verdict{job="g", instance="0", clock="b", verdict="ahead"}', values: 1x12 stale}
+      - {series: 'causal_clock_offset_seconds{job="g", instance="0", clock="b", reference="a"}', values: 0.005x12 stale}
+      - {series: 'causal_hop_unexplained_violations_total{job="s", instance="1", cause_clock="a", clock="b"}', values: 0+50x12 600x8}
+      - {series: 'causal_hop_unexplained_violations_total{job="s", instance="1", cause_clock="b", clock="c"}', values: 0+50x12 600x8}
+    alert_rule_test:
+      - {alertname: CausalClockWrong, eval_time: 1m}
+      - alertname: CausalClockWrong
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, clock: b}
+            exp_annotations:
+              summary: The clock of b is wrong, and puts effects before their causes.
+              runbook: deploy/runbooks.md#causalclockwrong
+      - {alertname: CausalViolationRateHigh, eval_time: 10m}
+      - {alertname: CausalClockOff, eval_time: 10m}
+      - {alertname: CausalClockWrong, eval_time: 14m}
+      - {alertname: CausalViolationRateHigh, eval_time: 16m}
+      - {alertname: CausalViolationRateHigh, eval_time: 19m}
 
   - name: only a blamed clock is off, whatever its reference
     interval: 1m

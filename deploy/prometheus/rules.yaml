@@ -1,4 +1,4 @@
-# Replicas within a job are summed. Jobs never are: chained instances count a violation again.
+# Replicas within a job are summed. Jobs are not: chained instances count a violation again.
 # Browsers and phones are in no hop or clock metric, so no rule here can see their clocks.
 groups:
   - name: otel-causal-clocks
@@ -14,11 +14,29 @@ groups:
       - record: job_hop:causal_margin_seconds:past_median
         expr: quantile_over_time(0.5, job_hop:causal_margin_seconds:min[6h] offset 30m)
 
+      - record: job_hop:causal_hop_unexplained_violations:rate5m
+        expr: sum by (job, cause_clock, clock) (rate(causal_hop_unexplained_violations_total[5m]))
+      # Over all jobs, since there is one machine to mend. A clock that flaps stays in it.
+      - record: clock:causal_clock_at_fault:max
+        expr: |
+          max by (clock) (causal_clock_at_fault == 1 or max_over_time(causal_clock_at_fault[30s]) == 1)
+
+      - alert: CausalClockWrong
+        expr: clock:causal_clock_at_fault:max
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The clock of {{ $labels.clock }} is wrong, and puts effects before their causes.
+          runbook: deploy/runbooks.md#causalclockwrong
+
       - alert: CausalViolationRateHigh
         # `unless`, because past --max-series a hop may have violations and no count of edges.
+        # A sidecar may only suspect the clock that its gateway blames, and that pages already.
         expr: |
-          job_hop:causal_hop_violations:rate5m > 0
-          unless job_hop:causal_hop_violations_per_edge:ratio_rate5m <= 0.01
+          job_hop:causal_hop_unexplained_violations:rate5m > 0
+          unless job_hop:causal_hop_unexplained_violations:rate5m / job_hop:causal_hop_edges:rate5m <= 0.01
+          unless on (clock) clock:causal_clock_at_fault:max
+          unless on (cause_clock) label_replace(clock:causal_clock_at_fault:max, "cause_clock", "$1", "clock", "(.*)")
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -31,6 +49,7 @@ groups:
             causal_clock_offset_seconds
             and on (job, instance, clock) causal_clock_verdict{verdict=~"ahead|behind"}
           )
+          unless on (clock) clock:causal_clock_at_fault:max
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -35,8 +35,8 @@ class Ledger:
             self._entries.append((replace(found, start=start, peak=peak), now))
         for incident, seen in self._entries:
             clock = survey.clocks.get(incident.clock)
-            is_judged = clock is not None and clock.basis != "too-little-evidence"
-            if seen != now and (is_judged or now - seen > self._remember):
+            is_cleared = clock is not None and clock.basis in ("agrees", "unbounded")
+            if seen != now and (is_cleared or now - seen > self._remember):
                 incident.lasts = False
         self._entries = [entry for entry in self._entries if now - entry[1] < _DAY][-_MOST:]
 
@@ -50,7 +50,7 @@ class Ledger:
 
     def _outline(self) -> list[object]:
         """It changes when the file is worth writing again."""
-        return [(i.clock, i.start, i.lasts, seen // (60 * SECOND)) for i, seen in self._entries]
+        return [(i.clock, i.start, i.lasts, seen // (10 * SECOND)) for i, seen in self._entries]
 
     @staticmethod
     def _load(path: Path) -> list[tuple[Incident, int]]:

@@ -21,14 +21,15 @@ from otel_causal.rules.tally import Tally
 from otel_causal.server.exchange import Exchanges
 from otel_causal.server.incidents import Ledger
 from otel_causal.settings import Settings
+from otel_causal.skew.arrivals import Live
 from otel_causal.skew.evidence import Evidence, Sample
-from otel_causal.skew.solve import Live, solve
+from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.table import Table
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 10
+_SHORTEST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 1, 3, 10
 _TALLY_PERIODS = 5
 _LEAD_SECONDS = 30
 
@@ -49,7 +50,7 @@ class Watch:
         self._evidence = window.processor.evidence.drained()
         self._ledger = Ledger(settings.spool, settings.remember)
         self._sample = self._evidence.sample()
-        self.survey = self._blank()
+        self.survey, self._took = self._blank(), 0.0
         self.at_fault: set[str] = set()  # blamed clocks that have caused violations
         self.leads: TTLCache[str, int] = TTLCache(settings.max_series, _LEAD_SECONDS, now)
         # The page's totals cover the last `remember`, in a few periods that expire in turn.
@@ -63,11 +64,10 @@ class Watch:
 
     async def run(self) -> None:
         while True:
-            began = time.monotonic()
             await self.refresh()
-            # Spend about a hundredth of the time on this, unless the fleet is large.
-            pause = 100 * (time.monotonic() - began)
-            await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            # Spend a hundredth of the time on this, or up to a tenth rather than fall behind.
+            pause = max(min(100 * self._took, _USUAL_PAUSE), 10 * self._took, _SHORTEST_PAUSE)
+            await asyncio.sleep(min(pause, _LONGEST_PAUSE))
 
     async def refresh(self) -> None:
         evidence = self._window.processor.evidence
@@ -86,9 +86,11 @@ class Watch:
         self._window.adopt(survey)
 
     def _solve(self, news: Evidence, live: Live) -> tuple[Sample, Survey]:
+        began = time.thread_time()
         self._evidence.absorb(news, self._memory)
         sample = self._evidence.sample()
         survey = solve(sample, self._settings.threshold, self._settings.reference, live)
+        self._took = time.thread_time() - began
         self._ledger.update(survey, self._wall_ns())
         survey.incidents = self._ledger.incidents
         try:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from otel_causal.basics import MS, US
-from otel_causal.skew.evidence import ARRIVAL, CALL, COLLECTIVE, Sample
+from otel_causal.skew.evidence import ARRIVAL, COLLECTIVE, Sample
 from otel_causal.skew.habits import Learned
 from otel_causal.spans.kernels import Column, factorize, hashed, medians_in
 
@@ -24,7 +24,7 @@ class Arcs(NamedTuple):
     gap: Column  # beyond which the rules find a violation
     bound: Column  # which also trusts that a server ends at about the time of its reply
     near: Column  # the trip itself, which gives the estimate
-    exit: Column  # how much later the second left a collective; NaN for other kinds
+    ends: Column  # the second's end less the first's, which only a REPLY or an EXIT has
     kind: Column
     first: Column
     second: Column
@@ -32,10 +32,15 @@ class Arcs(NamedTuple):
     second_time: Column
     seen: Column
 
+    @property
+    def is_edge(self) -> Column:
+        """Rather than the way back along one."""
+        return (self.kind != REPLY) & (self.kind != LOOSE)
+
 
 def some(table: _Table, chosen: Column) -> _Table:
     chosen = chosen.nonzero()[0] if chosen.dtype == bool else chosen
-    return type(table)(*(column.take(chosen) for column in table))  # type: ignore[arg-type]
+    return type(table)(*(column.take(chosen) for column in table))
 
 
 def between(arcs: Arcs, clocks: Column) -> Arcs:
@@ -43,6 +48,14 @@ def between(arcs: Arcs, clocks: Column) -> Arcs:
     arcs = arcs._replace(first=clocks[arcs.first], second=clocks[arcs.second])
     is_kept = (arcs.first != arcs.second) & (arcs.first >= 0) & (arcs.second >= 0)
     return arcs if is_kept.all() else some(arcs, is_kept)
+
+
+def corrected(arcs: Arcs, offsets: Column) -> Arcs:
+    """As if these offsets had been taken off their clocks."""
+    first, second = offsets[arcs.first], offsets[arcs.second]
+    gap, bound, near, ends = (limit + first - second for limit in arcs[:4])
+    arcs = arcs._replace(first_time=arcs.first_time - first, second_time=arcs.second_time - second)
+    return arcs._replace(gap=gap, bound=bound, near=near, ends=ends)
 
 
 def arcs_of(sample: Sample, learned: Learned) -> Arcs:
@@ -56,7 +69,7 @@ def arcs_of(sample: Sample, learned: Learned) -> Arcs:
     is_backdated = learned.is_backdated & (rows["effect_end"] != 0) & (kind != COLLECTIVE)
     received = np.where(is_backdated, rows["effect_end"], rows["received"])
     times = rows["sent"].astype(float), received.astype(float)
-    is_call = (kind == CALL) & ~learned.is_queued & ~is_backdated
+    is_call = learned.is_answered
 
     trip = received - rows["sent"]
     gap, near = trip + np.maximum(allowance, early_effect), trip + early_effect
@@ -69,15 +82,14 @@ def arcs_of(sample: Sample, learned: Learned) -> Arcs:
     reply = np.where(learned.lingers, gap, rows["cause_end"] - rows["effect_end"] + early_cause)
     bound = np.minimum(gap, reply + _leeway(there.near + reply))
     kinds = np.where(learned.lingers, LOOSE, REPLY)
-    back = Arcs(gap, bound, reply, exits, kinds, effect, cause, *times[::-1], rows["seen"])
+    back = Arcs(gap, bound, reply, reply, kinds, effect, cause, *times[::-1], rows["seen"])
     is_sound = (kind != ARRIVAL) & (is_call | ~_is_stray(sample, there.gap))
     return Arcs(*map(np.append, some(there, is_sound), some(back, is_call)))
 
 
 def _leeway(noise: Column) -> Column:
     """How far to doubt that two things were simultaneous."""
-    found: Column = 5 * (np.abs(noise) + MS)
-    return found
+    return 5 * (np.abs(noise) + MS)
 
 
 def _trust_exits(gap: Column, near: Column, exits: Column, hops: Column) -> Column:
@@ -108,8 +120,10 @@ def estimate(there: Column, back: Column, leaning: Column, tolerance: float) -> 
     """Half the difference of the quickest trips each way, as NTP reckons.
 
     `leaning` is 1 if only the trip there is tight, and -1 if only the one back is. Uneven trips
-    look like an offset, so a large one counts only if the trips rule out zero.
+    look like an offset, so a large one counts only as far as the trips rule out zero.
     """
-    room = (there + back) / 2
+    room, shown = (there + back) / 2, -np.minimum(there, back)
     guess = (there - back) / 2 + leaning * np.maximum(room - _TYPICAL_LATENCY, 0)
-    return np.where((there >= 0) & (back >= 0) & (np.abs(guess) > tolerance), 0, guess)
+    most = tolerance + 8 * (shown - tolerance).clip(0)
+    doubted = np.sign(guess) * np.where(shown > tolerance, most, shown.clip(0))
+    return np.where(np.abs(guess) > most, doubted, guess)

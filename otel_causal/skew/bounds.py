@@ -4,14 +4,55 @@ from __future__ import annotations
 
 import numpy as np
 
+from otel_causal.basics import MS, SECOND
 from otel_causal.skew.fleet import Fleet
+from otel_causal.skew.survey import Clock
+from otel_causal.skew.vote import REFERENCE_VOTES
 from otel_causal.skew.windows import filled
 from otel_causal.spans.kernels import Column, factorize
 
-_FEWEST_IN_A_WINDOW = 4
+_FEWEST_IN_A_WINDOW, _WIDEST_OK = 4, SECOND
 
 
-def bounds(fleet: Fleet, offsets: Column, merit: Column, live: bool) -> tuple[Column, ...]:
+def set_bounds(clocks: list[Clock], fleet: Fleet, live: bool) -> None:
+    """A clock that could be a second off is not ok."""
+    offsets = np.array([clock.offset or 0 for clock in clocks], float)
+    references, below, above = _distances(fleet, offsets, _merit(clocks, fleet), live)
+    # A reference is as sure as the best of the clocks that are measured against it.
+    is_reference, doubts = references == np.arange(len(clocks)), np.maximum(below, above)
+    doubts[is_reference & (fleet.votes < REFERENCE_VOTES / 2)] = np.inf
+    np.minimum.at(doubts, references[~is_reference], doubts[~is_reference])
+    # Clocks wander between one edge and the next, and unsteady ones the more.
+    wanders = [fleet.threshold * (2 - c.is_steady) + abs(c.drift or 0) * SECOND for c in clocks]
+    middle, wander = offsets - offsets[references], np.where(is_reference, 0, wanders)
+    limits = np.column_stack([middle - below - wander, middle + above + wander]).tolist()
+    for clock, reference, doubt, both in zip(clocks, references, doubts, limits, strict=True):
+        clock.reference = clocks[reference].id
+        clock.low, clock.high = (round(limit) if abs(limit) < np.inf else None for limit in both)
+        if (hop := clock.wrong_hop) and clock.id == hop.cause:
+            clock.reference, clock.low, clock.high = hop.effect, hop.least - fleet.threshold, None
+        elif hop:
+            clock.reference, clock.low, clock.high = hop.cause, None, fleet.threshold - hop.least
+        elif clock.verdict == "ok" and doubt >= _WIDEST_OK:
+            clock.verdict, clock.basis = "unknown", "unbounded"
+        elif not clock.held_for:  # its latest edges fit no offset yet
+            clock.low = clock.high = None
+
+
+def _merit(clocks: list[Clock], fleet: Fleet) -> Column:
+    """As a reference; the last key counts most. Bounds are tightest against a direct peer."""
+    ties, is_blamed = fleet.windows.ties.ends, np.array([clock.is_blamed for clock in clocks])
+    keys = [
+        np.bincount(fleet.arcs.first, minlength=len(clocks)),
+        np.bincount(ties.ravel(), 1 + 10 * is_blamed[ties[:, ::-1].ravel()], len(clocks)),
+        fleet.is_steady & (fleet.windows.blur < 100 * MS),
+        np.array([clock.verdict == "ok" for clock in clocks]),
+        fleet.votes > REFERENCE_VOTES / 2,
+    ]
+    return np.lexsort(keys).argsort()
+
+
+def _distances(fleet: Fleet, offsets: Column, merit: Column, live: bool) -> tuple[Column, ...]:
     """For each clock: its reference, and how far it may be below and above its offset.
 
     The reference is the clock with the most merit in its group, or else among all that it meets.
@@ -27,8 +68,8 @@ def bounds(fleet: Fleet, offsets: Column, merit: Column, live: bool) -> tuple[Co
         both = np.append(*ends), np.append(*ends[::-1])
         reference = order[_spread(order.argsort().astype(float), *both, 0).astype(int)]
         start = np.where(reference == np.arange(len(group)), 0, np.inf)
-        distances = (_spread(start, *way, lengths[used]) for way in (ends[::-1], ends))
-        found.append((reference, *distances))
+        paths = (_spread(start, *way, lengths[used]) for way in (ends[::-1], ends))
+        found.append((reference, *paths))
     return tuple(np.where(group >= 0, own, any_) for own, any_ in zip(*found, strict=True))
 
 
@@ -40,8 +81,7 @@ def _lengths(fleet: Fleet, offsets: Column, live: bool) -> Column:
     room = fleet.arcs.bound - second + first
     room = np.where(room > -4 * fleet.tolerance, room.clip(0), np.inf)  # else it is unexplained
     least = windows.least(room)
-    cells = windows.window * least.shape[1] + windows.ways
-    counts = np.bincount(cells, np.isfinite(room), least.size).reshape(least.shape)
+    counts = np.bincount(windows.cells, np.isfinite(room), least.size).reshape(least.shape)
     is_known = counts >= _FEWEST_IN_A_WINDOW
     by_window = filled(least, is_known)
     chosen = by_window[-1] if live else by_window.max(axis=0)

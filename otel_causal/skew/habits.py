@@ -10,78 +10,90 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.basics import MS, SECOND
 from otel_causal.rules.habits import Habits
 from otel_causal.skew.evidence import CALL, MESSAGE, OVERRUN, Sample, series_of
-from otel_causal.spans.kernels import Column, factorize, grouped, hashed, medians_in, run_starts
+from otel_causal.skew.ticks import ticks_of
+from otel_causal.spans.kernels import Column, factorize, hashed, marked, medians_in
 
-_SHORTEST_TICK, _LONGEST_TICK = 0.9 * MS, 1.1 * SECOND
-_USUAL_TICKS = [MS, 4 * MS, 10 * MS, 15.625 * MS, SECOND]
-_FEWEST_READINGS = 10
+# A test's results. A hint is enough to withhold blame, but not to excuse a violation.
+_HINTED, _SHOWN = 1, 2
+_FEW_EDGES = 50
 
 
 class Learned(NamedTuple):
-    """The habits, and then what they say of each process and of each row of the sample."""
+    """The habits, and what is shown or hinted of each process and of each row of the sample."""
 
     habits: Habits
     ticks: Column
     is_backdated: Column
-    is_queued: Column
+    is_answered: Column
     lingers: Column  # the server works on after it has replied
 
 
 def learn(sample: Sample) -> Learned:
-    series = _Series(sample)
-    ticks = _ticks(sample, series)
-    rows, habits = sample.rows, Habits()
-    for origin, tick in zip(sample.origins, ticks.tolist(), strict=True):
-        if tick:
-            habits.ticks[origin.clock, origin.service] = tick
-    blur = rows["cause_resolution"] + rows["effect_resolution"].astype(float)
-    blur += ticks[rows["cause"]] + ticks[rows["effect"]]
+    rows, origins, series = sample.rows, sample.origins, _Series(sample)
+    ticks = ticks_of(sample, series.doubted, np.abs(series.rise))
+    habits = Habits(
+        {(o.clock, o.service): int(t) for o, t in zip(origins, ticks, strict=True) if t}
+    )
+    blur = ticks[rows["cause"]] + ticks[rows["effect"]]
     waited = (rows["cause_end"] - rows["sent"]).astype(float)
-    backdated = series.backdated()
-    queued = series.disagree(waited + blur, (CALL, OVERRUN)) & series.are_unrelated(waited)
-    lingering = series.disagree(waited - series.length + blur, (CALL,))
-    for found, chosen in ((habits.backdated, backdated), (habits.queued, queued)):
-        for effect, name in rows[["effect", "operation"]][series.firsts[chosen]].tolist():
-            found.add((sample.origins[effect].service, sample.names.get(name, b"")))
-    return Learned(habits, ticks, *(of[series.operation] for of in (backdated, queued, lingering)))
+    fits = (rows["kind"] == CALL) | (rows["kind"] == OVERRUN) & (series.length <= waited + blur)
+    blur = blur + rows["cause_resolution"] + rows["effect_resolution"]
+    backdated = series.backdated(blur, fits)
+    queued = series.disagree(waited + blur, series.is_call) * series.are_unrelated(waited)
+    lingering = series.disagree(waited - series.length + blur, fits)
+    for found, results in ((habits.backdated, backdated), (habits.queued, queued)):
+        shown = rows[["effect", "operation"]][series.firsts[results == _SHOWN]].tolist()
+        found.update(
+            (origins[effect].service, sample.names.get(name, b"")) for effect, name in shown
+        )
+    early, waits, lingers = (of[series.operation] > 0 for of in (backdated, queued, lingering))
+    return Learned(habits, ticks, early, fits & ~waits & ~early, lingers)
 
 
 class _Series:
-    """Each operation's edges from one process to another, in order. Tests are by operation."""
+    """Each operation's edges from one process to another, in order. Results are by operation."""
 
     def __init__(self, sample: Sample) -> None:
         self._rows = rows = sample.rows
         services = np.array([hash(origin.service) for origin in sample.origins], np.int64)
         self.firsts, self.operation = factorize(hashed(services[rows["effect"]], rows["operation"]))
-        keys = series_of(rows)
-        self.follows = np.append(False, keys[1:] == keys[:-1])[: len(rows)]
+        self.is_call = (rows["kind"] == CALL) | (rows["kind"] == OVERRUN)
         self.gap = (rows["received"] - rows["sent"]).astype(float)
         self.length = (rows["effect_end"] - rows["received"]).astype(float)
+        self.follows = _change(series_of(rows)) == 0
+        self.follows[:1] = False
+        series = (~self.follows).cumsum()
+        rise, took = _change(self.gap), _change(rows["sent"])
+        timed = (self.follows & (took > 0)).nonzero()[0]
+        drift = np.nan_to_num(medians_in(series[timed], rise[timed] / took[timed], len(series) + 1))
+        self.rise = np.where(self.follows, rise - drift[series] * took, 0)  # of the gap, less drift
+        # A habit matters only to a process that is at an end of some edge that looks wrong.
+        is_late = self.is_call & (rows["cause_end"] < rows["received"])
+        wrong = rows[(rows["kind"] <= CALL) & (self.gap < 0) | is_late]
+        self.doubted = marked(len(services), np.append(wrong["cause"], wrong["effect"]))
 
-    def change(self, values: Column) -> Column:
-        return np.diff(values, prepend=values[:1])
-
-    def _count(self, values: Column) -> Column:
+    def _sum(self, values: Column) -> Column:
         return np.bincount(self.operation, values, len(self.firsts))
 
-    def backdated(self) -> Column:
+    def backdated(self, blur: Column, fits: Column) -> Column:
         """A span that starts when its wait began is the longer, the earlier it starts."""
-        is_own = np.isin(self._rows["kind"], (MESSAGE, OVERRUN)) & (self.length >= 0)
-        pairs = (self.follows & is_own & np.roll(is_own, 1)).nonzero()[0]
-        start, length = (self._scaled(self.change(v), pairs) for v in (self.gap, self.length))
-        together, *squares = map(self._count, (start * length, start**2, length**2))
-        correlation = together / np.sqrt(squares[0] * squares[1]).clip(1e-9)
-        sigmas = together / np.sqrt(self._count((start * length) ** 2)).clip(1e-9)
-        starts_early, ends_early = (
-            self._count(is_own & (gap < 0)) > 0 for gap in (self.gap, self.gap + self.length)
-        )
+        rows, is_answered = self._rows, self._sum(fits - 0.5) > 0
+        is_own = (self.is_call | (rows["kind"] == MESSAGE)) & (self.length >= 0)
+        is_own &= ~is_answered[self.operation]
+        is_own &= self.doubted[rows["cause"]] | self.doubted[rows["effect"]]
+        pairs = (self.follows & is_own & np.roll(is_own, 1) & (abs(self.rise) > blur)).nonzero()[0]
+        start, length = self._scaled(self.rise, pairs), self._scaled(_change(self.length), pairs)
+        opposed, count = -self._sum(start * length), self._sum(start != 0)
+        strength = opposed / np.sqrt(self._sum(start**2) * self._sum(length**2)).clip(1e-9)
+        sigmas = opposed / np.sqrt(self._sum((start * length) ** 2)).clip(1e-9)
         # Less is convincing if the effect is strong, or if no end is early, as skew makes some.
-        needed = np.where(~ends_early & (correlation < -0.2), 3.3, 5.5) / (1 + 1.5 * abs(correlation))
-        found: Column = starts_early & (sigmas < -needed)
-        return found
+        is_plain = (strength > 0.2) & (self._sum(is_own & (self.gap + self.length < 0)) == 0)
+        needed = np.where(is_plain, 3.3, 5.5) / (1 + 1.5 * abs(strength)) + 5 / count.clip(1)
+        return np.where(
+            sigmas > needed, _SHOWN, (strength > 0.3) & (self._sum(is_own) < _FEW_EDGES)
+        )
 
     def _scaled(self, values: Column, rows: Column) -> Column:
         """In these rows, against their operation's usual size and with no outliers; else zero."""
@@ -90,60 +102,18 @@ class _Series:
         found[rows] = (values[rows] / (1.5 * usual + 1)).clip(-2, 2)
         return found
 
-    def disagree(self, allowed: Column, kinds: tuple[int, ...]) -> Column:
+    def disagree(self, allowed: Column, chosen: Column) -> Column:
         """Whether calls often arrive later than both their neighbours, by more than is allowed.
-        A drift or a step makes no such peaks."""
-        is_between = self.follows & np.roll(self.follows, -1) & np.isin(self._rows["kind"], kinds)
-        neighbours = np.maximum(np.roll(self.gap, 1), np.roll(self.gap, -1))
-        peaks = self._count(is_between & (self.gap - neighbours > allowed))
-        found: Column = (peaks >= 3) & (peaks > 0.03 * self._count(is_between))
-        return found
+        A step makes no such peak."""
+        is_between = self.follows & np.roll(self.follows, -1) & chosen
+        peaks = self._sum(is_between & (np.minimum(self.rise, -np.roll(self.rise, -1)) > allowed))
+        return np.where(peaks > 0.03 * self._sum(is_between), _HINTED + (peaks >= 3), 0)
 
     def are_unrelated(self, waited: Column) -> Column:
         """Whether the server's time explains nothing of the client's."""
-        is_pair = self.follows & np.isin(self._rows["kind"], (CALL, OVERRUN))
-        rest, whole = (
-            np.abs(self.change(times)) * is_pair for times in (waited - self.length, waited)
-        )
-        found: Column = self._count(np.sign(rest - 0.75 * whole)) > 0
-        return found
+        rest, whole = np.abs(_change(waited - self.length)), np.abs(_change(waited))
+        return self._sum(np.sign(rest - 0.75 * whole) * (self.follows & self.is_call)) > 0
 
 
-def _ticks(sample: Sample, series: _Series) -> Column:
-    """By process. Only those at an end of an edge that looks wrong are worth the search."""
-    rows, origins = sample.rows, sample.origins
-    own = (rows["kind"] <= CALL).nonzero()[0]
-    is_wrong = (series.gap < 0) | (rows["kind"] == CALL) & (rows["cause_end"] < rows["received"])
-    services = factorize(np.array([hash((o.clock, o.service)) for o in origins], np.int64))[1]
-    ends = np.append(rows["cause"][own], rows["effect"][own])
-    is_doubted = np.bincount(services[ends], np.tile(is_wrong[own], 2), len(origins)) > 0
-    is_doubted[services[[origin.resolution is not None for origin in origins]]] = False
-    chosen = is_doubted[services[ends]].nonzero()[0]
-    chosen = chosen[grouped(services[ends[chosen]])]
-    readings = np.append(rows["sent"][own], rows["received"][own])
-    jumps = np.tile((np.abs(series.change(series.gap)) * series.follows)[own], 2)
-    ticks = np.zeros(len(origins), np.int64)
-    for some in np.split(chosen, run_starts(services[ends[chosen]]))[1:]:
-        tick = _tick(readings[some])
-        # Traffic that is paced by a timer lies on a grid too, but its gaps do not jump.
-        ticks[services[ends[some[0]]]] = tick * ((jumps[some] > tick / 4).mean() > 0.02)
-    return ticks[services]
-
-
-def _tick(readings: Column) -> int:
-    """The coarsest grid on which nearly all of these lie, or zero."""
-    steps = np.sort(np.diff(np.unique(readings[:2000]))).astype(float)
-    steps = steps[steps < 100 * SECOND]
-    if len(steps) < _FEWEST_READINGS:
-        return 0
-    spacings = np.diff(steps, prepend=0)
-    guesses = np.sort(spacings[spacings > _SHORTEST_TICK])[:3, None] / np.arange(1, 4)
-    ticks = np.append(guesses, _USUAL_TICKS)[:, None]
-    for count in (len(steps) // 4 + 1, len(steps)):  # the short steps count their ticks surely
-        multiples = (steps[:count] / ticks).round()
-        refined = np.median(steps[:count] / multiples.clip(1), axis=1, keepdims=True)
-        ticks = np.where(multiples.all(axis=1, keepdims=True), refined, ticks)
-    off = np.abs(steps / ticks - (steps / ticks).round())
-    is_grid = ((off < 0.005) & (steps > ticks / 2)).mean(axis=1) > 0.9
-    is_grid &= (ticks[:, 0] > _SHORTEST_TICK) & (ticks[:, 0] < _LONGEST_TICK)
-    return round(ticks[is_grid].max(initial=0))
+def _change(values: Column) -> Column:
+    return np.diff(values, prepend=values[:1])

@@ -1,10 +1,11 @@
-"""Clocks that no call is answered by. Their hops' latencies are unknown, so less can be said."""
+"""Clocks that have only one-way hops, whose latencies are unknown, so that less can be said."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from otel_causal.basics import MS
+from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.track import Marks, Track, fit_track
 from otel_causal.spans.kernels import least_in
 
@@ -31,10 +32,27 @@ def moved_by_margins(marks: Marks, tolerance: float) -> Track | None:
     if track is None:
         return None
     # It was right at first, unless it was causing violations then.
-    starts = track.at(track.start)
-    sound = starts[(starts - track.below <= 0) & (starts + track.above >= 0)]
+    sound = np.delete(track.at(track.start), track.piece(marks.time[marks.gap < 0]))
     track = track.moved(-sound[0]) if len(sound) else track
     return track if np.abs([track.at(track.start), track.offset]).max() > 3 * tolerance else None
+
+
+def wrong_hops(
+    fleet: Fleet, witnesses: int, still: bool = False
+) -> dict[tuple[int, int], tuple[float, float]]:
+    """Those that the offsets leave unexplained: by how much, and for how long."""
+    arcs, windows, count, found = fleet.arcs, fleet.windows, len(fleet.arcs.gap), {}
+    excess = np.where(windows.weights, 0, fleet.low[count:] - fleet.high[:count] - arcs.gap)
+    for way in set(windows.ways[excess > fleet.threshold].tolist()):
+        rows = (windows.ways == way).nonzero()[0]
+        rows = rows[np.lexsort((windows.times[rows], arcs.seen[rows]))]
+        wrong = (excess[rows] > fleet.threshold / 2).nonzero()[0]
+        # It is over once more edges have been sound than chance would allow.
+        is_over = len(rows) - wrong[-1] > 6 * (np.ptp(wrong) + 1) / len(wrong)
+        if len(wrong) >= witnesses and not (still and is_over):
+            ends = int(arcs.first[rows[0]]), int(arcs.second[rows[0]])
+            found[ends] = np.nanmax(excess[rows]), np.ptp(windows.times[rows[wrong]])
+    return found
 
 
 def is_cleared(marks: Marks) -> bool:
@@ -45,12 +63,7 @@ def is_cleared(marks: Marks) -> bool:
 
 def alone_at_fault(marks: Marks, tolerance: float) -> Track | None:
     """The track by which this clock alone would explain its hops, if there is one."""
-    is_one_sided = not len(marks.sign) or not np.ptp(marks.sign)
-    # A gap above zero may be a queue's, and says nothing of the clock.
-    near = marks.near.clip(max=tolerance / 4) if is_one_sided else marks.near
-    track = fit_track(marks._replace(near=near), tolerance)
-    if track is None or is_one_sided:
-        return track
-    # One hop may be far slower than the other, so stay near what is proven.
-    doubt = track.room - np.maximum(MS, (np.abs(track.offset) - track.room) / 10)
-    return track.moved(-np.sign(track.offset) * doubt.clip(0, np.abs(track.offset)))
+    shown = -marks.near.min(initial=0)
+    # A long gap may be a queue's, so the estimate stays near what is proven.
+    most = shown + 2 * max(MS, shown / 10) if len(set(marks.sign.tolist())) > 1 else tolerance / 4
+    return fit_track(marks._replace(near=marks.near.clip(max=most)), tolerance)

@@ -28,7 +28,7 @@ def apart(arcs: Arcs, machines: Column, votes: Column, threshold: int) -> list[i
     if not len((arcs := between(arcs, clocks)).gap):
         return []
     fleet = Fleet(arcs, np.append(votes, shares), threshold)
-    fleet.hold_still(fleet.windows.group < 0)
+    fleet.hold_still((fleet.windows.group[fleet.clock] < 0).nonzero()[0])
     siblings = defaultdict(list)
     for process in split.tolist():
         siblings[machines[process]].append(process)

@@ -17,14 +17,17 @@ _SHORTEST_CALM = 5 * SECOND
 
 
 class Stretch(NamedTuple):
-    start: float
-    end: float
-    worst_at: float
+    start: int
+    end: int
+    peak: int
     lasts: bool
+    worst_at: float
     basis: Literal["proven", "likely", "unproven"]
 
 
-def stretches(track: Track, marks: Marks, threshold: int) -> list[Stretch]:
+def stretches(track: Track, marks: Marks, threshold: int, witnesses: int) -> list[Stretch]:
+    # Among many marks that nothing explains, a few may agree by chance.
+    needed = witnesses + min(int(track.misfits(marks, threshold / 2).sum()), 9)
     marks = some(marks, track.covers(marks.time))
     offsets = track.at(marks.time)
     off = (np.abs(offsets) > threshold).nonzero()[0]
@@ -32,24 +35,34 @@ def stretches(track: Track, marks: Marks, threshold: int) -> list[Stretch]:
     found = []
     for rows in np.split(off, ends.nonzero()[0] + 1) if len(off) else ():
         own, size = some(marks, rows), np.abs(offsets[rows])
-        worst_at = own.time[(size >= size.max()).nonzero()[0][-1]]
-        basis = _basis(own, offsets[rows], track.room[track.piece(own.time)], threshold)
-        found.append(Stretch(*own.time[[0, -1]], worst_at, rows[-1] == len(offsets) - 1, basis))
+        worst = (size >= size.max()).nonzero()[0][-1]
+        basis = _basis(own, offsets[rows], track.room[track.piece(own.time)], threshold, needed)
+        lasts = bool(rows[-1] == len(offsets) - 1)
+        found.append(
+            Stretch(
+                int(own.time[0]),
+                int(own.time[-1]),
+                round(offsets[rows[worst]]),
+                lasts,
+                own.time[worst],
+                basis,
+            )
+        )
     return found
 
 
 def _basis(
-    marks: Marks, offsets: Column, room: Column, threshold: int
+    marks: Marks, offsets: Column, room: Column, threshold: int, needed: int
 ) -> Literal["proven", "likely", "unproven"]:
     """A witness shows half the threshold by itself, so that uneven trips blame nobody."""
 
     def witnesses(is_shown: Column) -> int:
         return int((is_shown & (marks.sign * offsets < 0)).sum())
 
-    if witnesses(marks.gap < -threshold / 2) >= LEAST_WITNESSES:
+    if witnesses(marks.gap < -threshold / 2) >= needed:
         return "proven"
     left_apart = (marks.kind == EXIT) & (np.abs(offsets) > threshold + room)
-    is_likely = witnesses(left_apart | (marks.bound < -threshold / 2)) > LEAST_WITNESSES
+    is_likely = witnesses(left_apart | (marks.bound < -threshold / 2)) > needed
     return "likely" if is_likely else "unproven"
 
 

@@ -101,7 +101,7 @@ class Survey:
         return self.clocks.get(self.name_of(origin)) if origin.named else None
 
     def blame(self, violations: list[Violation]) -> None:
-        """Give each the blamed clock at one of its ends that is off in the direction to cause it."""
+        """Give each the blamed clock, of its two, that is off in the direction to cause it."""
         for violation in violations if self.incidents else ():
             ends = [self.clock_of(span.origin) for span in (violation.cause, violation.effect)]
             sign = -1 if violation.rule == STARTS_AFTER_REPLY else 1

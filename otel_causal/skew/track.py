@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from otel_causal.skew.arcs import EXIT, LOOSE, REPLY, estimate, some
+from otel_causal.skew.arcs import EXIT, LOOSE, ONE_WAY, REPLY, estimate, some
 from otel_causal.spans.kernels import Column
 
 LEAST_MARKS = 3  # on each side of a piece
@@ -25,7 +25,7 @@ class Marks(NamedTuple):
     gap: Column
     bound: Column
     near: Column
-    exit: Column
+    ends: Column
     kind: Column
     sign: Column  # 1 for a ceiling and -1 for a floor
     time: Column  # the true one
@@ -48,30 +48,38 @@ class Track(NamedTuple):
 
     def at(self, times: Column, piece: Column | None = None) -> Column:
         piece = self.piece(times) if piece is None else piece
-        found: Column = self.offset[piece] + self.slope[piece] * (times - self.end[piece])
-        return found
+        return self.offset[piece] + self.slope[piece] * (times - self.end[piece])
 
     def covers(self, times: Column) -> Column:
         piece = self.piece(times)
-        found: Column = (self.start[piece] <= times) & (times <= self.end[piece])
+        return (self.start[piece] <= times) & (times <= self.end[piece])
+
+    def misfits(self, marks: Marks, tolerance: float) -> Column:
+        return marks.sign * self.at(marks.time) - marks.near > 2 * tolerance
+
+    def is_borne_out(self, marks: Marks, times: Column, tolerance: float) -> Column:
+        """Whether the marks just before and after each of these times fit, on both sides."""
+        found = np.ones(len(times), bool)
+        for side in (some(marks, marks.sign == sign) for sign in (1, -1)):
+            place, misfits = side.time.searchsorted(times), self.misfits(side, tolerance).cumsum()
+            before, after = (np.append(0, misfits).take(place + by, mode="clip") for by in (-2, 2))
+            found &= before == after
         return found
 
     def read(self, readings: Column, margin: float) -> tuple[Column, Column]:
-        """The piece and the offset at readings of the clock itself. The offset is NaN between
-        pieces, and where a clock that was set back read the same twice."""
+        """The piece and the offset at readings of the clock itself. The offset is NaN outside
+        the pieces, and where a clock that was set back read the same twice."""
         firsts = self.start + self.at(self.start, np.arange(len(self.start))) - margin
         lasts, order = np.sort(self.end + self.offset + margin), firsts.argsort()
-        inside = readings.clip(firsts.min(), lasts[-1])
-        begun = firsts[order].searchsorted(inside, "right")
-        piece = order[begun - 1]
-        is_sure = begun - lasts.searchsorted(inside) == 1
-        is_sure &= inside <= (self.end + self.offset + margin)[piece]
+        begun = firsts[order].searchsorted(readings, "right")
+        piece = order[(begun - 1).clip(0)]
+        is_sure = begun - lasts.searchsorted(readings) == 1
+        is_sure &= readings <= (self.end + self.offset + margin)[piece]
         return piece, np.where(is_sure, self.at_reading(readings, piece), np.nan)
 
     def at_reading(self, readings: Column, piece: Column) -> Column:
         since = (readings - self.offset[piece] - self.end[piece]) / (1 + self.slope[piece])
-        found: Column = self.offset[piece] + self.slope[piece] * since
-        return found
+        return self.offset[piece] + self.slope[piece] * since
 
     def moved(self, by: Column | float) -> Track:
         """Within the same bounds."""
@@ -183,27 +191,42 @@ def _extend_hull(hull: list[tuple[float, float]], at: float, height: float) -> N
 
 def _piece(run: Marks, slope: float, tolerance: float) -> tuple[float, ...]:
     drifted = run.sign * slope * (run.time - run.time[-1])
-    sides = [(run.sign == sign).nonzero()[0] for sign in (1, -1)]
-    near, bound = run.near - drifted, run.bound - drifted
-    up, down = (rows[near[rows].argmin()] for rows in sides)
-    leaning = int(run.kind[down] == LOOSE) - int(run.kind[up] == LOOSE)
-    offset = float(
-        estimate(near[up], near[down], np.array(leaning), np.inf if slope else tolerance)
-    )
-    if len(exits := (run.sign * (run.exit - drifted))[run.kind == EXIT]):
+    run = run._replace(bound=run.bound - drifted, near=run.near - drifted, ends=run.ends - drifted)
+    sides = some(run, run.sign > 0), some(run, run.sign < 0)
+    (up, is_up_loose), (down, is_down_loose) = map(_quickest, sides)
+    leaning = np.array(is_down_loose - is_up_loose)
+    offset = float(estimate(up, down, leaning, 1e19 if slope else tolerance))
+    if len(exits := (run.sign * run.ends)[run.kind == EXIT]):
         offset = float(np.median(exits))
-    high, low = bound[sides[0]].min(), -bound[sides[1]].min()
-    room = max(near[up] + near[down], 0) / 2
-    return run.time[0], run.time[-1], offset, slope, offset - low, high - offset, room
+    # It may move within the piece, so a bound is only as tight as it usually is.
+    high, minus_low = map(_usual, sides)
+    room = max(float(up + down), 0) / 2
+    return run.time[0], run.time[-1], offset, slope, offset + minus_low, high - offset, room
+
+
+def _quickest(side: Marks) -> tuple[Column, int]:
+    """And whether it is loose. A few servers always end late, so replies go by a percentile."""
+    best, replies = side.near.argmin(), np.sort(side.ends[side.kind == REPLY])
+    if len(replies) >= 20 and (quick := replies[len(replies) // 20]) < side.near[best]:
+        return quick, 0
+    return side.near[best], int(side.kind[best] == LOOSE)
+
+
+def _usual(side: Marks) -> float:
+    is_call = (side.kind != ONE_WAY) & np.isfinite(side.bound)
+    limits = side.bound[is_call] if is_call.sum() >= LEAST_MARKS else side.bound
+    limits = np.sort(_around(limits, 2).min(axis=1))
+    return float(limits[len(limits) * 7 // 8])
 
 
 def _trim(track: Track, runs: list[Marks], tolerance: float) -> None:
-    """A run goes on past a step until a mark contradicts it, so find its last sure moment."""
-    for piece, (run, _) in enumerate(pairwise(runs)):
-        following = track.at(run.time[-1:], np.array([piece + 1]))
-        jump = following - track.at(run.time[-1:], np.array([piece]))
-        is_sure = (run.sign * following - run.near > abs(jump) / 4) & np.isfinite(run.bound)
-        if abs(jump[0]) > 2 * tolerance and is_sure.any():
-            sure = run.time[is_sure][-1]
+    """A run goes on past a step until a mark contradicts it, and the next begins before its
+    second side is heard from. Find the moments that are sure."""
+    for piece, (run, following) in enumerate(pairwise(runs)):
+        own, next_ = (track.at(run.time[-1:], np.array([piece + by])) for by in (0, 1))
+        if (jump := abs(next_ - own)[0]) > 2 * tolerance:
+            is_sure = (run.sign * next_ - run.near > jump / 4) & np.isfinite(run.bound)
+            sure = run.time[is_sure][-1] if is_sure.any() else run.time[-1]
             track.offset[piece] += track.slope[piece] * (sure - track.end[piece])
             track.end[piece] = sure
+            track.start[piece + 1] = following.time[(following.sign != following.sign[0]).argmax()]

@@ -49,10 +49,11 @@ def estimated(survey: Survey, spans: dict[str, Span]) -> Wishes:
 def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: set[str]) -> None:
     """Where a clock has a violation and no estimate, put its servers midway in their clients."""
     calls: dict[tuple[str, str], list[Comparison]] = {}
-    troubled = set()
+    troubled, centred = set[str](), set[str]()
     for found in comparisons:
         ends = survey.name_of(found.cause.origin), survey.name_of(found.effect.origin)
-        troubled.update(ends if found.slack < 0 else ())
+        first, second = (wishes.get(survey.name_of(span.origin), [0])[0] for span in found.spans)
+        troubled.update(ends if found.slack + second - first < 0 else ())
         if found.rule == STARTS_AFTER_REPLY and wishes.keys() >= set(ends):
             calls.setdefault(ends, []).append(found)
     places = {name: place for place, name in enumerate(wishes)}
@@ -61,11 +62,13 @@ def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: 
         least = max(call.cause.start - call.effect.start for call in own)
         most = min(call.cause.end - call.effect.end for call in own)
         apart = wishes[server][0] - wishes[client][0]
-        is_in_doubt = server in troubled or (client in troubled and server not in free) or apart
+        is_in_doubt = (
+            server in troubled or (client in troubled and server not in free) or client in centred
+        )
         if least <= apart <= most or not is_in_doubt:
             continue
         is_device = own[0].cause.origin.device
         mover, sign = (client, -1) if is_device or server not in free else (server, 1)
         if mover in free:
             wishes[mover] = [wishes[mover][0] + sign * ((least + most) // 2 - apart)]
-            free = free - {client, server}
+            free, centred = free - {client, server}, centred | {mover}

@@ -60,6 +60,11 @@ def grouped(groups: Column) -> Column:
     return (groups.astype(np.uint16) if is_small else groups).argsort(kind="stable")
 
 
+def rows_by_group(groups: Column, size: int = 0) -> list[Column]:
+    """The rows of each numbered group, in their order."""
+    return np.split(grouped(groups), np.bincount(groups, minlength=size).cumsum())[:-1]
+
+
 def ranks(groups: Column) -> Column:
     """How many earlier rows are in the same group."""
     order = grouped(groups)

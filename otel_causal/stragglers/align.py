@@ -11,7 +11,7 @@ import numpy as np
 from otel_causal.skew.evidence import COLLECTIVE, ROW, Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Clock
-from otel_causal.spans.kernels import Column, Records, grouped
+from otel_causal.spans.kernels import Column, Records, rows_by_group
 from otel_causal.spans.model import Origin
 from otel_causal.stragglers.job import Job, Round
 from otel_causal.units import Reference
@@ -46,7 +46,7 @@ def align(job: Job, threshold: int, reference: Reference | None) -> Alignment:
         for rank in _together(one)
     ]
     round_, rank, entry, exit_ = np.array(parts).T
-    process = np.searchsorted(ranks, rank)
+    process = np.array(ranks).searchsorted(np.array(rank))
     if reference:
         host, offset = reference
         reference = next((Reference(str(r), offset) for r in ranks if job.hosts[r] == host), None)
@@ -93,8 +93,7 @@ def _rows(round_: Column, process: Column, entry: Column, exit_: Column) -> Reco
 
 def _offsets(clocks: list[Clock | None], process: Column, readings: Column) -> Column:
     offsets = np.zeros(len(process), np.int64)
-    own = np.split(grouped(process), np.bincount(process).cumsum())
-    for clock, rows in zip(clocks, own, strict=False):
+    for clock, rows in zip(clocks, rows_by_group(process, len(clocks)), strict=True):
         if clock and clock.track:
             offsets[rows] = clock.track.at_reading(
                 readings[rows], clock.track.read(readings[rows], 0)[0]

@@ -33,6 +33,7 @@ def test_json_holds_the_witness():
             "clock": "b",
             "cause_clock": "a",
             "by_ns": 7 * MS,
+            "blamed_clock": None,
         }
     ]
 

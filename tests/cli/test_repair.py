@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from otel_causal.basics import MS, SECOND, US
 from otel_causal.cli import commands
 from otel_causal.spans.json_format import from_json
-from otel_causal.spans.model import CONSUMER
+from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
 from tests.support.running import limit_files_to, run
 from tests.support.spans import (
     ASK,
@@ -102,27 +102,75 @@ def test_twice_is_once_undo_restores_and_no_violation_is_added(tmp_path, seed):
     assert broken(requests_in(once)) < broken(traffic.requests())
 
 
-def test_across_a_suspect_hop_the_roots_side_stays(tmp_path):
-    traffic = Traffic(1, {"detect-0": steady(50)}).run(Traffic.pipeline, 50)
-    requests = requests_in(repaired(traffic.write(tmp_path / "in")))
+def pipeline_moves(tmp_path, ms, *flags):
+    traffic = Traffic(1, {"detect-0": steady(ms)}).run(Traffic.pipeline, 50)
+    requests = requests_in(repaired(traffic.write(tmp_path / "in"), *flags))
     assert examined(*requests).violations == []
-    assert moved_hosts(traffic, requests) == {"track-0", "store-0"}
+    return moved_hosts(traffic, requests)
+
+
+def test_across_a_suspect_hop_the_roots_side_stays(tmp_path):
+    assert pipeline_moves(tmp_path, 6) == {"track-0"}
+
+
+def test_a_stage_that_alone_explains_its_hop_moves_alone(tmp_path):
+    assert pipeline_moves(tmp_path, 50) == {"detect-0"}
 
 
 def test_the_reference_never_moves(tmp_path):
-    traffic = Traffic(1, {"detect-0": steady(50)}).run(Traffic.pipeline, 50)
-    requests = requests_in(repaired(traffic.write(tmp_path / "in"), "--reference", "track-0"))
-    assert examined(*requests).violations == []
-    assert moved_hosts(traffic, requests) == {"detect-0"}
+    assert pipeline_moves(tmp_path, 6, "--reference", "track-0") == {"detect-0"}
 
 
-def test_a_lone_trace_moves_by_the_least_that_will_do(tmp_path):
-    assert shifts(tmp_path, ASK, EARLY) == {"ask": 0, "answer": 7 * MS}
+def test_a_reference_with_a_known_offset_moves_by_that(tmp_path):
+    found = shifts(tmp_path, ASK, EARLY, flags=["--reference", "b=-12ms"])
+    assert found == {"ask": 0, "answer": 12 * MS}
 
 
-def test_a_browser_moves_though_it_is_the_root(tmp_path):
-    browser = replace(ASK, resource={"browser.mobile": True})
-    assert shifts(tmp_path, browser, EARLY) == {"ask": -6 * MS, "answer": 0}
+def test_in_a_lone_trace_a_server_is_centred_and_anything_else_moves_least(tmp_path):
+    assert shifts(tmp_path, ASK, EARLY) == {"ask": 0, "answer": 8.5 * MS}
+    assert shifts(tmp_path, ASK, replace(EARLY, kind=CONSUMER)) == {"ask": 0, "answer": 7 * MS}
+
+
+def test_only_the_clock_in_the_middle_of_a_lone_trace_is_centred(tmp_path):
+    middle = replace(EARLY, start=6, end=44), Sketch("on", 10, 14, "b", "answer", CLIENT)
+    last = Sketch("last", 5.5, 8.5, "c", "on", SERVER)
+    late = Sketch("lingers", 2, 41, "d", "ask", SERVER)
+    found = shifts(tmp_path, ASK, *middle, last, late)
+    assert found == {"ask": 0, "answer": -5 * MS, "on": -5 * MS, "last": 0, "lingers": 0}
+
+
+@pytest.mark.parametrize("device", [{"browser.mobile": True}, {"os.name": "iOS"}])
+def test_a_device_moves_though_it_is_the_root(tmp_path, device):
+    found = shifts(tmp_path, replace(ASK, resource=device), EARLY)
+    assert found == {"ask": -8.5 * MS, "answer": 0}
+
+
+def test_a_clock_that_is_ok_moves_by_no_more_than_the_threshold(tmp_path):
+    traffic = Traffic(1).run(lambda t, at: t.call("a-0", "b-0", at), 100)
+    nudged, left = traffic.work[21], traffic.work[81]
+    nudged.fault = nudged.parent.start - nudged.start - 400 * US
+    left.fault = left.parent.start - left.start - 3 * MS
+    (tmp_path / "in").write_bytes(b"".join(traffic.requests()))
+    assert run("repair", tmp_path / "in", "-o", tmp_path / "out").returncode == 1
+    moved = {key: by for key, by in shifts_in(*requests_in(tmp_path / "out")).items() if by}
+    assert moved == {nudged.span_id: 400 * US}
+
+
+def test_check_sees_through_a_repair_and_keeps_its_exit_status(tmp_path):
+    traffic = Traffic(1, {"price-1": steady(-40)}).run(Traffic.shop, 200)
+    mended = repaired(traffic.write(tmp_path / "in"))
+    done = run("check", mended, "--format", "json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["violations"]) == (0, [])
+    assert report["summary"].startswith(
+        "No violations, because these traces were repaired. price-1"
+    )
+    assert report["clocks"][0]["offset_ns"] == pytest.approx(-40 * MS, abs=100 * US)
+    blamed = {
+        attributes_of(span).get("causal.violation.blamed_clock")
+        for span in parsed(requests_in(mended))
+    }
+    assert blamed == {None, "price-1"}
 
 
 def test_a_shift_follows_links_into_other_traces(tmp_path):

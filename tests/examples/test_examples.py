@@ -23,7 +23,9 @@ def test_the_decorator_example_prints_a_stamped_span():
 def test_the_pipeline_shows_skew_on_one_hop_only(tmp_path):
     output = output_of("inference_pipeline/run.py", "--out", tmp_path)
     assert output.count("200 of 200 outputs right") == 2
-    assert "ms ahead of postprocess" in (tmp_path / "report.html").read_text()
+    (verdict,) = re.findall(r"^inference is ([\d.]+) ms ahead.*\nThe report is in", output, re.M)
+    assert 4 < float(verdict) < 6
+    assert f"inference is {verdict} ms ahead" in (tmp_path / "report.html").read_text()
     hops = re.findall(r"(\w+) -> \w+ +0 of 200 +0% +(\d+) of 200", output)
     assert {cause: count != "0" for cause, count in hops} == {
         "producer": False,

@@ -40,7 +40,8 @@ def traffic(otlp_address, receiver_env):
 
 @pytest.fixture(scope="module")
 def sidecar():
-    with Sidecar("--hold", "200ms") as sidecar:
+    # On the sender's machine, it has no say in which of the two is wrong.
+    with Sidecar("--hold", "200ms", "--clock", "sender") as sidecar:
         yield sidecar
 
 
@@ -66,6 +67,43 @@ def test_the_violation_alert_fires_on_a_shifted_clock_and_clears_on_a_true_one(s
     with traffic(sidecar.grpc, {}):
         eventually(lambda: ask("query", query=healthy)["result"] and not alerts(), 60)
     assert {rule["health"] for g in ask("rules")["groups"] for rule in g["rules"]} == {"ok"}
+
+
+@contextmanager
+def chain(otlp_address, middle_ahead_ms):
+    command = [sys.executable, "-m", "tests.interop.chain", otlp_address, "front", "middle", "back"]
+    env = os.environ | {"CHAIN": json.dumps({"middle": shifted(middle_ahead_ms)})}
+    with subprocess.Popen(command, cwd=programs.ROOT, env=env) as process:
+        try:
+            yield
+        finally:
+            process.kill()  # and the others end with their pipes
+
+
+@pytest.mark.timeout(300)
+def test_wander_pages_nobody_and_a_wrong_machine_pages_once_until_it_is_fixed(tmp_path):
+    def pages():
+        found = [alert["labels"] | alert for alert in ask("alerts")["alerts"]]
+        critical = [a for a in found if a["severity"] == "critical" and a["state"] == "firing"]
+        return [(alert["alertname"], alert["clock"]) for alert in critical]
+
+    def ever_paged():
+        query = 'count_over_time(ALERTS{severity="critical", alertstate="firing"}[1h])'
+        return [found["metric"]["alertname"] for found in ask("query", query=query)["result"]]
+
+    with Sidecar() as sidecar, running_prometheus(sidecar.admin, tmp_path) as ask:
+        with chain(sidecar.grpc, 0.6):
+            # At this pace, far longer than the alert waits.
+            eventually(lambda: sidecar.total("causal_hop_edges_total", clock="back") > 700, 90)
+            assert sidecar.total("causal_hop_violations_total") > 35
+            assert (ever_paged(), sidecar.total("causal_health")) == ([], 1)
+        with chain(sidecar.grpc, 5):
+            assert eventually(pages, 90) == [("CausalClockWrong", "middle")]
+            assert sidecar.total("causal_health") == 0
+        with chain(sidecar.grpc, 0):
+            eventually(lambda: not pages(), 120)
+            assert sidecar.total("causal_clock_verdict", clock="middle", verdict="ok") == 1
+        assert ever_paged() == ["CausalClockWrong"]
 
 
 def test_every_dashboard_query_runs_for_one_job(ask):

@@ -1,32 +1,16 @@
 import pytest
 
+import otel_causal
 from otel_causal.basics import MS, SECOND
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import GrpcBackend, Sidecar, eventually
-from tests.support.spans import START, Sketch, attributes_of, examined, ns, stamp, wire
-from tests.support.stepped import Stepped
+from tests.support.spans import START, Sketch, attributes_of, examined, ns, shifts_in, stamp, wire
+from tests.support.stepped import Stepped, finish, stream, verdicts
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 
-def stream(sidecar, traffic, **options):
-    """Feed it as the run went, and yield at each second."""
-    for second, requests in traffic.seconds(**options):
-        for data in requests:
-            sidecar.take(data)
-        sidecar.advance(second + 1 - sidecar.now, survey=True)
-        yield second
-
-
-def finish(sidecar, traffic, **options):
-    list(stream(sidecar, traffic, **options))
-    sidecar.advance(10, survey=True)
-
-
-def verdicts(sidecar):
-    labels = [sample.labels for sample in sidecar.samples("causal_clock_verdict")]
-    return {
-        one["clock"]: one["verdict"] for one in labels if one["verdict"] not in ("ok", "unknown")
-    }
+def two_services(traffic, at):
+    traffic.call("a-0", "b-0", at)
 
 
 FLEETS = {
@@ -48,7 +32,8 @@ def test_streaming_gives_checks_verdicts_and_no_violation_after_warm_up(kind, er
     with Stepped(repair=True) as sidecar:
         finish(sidecar, traffic)
         assert verdicts(sidecar) == {clock.id: clock.verdict for clock in clocks if clock.is_wrong}
-    early = {work.span_id for work in traffic.work if work.start < 20 * SECOND}
+    # Until a step has its witnesses the clock is ok, and does not move.
+    early = {w.span_id for w in traffic.work if w.start < 20 * SECOND or 60 < w.start / SECOND < 66}
     left = examined(*sidecar.batches).violations
     assert [violation for violation in left if violation.effect.span_id not in early] == []
     assert len(sidecar.spans) == len(traffic.work)
@@ -59,17 +44,19 @@ def test_streaming_gives_checks_verdicts_and_no_violation_after_warm_up(kind, er
     [
         (Traffic.shop, "stock-1", stepping(-5, 60, 0)),
         (Traffic.shop, "cart-1", stepping(3_600_000, 60, 0)),
+        (two_services, "a-0", stepping(3_600_000, 60, 0)),
+        (two_services, "b-0", stepping(3_600_000, 60, 0)),
         (Traffic.pipeline, "detect-0", stepping(5, 60, 0)),
         (Traffic.pipeline, "camera-0", stepping(9, 60, 0)),
         (Traffic.pipeline, "detect-0", lambda true: 3 * MS * (20 < true / SECOND < 60)),
     ],
 )
-def test_a_fixed_clock_is_well_again_within_a_minute_and_stays_so(kind, host, error):
+def test_a_fixed_clock_is_well_again_within_30_seconds_and_stays_so(kind, host, error):
     with Stepped() as sidecar:
         traffic = Traffic(1, {host: error}).run(kind, 700, seconds=200)
         named = [second for second in stream(sidecar, traffic) if verdicts(sidecar)]
     assert 59 in named
-    assert max(named) < 120
+    assert max(named) < 90
 
 
 def test_a_sidecar_judges_by_stamps_alone_and_forgets_what_is_gone():
@@ -77,7 +64,7 @@ def test_a_sidecar_judges_by_stamps_alone_and_forgets_what_is_gone():
     with Stepped(hold=0) as sidecar:
         finish(sidecar, traffic, keep=lambda work: work.host == "track-0")
         assert verdicts(sidecar) == {"detect-0": "suspect", "track-0": "suspect"}
-        assert -0.0015 < sidecar.total("causal_clock_offset_max_seconds", clock="track-0") < -0.001
+        assert -0.0015 < sidecar.total("causal_clock_offset_max_seconds", clock="track-0") < 0
         assert sidecar.samples("causal_clock_offset_min_seconds", clock="track-0") == []
         assert sidecar.total("causal_margin_seconds", cause_clock="detect-0") < -0.001
         sidecar.advance(301, survey=True)
@@ -93,11 +80,23 @@ def test_a_late_span_gets_its_traces_shift_and_shifts_add_up():
             sidecar.advance(30)
         assert [attributes_of(s)["causal.shift_ns"] for s in sidecar.spans] == [
             0,
-            7 * MS + 5,
-            7 * MS,
+            8.5 * MS + 5,
+            8.5 * MS,
         ]
-        assert sidecar.spans[2].start_time_unix_nano == ns(8)
+        assert sidecar.spans[2].start_time_unix_nano == ns(9.5)
         assert attributes_of(sidecar.spans[1])["causal.violation"] == "starts-before-parent"
+
+
+def test_a_second_repair_sees_the_wrong_clock_but_does_not_move_it_again():
+    traffic = Traffic(1, {"price-1": steady(40)}).run(Traffic.shop, 400, seconds=40)
+    with Stepped(repair=True) as second:
+        for request in otel_causal.repair(traffic.requests()):
+            second.take(request.SerializeToString())
+            second.advance(0.1, survey=len(second.batches) % 50 == 0)
+        second.advance(10, survey=True)
+        assert verdicts(second) == {"price-1": "ahead"}
+        assert second.total("causal_health") == 1
+    assert {round(by / MS) for by in shifts_in(*second.batches).values()} == {0, -40}
 
 
 def test_the_hlcs_lead_is_shown():

@@ -4,37 +4,18 @@ import pytest
 
 from otel_causal.basics import MS, SECOND, US
 from otel_causal.report.terminal import caveats, headline
-from otel_causal.spans.model import CLIENT, SERVER
-from tests.support.spans import START, Sketch, examined, findings
+from tests.support.clocks import calls, clocks_of, shop, wrong
+from tests.support.spans import START, examined, findings
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 
-def clocks_of(traffic, **options):
-    return examined(*traffic.requests(), **options).survey.clocks
-
-
-def shop(errors=None, seed=1, traces=600, **options):
-    return Traffic(seed, errors, **options).run(Traffic.shop, traces)
-
-
-def wrong(clocks):
-    return {name: clock.verdict for name, clock in clocks.items() if clock.is_wrong}
-
-
-def calls(count, server_ms=0, client="a", server="b", took=3, **more):
-    for n in range(count):
-        trace, at = f"{client}{server}{n}", 1000 * n
-        ahead = server_ms(n) if callable(server_ms) else server_ms
-        yield Sketch(
-            "ask", at - (took - 3) / 2, at + (took + 3) / 2, client, kind=CLIENT, trace=trace
-        )
-        yield Sketch(
-            "answer", at + 0.2 + ahead, at + 2.8 + ahead, server, "ask", SERVER, trace, **more
-        )
-
-
-def test_true_clocks_are_all_ok():
-    assert {clock.verdict for clock in clocks_of(shop()).values()} == {"ok"}
+def test_true_clocks_are_ok_if_calls_bound_them_and_otherwise_unknown():
+    for name, clock in clocks_of(shop()).items():
+        if name.startswith("mailer"):
+            assert (clock.verdict, clock.basis, clock.low) == ("unknown", "unbounded", None)
+        else:
+            assert clock.verdict == "ok"
+            assert -9 * MS < clock.low <= 0 <= clock.high < 9 * MS
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -104,11 +85,11 @@ def test_one_clock_far_outside_a_scattered_fleet_is_still_named():
     assert [(c.id, c.verdict) for c in clocks.values() if c.is_blamed] == [("f", "ahead")]
 
 
-def test_a_hub_that_only_distant_peers_vouch_for_gets_no_near_peer_blamed():
+def test_a_hub_that_only_distant_peers_vouch_for_is_outvoted_by_its_near_ones():
     # The hub is 5 ms ahead. Requests to the far leaves take 10 ms longer than replies.
     near = [s for leaf in ("x", "y") for s in calls(20, -5, "hub", leaf)]
     far = [s for n in range(10) for s in calls(20, 0, "hub", f"far{n}", took=20)]
-    assert wrong(findings(*near, *far).survey.clocks) == dict.fromkeys(["hub", "x", "y"], "suspect")
+    assert wrong(findings(*near, *far).survey.clocks) == {"hub": "ahead"}
 
 
 def test_a_brief_fault_is_pointed_out():
@@ -125,7 +106,10 @@ def test_one_way_traffic_proves_a_hop_but_not_an_end():
 
 
 def test_a_one_way_hop_spares_the_end_that_others_vouch_for():
-    assert wrong(clocks_of(shop({"mailer-1": steady(-9)}))) == {"mailer-1": "suspect"}
+    clocks = clocks_of(shop({"mailer-1": steady(-9)}))
+    assert wrong(clocks) == {"mailer-1": "behind"}
+    assert (clocks["mailer-1"].basis, clocks["mailer-1"].low) == ("simplest", None)
+    assert -9 * MS < clocks["mailer-1"].offset < -7 * MS
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -177,7 +161,7 @@ def test_absurd_edges_blame_nobody_and_hide_no_real_skew(seed, only):
 def test_5000_browsers_on_random_clocks_blame_no_server():
     found = examined(*Traffic(1).run(Traffic.browser, 5000).requests())
     assert {violation.category for violation in found.violations} == {"device"}
-    assert {clock.verdict for clock in found.survey.clocks.values()} == {"ok"}
+    assert wrong(found.survey.clocks) == {}
     assert len(found.survey.clocks) == 18
 
 
@@ -193,7 +177,7 @@ def test_evidence_that_contradicts_itself_blames_nobody():
 def test_a_triangle_that_cannot_close_blames_nobody():
     sides = ("a", "b"), ("b", "c"), ("c", "a")
     found = findings(*(sketch for side in sides for sketch in calls(30, -5, *side)))
-    assert wrong(found.survey.clocks) == {}
+    assert not any(clock.is_blamed for clock in found.survey.clocks.values())
     assert found.survey.contradictions
 
 

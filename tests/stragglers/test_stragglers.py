@@ -10,6 +10,7 @@ from otel_causal.stragglers.diagnose import diagnose
 from otel_causal.stragglers.job import jobs_in
 from otel_causal.stragglers.locate import Topology
 from otel_causal.stragglers.words import caveats, findings
+from otel_causal.units import Reference
 from tests.support.jobs import Job, request
 from tests.support.running import free_address, run
 from tests.support.spans import START
@@ -107,7 +108,7 @@ def test_a_few_long_stalls_are_named():
 def test_of_two_clocks_neither_is_blamed_without_a_reference():
     (job,) = jobs_in(two_ranks(1, 30, 1, ahead_ms=-80))
     assert {rank.clock_verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
-    wrong = diagnose(job, MS, 3, "node-0").wrong_clocks
+    wrong = diagnose(job, MS, 3, Reference("node-0")).wrong_clocks
     assert [(rank.rank, rank.clock_verdict) for rank in wrong] == [(1, "behind")]
 
 

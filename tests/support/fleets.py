@@ -2,13 +2,17 @@
 
 import math
 import random
+from bisect import bisect
 from dataclasses import dataclass
+from itertools import pairwise
 
 from otel_causal.basics import MS, SECOND, US
 from otel_causal.spans.model import CLIENT, CONSUMER, PRODUCER, SERVER
+from tests.support.stepped import Stepped, stream
 from tests.support.traffic import Traffic
 
 SECONDS = 120
+_CALLS = "answered", "lingering"
 
 
 def curve(shape):
@@ -104,9 +108,7 @@ def random_fleet(seed, faulty=True, scale=1):
     def count():
         return round(busy * draw.uniform(0.5, 1.5))
 
-    links = [
-        Link(draw.choice(["answered"] * 5 + ["lingering"]), *pair, count()) for pair in pairs
-    ]
+    links = [Link(draw.choice(["answered"] * 5 + ["lingering"]), *pair, count()) for pair in pairs]
     for link in links:
         link.work = draw.choice([300, 1500, 20_000])
     links.append(Link("answered", draw.choice(hosts), "far-0", count(), 46_000, 34_000))
@@ -122,3 +124,36 @@ def random_fleet(seed, faulty=True, scale=1):
     fleet.faults = {host: name for host, (name, _) in faults.items()}
     fleet.ticks = {draw.choice(hosts): draw.choice([0, 0, MS, 4 * MS, 10 * MS, 15_625 * US])}
     return fleet
+
+
+def linked(*routes, kind="answered", count=200, **options):
+    """Links along routes such as "a b c", between the hosts a-0, b-0 and c-0."""
+    pairs = (pair for route in routes for pair in pairwise(route.split()))
+    return [Link(kind, f"{a}-0", f"{b}-0", count, **options) for a, b in pairs]
+
+
+def watched(fleet):
+    """Under `serve`: the good clocks ever blamed, and how many bounds held of how many.
+
+    A good clock's bounds must hold now. A wrong one may move at any time, so its bounds are held
+    to the moment of its latest call.
+    """
+    moments = {host: [0] for host in fleet.faults}
+    for work in sorted(fleet.work, key=lambda work: work.start):
+        for host in (work.host, work.parent.host) if work.name.startswith(_CALLS) else ():
+            moments.get(host, []).append(work.start)
+    blamed, held = set(), []
+    with Stepped(hold=0) as sidecar:
+        for second in stream(sidecar, fleet, every=4):
+            for name, clock in sidecar.pipeline.watch.survey.clocks.items():
+                if clock.is_blamed and name not in fleet.faults:
+                    blamed.add(name)
+                now = (second + 1) * SECOND
+                now = moments[name][bisect(moments[name], now) - 1] if name in moments else now
+                if clock.reference not in (name, None) and (clock.low, clock.high) != (None, None):
+                    true = fleet.errors[name](now) - fleet.errors[clock.reference](now)
+                    low, high = (
+                        true if limit is None else limit for limit in (clock.low, clock.high)
+                    )
+                    held.append(low <= true <= high)
+    return blamed, sum(held), len(held)

@@ -1,10 +1,13 @@
 """The sidecar's real pipeline and queues in this process, on a clock that the test moves."""
 
 import asyncio
+import logging
+from logging.handlers import BufferingHandler
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import SECOND
+from otel_causal.server import watch
 from otel_causal.server.exchange import Exchanges
 from otel_causal.server.exporters.queue import Exporters
 from otel_causal.server.metrics import Metrics
@@ -57,9 +60,37 @@ class Stepped:
         return sum(sample.value for sample in self.samples(name, **labels))
 
     def __enter__(self):
+        self._failures = BufferingHandler(100)
+        self._failures.setLevel(logging.ERROR)
+        watch.log.addHandler(self._failures)
         self._runner = asyncio.Runner().__enter__()
         self._worker = self._runner.get_loop().create_task(self._exporters.run())
         return self
 
     def __exit__(self, *_):
         self._runner.close()
+        watch.log.removeHandler(self._failures)
+        assert [record.exc_info for record in self._failures.buffer] == []
+
+
+def stream(sidecar, traffic, every=1, **options):
+    """Feed it as the run went, and yield each second at which it has surveyed the clocks."""
+    for second, requests in traffic.seconds(**options):
+        sidecar.now = second + 1
+        for data in requests:
+            sidecar.take(data)
+        sidecar.advance(0, survey=second % every == 0)
+        if second % every == 0:
+            yield second
+
+
+def finish(sidecar, traffic, **options):
+    list(stream(sidecar, traffic, **options))
+    sidecar.advance(10, survey=True)
+
+
+def verdicts(sidecar):
+    labels = [sample.labels for sample in sidecar.samples("causal_clock_verdict")]
+    return {
+        one["clock"]: one["verdict"] for one in labels if one["verdict"] not in ("ok", "unknown")
+    }

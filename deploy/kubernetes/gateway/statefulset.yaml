@@ -18,6 +18,7 @@ spec:
           image: otel-causal:0.1.0
           env:
             - {name: OTEL_CAUSAL_EXPORT, value: "grpc://otel-collector:4317"}
+            - {name: OTEL_CAUSAL_CLOCK, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: OTEL_CAUSAL_SPOOL, value: /var/lib/otel-causal/spool}
             - {name: OTEL_CAUSAL_MAX_SPOOL, value: 1GiB}
             - {name: OTEL_CAUSAL_MAX_MEMORY, value: 256MiB}

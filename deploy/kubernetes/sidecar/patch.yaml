@@ -15,6 +15,7 @@ spec:
             - {name: OTEL_CAUSAL_EXPORT, value: "grpc://otel-collector:4317"}
             - {name: OTEL_CAUSAL_GRPC, value: "127.0.0.1:4317"}
             - {name: OTEL_CAUSAL_HTTP, value: "127.0.0.1:4318"}
+            - {name: OTEL_CAUSAL_CLOCK, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: OTEL_CAUSAL_HOLD, value: 0s}
             - {name: OTEL_CAUSAL_DRAIN, value: 10s} # the application uses the pod's grace first
             - {name: OTEL_CAUSAL_MAX_MEMORY, value: 64MiB}

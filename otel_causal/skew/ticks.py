@@ -1,0 +1,52 @@
+"""Find the clocks that are read only at each timer interrupt."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from otel_causal.basics import MS, SECOND
+from otel_causal.skew.evidence import CALL, Sample
+from otel_causal.spans.kernels import Column, factorize, marked, rows_by_group
+
+_SHORTEST, _LONGEST = 0.9 * MS, 1.1 * SECOND
+_USUAL = [MS, 4 * MS, 10 * MS, 15.625 * MS, SECOND]
+_FEWEST_READINGS, _MOST_READINGS = 8, 1000
+
+
+def ticks_of(sample: Sample, doubted: Column, jumps: Column) -> Column:
+    """By process, from its service's readings on its machine. Only the `doubted` are searched.
+
+    Sends and receipts are searched apart, since a runtime may read its clock only for the root.
+    """
+    rows, origins = sample.rows, sample.origins
+    services = factorize(np.array([hash((o.clock, o.service)) for o in origins], np.int64))[1]
+    is_wanted = marked(len(origins), services[doubted])
+    is_wanted[services[[origin.resolution is not None for origin in origins]]] = False
+    ticks = np.zeros(len(origins), np.int64)
+    for end, time in (("cause", "sent"), ("effect", "received")):
+        service, readings = services[rows[end]], rows[time]
+        chosen = (is_wanted[service] & (rows["kind"] <= CALL)).nonzero()[0]
+        for number, places in enumerate(rows_by_group(service[chosen])):
+            tick = _grid(readings[chosen[places[:_MOST_READINGS]]]) if len(places) else 0
+            # Traffic that is paced by a timer lies on a grid too, but its gaps do not jump.
+            if tick > ticks[number] and (jumps[chosen[places]] > tick / 4).mean() > 0.02:
+                ticks[number] = tick
+    return ticks[services]
+
+
+def _grid(readings: Column) -> int:
+    """The coarsest on which nearly all of these lie, or zero."""
+    steps = np.sort(np.diff(np.sort(readings))).astype(float)
+    steps = steps[(steps > 0) & (steps < 100 * SECOND)]
+    spacings = np.diff(steps, prepend=0)
+    is_between = (spacings > _SHORTEST / 8) & (spacings < _SHORTEST)
+    if len(steps) < _FEWEST_READINGS or is_between.sum() > 2 + len(steps) / 30:
+        return 0
+    guesses = np.sort(spacings[spacings > _SHORTEST])[:3, None] / np.arange(1, 4)
+    ticks = np.append(guesses, _USUAL)[:, None]
+    for count in (len(steps) // 4 + 1, len(steps)):  # the short steps count their ticks surely
+        multiples = (steps[:count] / ticks).round().clip(1)
+        ticks = np.sort(steps[:count] / multiples)[:, count // 2, None]
+    off = np.abs(steps / ticks - (steps / ticks).round().clip(1))
+    is_grid = ((off < 0.005).mean(axis=1) > 0.9) & (ticks[:, 0] > _SHORTEST)
+    return round(ticks[is_grid & (ticks[:, 0] < _LONGEST)].max(initial=0))

@@ -1,0 +1,143 @@
+"""Each ground for blame, just met and just missed."""
+
+import pytest
+
+import otel_causal
+from otel_causal.basics import MS, SECOND, US
+from tests.support.clocks import calls, clocks_of, wrong
+from tests.support.fleets import Fleet, linked
+from tests.support.spans import findings
+from tests.support.traffic import steady
+
+
+def judged(links, reference=None, **ahead_ms):
+    errors = {f"{name}-0": steady(ms) for name, ms in ahead_ms.items()}
+    return clocks_of(Fleet(1, links, errors), reference=reference)
+
+
+def with_two_good_clocks(*sketches):
+    return findings(*calls(100, 0, "a", "c"), *calls(100, 0, "c", "d"), *sketches).survey.clocks
+
+
+@pytest.mark.parametrize(("ms", "verdict"), [(0.9, "ok"), (1.2, "behind")])
+def test_the_threshold_decides(ms, verdict):
+    assert with_two_good_clocks(*calls(30, -ms))["b"].verdict == verdict
+
+
+def test_an_estimate_without_proof_blames_nobody():
+    # The server's 2.6 ms leave room for it to start 2 ms late.
+    clock = with_two_good_clocks(*calls(30, 2))["b"]
+    assert (clock.verdict, clock.basis, clock.incidents) == ("unknown", "unproven", [])
+    assert clock.offset == pytest.approx(2 * MS, abs=US)
+
+
+@pytest.mark.parametrize(("witnesses", "verdict"), [(1, "unknown"), (2, "unknown"), (3, "behind")])
+def test_three_witnesses_are_needed(witnesses, verdict):
+    asks = list(calls(30, -5))
+    for ask in asks[2 * witnesses :: 2]:  # the others' requests take too long to show it
+        ask.start -= 5
+    assert with_two_good_clocks(*asks)["b"].verdict == verdict
+
+
+@pytest.mark.parametrize(("witnesses", "verdicts"), [(2, 0), (3, 2)])
+def test_a_one_way_hop_needs_three_too(witnesses, verdicts):
+    links = linked("a b", kind="message", count=witnesses)
+    assert len(wrong(judged(links, b=-50))) == verdicts
+
+
+def test_uneven_trips_are_no_offset():
+    links = [*linked("a b c"), *linked("c x", out=46_000, back=34_000), *linked("x y z")]
+    assert {clock.verdict for clock in judged(links).values()} == {"ok"}
+    assert wrong(judged(links, z=-9)) == {"z-0": "behind"}
+
+
+def test_long_calls_hide_a_clock_from_the_rules_but_not_from_the_verdict():
+    links = [*linked("a b c"), *linked("c x", work=100)]
+    fleet = Fleet(1, links, {"x-0": steady(300)})
+    for server in (work for work in fleet.work if work.host == "x-0"):
+        longer = fleet.random.randrange(2 * SECOND, 3 * SECOND)
+        server.end, server.parent.end = server.end + longer, server.parent.end + longer
+    report = otel_causal.check(fleet.requests())
+    assert (report.violations, report.clocks[0].basis) == ([], "likely")
+    assert report.clocks[0].offset_ns == pytest.approx(300 * MS, abs=100 * US)
+    fleet.errors = {}
+    assert clocks_of(fleet)["x-0"].verdict == "ok"
+
+
+def test_two_wrong_clocks_are_named_if_that_is_the_fewest():
+    clocks = judged(linked("a b c d"), a=25, d=15)
+    assert wrong(clocks) == {"a-0": "ahead", "d-0": "ahead"}
+    assert clocks["a-0"].basis == "simplest"
+    assert judged(linked("a b c d e"), a=25, d=15)["a-0"].basis == "proven"
+
+
+def test_two_against_two_are_all_suspect_and_have_no_incident():
+    clocks = judged(linked("a b c d"), a=25, b=25)
+    assert list(wrong(clocks).values()) == ["suspect"] * 4
+    assert not any(clock.incidents for clock in clocks.values())
+
+
+def test_the_reference_outweighs_a_majority():
+    assert wrong(judged(linked("a b c"), "a-0", b=9, c=9)) == {"b-0": "ahead", "c-0": "ahead"}
+
+
+def test_a_known_offset_puts_the_others_on_true_time():
+    clocks = judged(linked("a b c"), "a-0=+30ms", a=30, c=30)
+    assert wrong(clocks) == {"a-0": "ahead", "c-0": "ahead"}
+    assert (clocks["a-0"].basis, clocks["a-0"].offset) == ("given", 30 * MS)
+    assert clocks["c-0"].offset == pytest.approx(30 * MS, abs=100 * US)
+    assert clocks["b-0"].low <= 0 <= clocks["b-0"].high
+
+
+@pytest.mark.parametrize("text", ["a=5", "a=-1.5 days", "a=99999999999h"])
+def test_an_offset_that_cannot_be_read_is_refused(text):
+    with pytest.raises(otel_causal.InputError, match="CLOCK=OFFSET with a unit"):
+        otel_causal.check(b"", reference=text)
+
+
+@pytest.mark.parametrize(
+    ("ahead_ms", "expected"),
+    [
+        ({"c": 5}, {"c-0": "ahead"}),
+        ({"c": -5}, {"c-0": "behind"}),
+        ({"a": 5}, {"a-0": "ahead"}),
+        ({"e": -5}, {"e-0": "behind"}),
+        ({"c": -5, "d": -5, "e": -5}, {"b-0": "suspect", "c-0": "suspect"}),
+        ({"c": 0.9}, {}),
+    ],
+)
+def test_on_quick_one_way_hops_one_clock_is_blamed_only_if_no_other_would_do(ahead_ms, expected):
+    assert wrong(judged(linked("a b c d e", kind="message"), **ahead_ms)) == expected
+
+
+def test_a_slow_hop_does_not_inflate_the_offset():
+    links = [*linked("a b", kind="message", out=80_000), *linked("b c d", kind="message")]
+    assert judged(links, b=5)["b-0"].offset == pytest.approx(5 * MS, abs=1.1 * MS)
+
+
+def test_a_source_that_is_wrong_to_two_sinks_is_blamed():
+    assert wrong(judged(linked("a b", "a c", kind="message"), a=9)) == {"a-0": "ahead"}
+
+
+def test_a_hop_between_two_groups_is_laid_at_the_smaller():
+    links = [*linked("a b c", "x y"), *linked("c x", kind="message")]
+    assert wrong(judged(links, x=-9, y=-9)) == {"x-0": "suspect"}
+
+
+def test_a_sink_is_not_blamed_on_the_word_of_suspects():
+    links = [*linked("a b"), *linked("a x", "b y", kind="message")]
+    for ahead_ms in ({"a": -50}, {"b": -50}):
+        assert wrong(judged(links, **ahead_ms)) == {"a-0": "suspect", "b-0": "suspect"}
+
+
+@pytest.mark.parametrize(("trip_ms", "verdict"), [(400, "ok"), (1100, "unknown")])
+def test_a_clock_that_could_be_a_second_off_is_not_ok(trip_ms, verdict):
+    clocks = judged(linked("a b", out=1000 * trip_ms, back=1000 * trip_ms))
+    assert {clock.verdict for clock in clocks.values()} == {verdict}
+
+
+def test_a_worker_far_ahead_is_unknown_and_the_report_says_what_would_settle_it():
+    links = [*linked("a b c"), *linked("c x", kind="message")]
+    (caveat,) = otel_causal.check(Fleet(1, links, {"x-0": steady(3000)}).requests()).caveats
+    assert "x-0 could be any amount behind or 3.00 s ahead" in caveat
+    assert "would settle it" in caveat

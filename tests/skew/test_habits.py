@@ -1,0 +1,102 @@
+"""Instrumentation that looks like skew is excused, and real skew under it is not."""
+
+import pytest
+
+import otel_causal
+from otel_causal.basics import MS, SECOND, US
+from tests.support.clocks import clocks_of, wrong
+from tests.support.fleets import Fleet, curve, linked
+from tests.support.running import run
+from tests.support.spans import shifts_in
+from tests.support.traffic import Traffic, steady
+
+
+def fleet_with(links, ahead_ms=0, tick=0):
+    fleet = Fleet(1, [*linked("a b c"), *links], {"x-0": steady(ahead_ms)})
+    fleet.ticks["x-0"] = tick
+    return fleet
+
+
+def habits_of(fleet, **options):
+    report = otel_causal.check(fleet.requests(), **options)
+    return [(habit.kind, habit.operation or habit.tick_ns) for habit in report.habits]
+
+
+def assert_healthy(fleet):
+    assert otel_causal.check(fleet.requests()).status == "ok"
+    repaired = [request.SerializeToString() for request in otel_causal.repair(fleet.requests())]
+    assert not any(shifts_in(*repaired).values())
+
+
+@pytest.mark.parametrize("route", ["c x a", "x a", "c x"])
+@pytest.mark.parametrize("tick", [4 * MS, 7_812_500, 10 * MS, 15_600_100, SECOND])
+def test_a_tick_is_learned_and_excused(tick, route):
+    fleet = fleet_with(linked(route, work=600), tick=tick)
+    assert habits_of(fleet) == [("tick", tick)]
+    assert_healthy(fleet)
+
+
+def test_a_coarse_clock_that_is_also_wrong_is_named():
+    clocks = clocks_of(fleet_with(linked("c x a"), -60, 15_625 * US))
+    assert wrong(clocks) == {"x-0": "behind"}
+    assert clocks["x-0"].offset == pytest.approx(-60 * MS, abs=500 * US)
+
+
+def test_a_given_resolution_overrides_the_tick():
+    fleet = fleet_with(linked("c x a"), tick=10 * MS)
+    report = otel_causal.check(fleet.requests(), resolution_ns={"x": MS})
+    assert report.violations
+    assert "tick" not in {habit.kind for habit in report.habits}
+
+
+def test_traffic_that_a_timer_paces_has_no_tick():
+    traffic = Traffic(1, {"b-0": steady(-5)})
+    for number in range(200):
+        traffic.call("a-0", "b-0", 100 * MS * traffic.random.randrange(3 * number, 3 * number + 3))
+    assert habits_of(traffic) == []
+
+
+@pytest.mark.parametrize("latency_us", [100, 50_000])
+@pytest.mark.parametrize("work_us", [1500, 200_000])
+def test_a_span_that_starts_at_its_poll_is_judged_by_its_end(latency_us, work_us):
+    fleet = fleet_with(linked("c x", kind="polled", out=latency_us, work=work_us))
+    assert habits_of(fleet) == [("backdated", "polled from c-0")]
+    assert_healthy(fleet)
+
+
+def test_a_backdated_consumer_that_is_also_behind_is_named():
+    assert wrong(clocks_of(fleet_with(linked("c x", kind="polled"), -50))) == {"x-0": "behind"}
+
+
+@pytest.mark.parametrize("latency_us", [100, 20_000])
+def test_a_long_consumer_on_a_wrong_clock_is_not_taken_for_backdated(latency_us):
+    fleet = fleet_with(linked("c x", kind="message", out=latency_us, work=500_000), -30)
+    assert habits_of(fleet) == []
+    assert wrong(clocks_of(fleet)) == {"x-0": "behind"}
+
+
+@pytest.mark.parametrize("kind", ["polled", "queued"])
+@pytest.mark.parametrize("count", [5, 8, 12])
+def test_too_few_edges_to_show_a_habit_blame_nobody(kind, count):
+    assert wrong(clocks_of(fleet_with(linked("c x", kind=kind, count=count)))) == {}
+
+
+def test_queued_work_is_no_call():
+    fleet = fleet_with(linked("c x", kind="queued"))
+    assert habits_of(fleet) == [("queued", "queued from c-0")]
+    assert_healthy(fleet)
+    assert clocks_of(fleet)["x-0"].basis == "unbounded"
+
+
+def test_calls_to_a_clock_that_keeps_jumping_are_not_taken_for_queued_work():
+    fleet = fleet_with(linked("c x", count=60, work=20_000))
+    fleet.errors["x-0"] = curve(lambda t: 500 * (t // 3 % 2))
+    assert habits_of(fleet) == []
+
+
+def test_the_terminal_says_what_was_learned(tmp_path):
+    links = [*linked("c x", kind="queued"), *linked("c y", kind="polled"), *linked("x a")]
+    text = run("check", fleet_with(links, tick=4 * MS).write(tmp_path / "in")).stdout
+    assert "x on x-0 reads its clock only every 4.00 ms." in text
+    assert '"polled from c-0" of y starts when it begins to wait' in text
+    assert '"queued from c-0" of x is queued work' in text

@@ -1,0 +1,28 @@
+"""Seeded fleets of every shape. `python -m tests.bench.verdicts` tries many more."""
+
+import pytest
+
+from tests.support.clocks import clocks_of, wrong
+from tests.support.fleets import random_fleet, watched
+
+
+def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is():
+    named = faults = 0
+    for seed in range(60):
+        fleet = random_fleet(seed)
+        blamed = {name for name, clock in clocks_of(fleet).items() if clock.is_blamed}
+        assert blamed <= fleet.faults.keys(), seed
+        named, faults = named + len(blamed), faults + len(fleet.faults)
+    assert named >= 0.95 * faults
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_healthy_fleet_has_no_wrong_clock(seed):
+    assert wrong(clocks_of(random_fleet(seed, faulty=False))) == {}
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_live_no_good_clock_is_ever_blamed_and_the_bounds_hold(faulty):
+    blamed, held, windows = zip(*(watched(random_fleet(n, faulty)) for n in range(12)), strict=True)
+    assert not any(blamed)
+    assert sum(held) >= 0.99 * sum(windows) > 2000
