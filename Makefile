@@ -45,6 +45,7 @@ bench: $(READY)
 	$(BIN)/pip install --quiet rotel==0.0.1a15
 	$(BIN)/python -m tests.bench.sdk_cost
 	$(BIN)/python -m tests.bench.accuracy
+	$(BIN)/python -m tests.bench.verdicts
 	$(BIN)/python -m tests.bench.replay_size
 	$(BIN)/python -m tests.bench.scale
 	$(BIN)/python -m tests.bench.throughput

@@ -10,13 +10,13 @@ import numpy as np
 
 from otel_causal.basics import MS
 from otel_causal.processor.capture import Findings
-from otel_causal.report import data, terminal, words
+from otel_causal.report import clock_words, data, terminal, words
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.survey import Clock
 from otel_causal.spans.model import Span, Violation
 
 MOST_TRACES = 20
-_MOST_ROWS, _MOST_BUCKETS, _MOST_SPANS = 200, 300, 300
+_MOST_ROWS, _MOST_BUCKETS, _MOST_SPANS, _MOST_TOLD = 200, 300, 300, 20
 _SHORTEST_BUCKET = 13  # in bits: 8 s
 
 
@@ -38,6 +38,8 @@ def page_data(findings: Findings, traces: list[dict[str, Any]], live: bool) -> d
         },
         "clocks": [data.clock(c) | {"track": _track(c, timeline)} for c in clocks[:_MOST_ROWS]],
         "more_clocks": len(clocks[_MOST_ROWS:]),
+        "incidents": list(map(clock_words.incident, findings.survey.incidents[-_MOST_TOLD:])),
+        "habits": list(clock_words.habits(findings.survey.habits))[:_MOST_TOLD],
         "timeline": timeline,
         "hops": hops[:_MOST_ROWS],
         "more_hops": len(hops[_MOST_ROWS:]),

@@ -6,6 +6,8 @@ const MOST_COLOURED = 8, CHART_LEFT = 68, NARROWEST_FOR_PLOT = 600;
 const isBlamed = (clock) => TONES[clock.verdict] === "problem";
 const isWrong = (clock) => isBlamed(clock) || clock.verdict === "suspect";
 const leftOut = (count, noun) => count > 0 && note(`Not shown: ${counted(count, `more ${noun}`)}.`);
+const sentences = (texts) => html("ul", { class: "sentences" }, texts.map((text) => html("li", {}, text)));
+const sentencesSection = (id, title, texts) => texts.length > 0 && section(id, title, null, sentences(texts));
 
 addView((data, width) => [
   tiles([
@@ -16,6 +18,8 @@ addView((data, width) => [
     ["Traces", data.totals.traces],
   ]),
   data.clocks.length > 0 && clocksSection(data, width),
+  sentencesSection("incidents", "Incidents", data.incidents),
+  sentencesSection("habits", "Habits, which are no skew", data.habits),
   data.timeline.length > 0 && timeSection(data, width),
   data.hops.length > 0 && hopsSection(data),
   (data.traces.length > 0 || state.trace) && tracesSection(data, width),
@@ -56,7 +60,7 @@ function explanations(clocks, summary) {
   const told = new Set(clocks.filter((c) => c.verdict !== "ok").map((c) => c.explanation));
   told.delete(summary);
   const shown = [...told].slice(0, state.clocks ? Infinity : 8);
-  return shown.length > 0 && html("ul", { class: "sentences" }, shown.map((text) => html("li", {}, text)));
+  return shown.length > 0 && sentences(shown);
 }
 
 function boundsWords({ id, reference, min_ns: low, max_ns: high }) {

@@ -37,12 +37,15 @@ def learn(sample: Sample) -> Learned:
         {(o.clock, o.service): int(t) for o, t in zip(origins, ticks, strict=True) if t}
     )
     blur = ticks[rows["cause"]] + ticks[rows["effect"]]
-    waited = (rows["cause_end"] - rows["sent"]).astype(float)
-    fits = (rows["kind"] == CALL) | (rows["kind"] == OVERRUN) & (series.length <= waited + blur)
+    trips = series.waited - series.length
+    fits = series.is_call & (trips + blur >= 0)
     blur = blur + rows["cause_resolution"] + rows["effect_resolution"]
     backdated = series.backdated(blur, fits)
-    queued = series.disagree(waited + blur, series.is_call) * series.are_unrelated(waited)
-    lingering = series.disagree(waited - series.length + blur, fits)
+    if (queued := series.queued(blur)).any():
+        # A clock that is set back shuffles its edges, so ask in the other clock's order too.
+        order = np.lexsort((rows["received"], series.number))
+        queued = np.minimum(queued, _Series(sample._replace(rows=rows[order])).queued(blur[order]))
+    lingering = series.disagree(trips + blur, fits)
     for found, results in ((habits.backdated, backdated), (habits.queued, queued)):
         shown = rows[["effect", "operation"]][series.firsts[results == _SHOWN]].tolist()
         found.update(
@@ -62,9 +65,10 @@ class _Series:
         self.is_call = (rows["kind"] == CALL) | (rows["kind"] == OVERRUN)
         self.gap = (rows["received"] - rows["sent"]).astype(float)
         self.length = (rows["effect_end"] - rows["received"]).astype(float)
+        self.waited = (rows["cause_end"] - rows["sent"]).astype(float)
         self.follows = _change(series_of(rows)) == 0
         self.follows[:1] = False
-        series = (~self.follows).cumsum()
+        self.number = series = (~self.follows).cumsum()
         rise, took = _change(self.gap), _change(rows["sent"])
         timed = (self.follows & (took > 0)).nonzero()[0]
         drift = np.nan_to_num(medians_in(series[timed], rise[timed] / took[timed], len(series) + 1))
@@ -109,10 +113,11 @@ class _Series:
         peaks = self._sum(is_between & (np.minimum(self.rise, -np.roll(self.rise, -1)) > allowed))
         return np.where(peaks > 0.03 * self._sum(is_between), _HINTED + (peaks >= 3), 0)
 
-    def are_unrelated(self, waited: Column) -> Column:
-        """Whether the server's time explains nothing of the client's."""
-        rest, whole = np.abs(_change(waited - self.length)), np.abs(_change(waited))
-        return self._sum(np.sign(rest - 0.75 * whole) * (self.follows & self.is_call)) > 0
+    def queued(self, blur: Column) -> Column:
+        """Its calls disagree, and the server's time explains nothing of the client's."""
+        rest, whole = np.abs(_change(self.waited - self.length)), np.abs(_change(self.waited))
+        is_unrelated = self._sum(np.sign(rest - 0.75 * whole) * (self.follows & self.is_call)) > 0
+        return self.disagree(self.waited + blur, self.is_call) * is_unrelated
 
 
 def _change(values: Column) -> Column:

@@ -42,7 +42,8 @@ def wrong_hops(
 ) -> dict[tuple[int, int], tuple[float, float]]:
     """Those that the offsets leave unexplained: by how much, and for how long."""
     arcs, windows, count, found = fleet.arcs, fleet.windows, len(fleet.arcs.gap), {}
-    excess = np.where(windows.weights, 0, fleet.low[count:] - fleet.high[:count] - arcs.gap)
+    explained = (fleet.high[:count] - fleet.low[count:]).clip(0)
+    excess = np.where(windows.weights, 0, -arcs.gap - explained)
     for way in set(windows.ways[excess > fleet.threshold].tolist()):
         rows = (windows.ways == way).nonzero()[0]
         rows = rows[np.lexsort((windows.times[rows], arcs.seen[rows]))]

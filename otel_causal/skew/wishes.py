@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from otel_causal.basics import MS
@@ -12,6 +16,17 @@ from otel_causal.spans.model import Span
 
 Wishes = dict[str, list[int]]  # by clock: any of these shifts, the earlier for choice
 _STEP_MARGIN = 100 * MS  # a span's times are anchored at its start, or its root's
+_MOST_CENTRED = 16
+
+
+class _Side(NamedTuple):
+    """One end of an answered call, which fits if it moves this much more than its peer."""
+
+    peer: str
+    least: int
+    most: int
+    is_server: int
+    is_device: bool
 
 
 def has_estimate(clock: Clock | None) -> bool:
@@ -47,28 +62,37 @@ def estimated(survey: Survey, spans: dict[str, Span]) -> Wishes:
 
 
 def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: set[str]) -> None:
-    """Where a clock has a violation and no estimate, put its servers midway in their clients."""
-    calls: dict[tuple[str, str], list[Comparison]] = {}
-    troubled, centred = set[str](), set[str]()
-    for found in comparisons:
-        ends = survey.name_of(found.cause.origin), survey.name_of(found.effect.origin)
-        first, second = (wishes.get(survey.name_of(span.origin), [0])[0] for span in found.spans)
-        troubled.update(ends if found.slack + second - first < 0 else ())
-        if found.rule == STARTS_AFTER_REPLY and wishes.keys() >= set(ends):
-            calls.setdefault(ends, []).append(found)
-    places = {name: place for place, name in enumerate(wishes)}
-    for client, server in sorted(calls, key=lambda ends: (places[ends[1]], places[ends[0]])):
-        own = calls[client, server]
-        least = max(call.cause.start - call.effect.start for call in own)
-        most = min(call.cause.end - call.effect.end for call in own)
-        apart = wishes[server][0] - wishes[client][0]
-        is_in_doubt = (
-            server in troubled or (client in troubled and server not in free) or client in centred
-        )
-        if least <= apart <= most or not is_in_doubt:
-            continue
-        is_device = own[0].cause.origin.device
-        mover, sign = (client, -1) if is_device or server not in free else (server, 1)
-        if mover in free:
-            wishes[mover] = [wishes[mover][0] + sign * ((least + most) // 2 - apart)]
-            free, centred = free - {client, server}, centred | {mover}
+    """Put servers midway in their clients, by moving clocks that have a violation and no estimate.
+
+    First goes a device, or the clock whose move suits most of its calls, or else a server.
+    """
+    sides: dict[str, list[_Side]] = defaultdict(list)
+    edges = []
+    for found in comparisons if free else ():
+        first, second = (survey.name_of(span.origin) for span in found.spans)
+        edges.append((first, second, found.slack))
+        if found.rule == STARTS_AFTER_REPLY and first in wishes and second in wishes:
+            least, most = found.cause.start - found.effect.start, found.cause.end - found.effect.end
+            sides[first].append(_Side(second, least, most, 1, found.effect.origin.device))
+            sides[second].append(_Side(first, -most, -least, 0, found.cause.origin.device))
+    for _ in range(_MOST_CENTRED):
+        now = defaultdict(int, {name: wish[0] for name, wish in wishes.items()})
+        troubled = {end for a, b, slack in edges if slack + now[b] < now[a] for end in (a, b)}
+        moves = [move for name in troubled & free for move in _moves(name, sides[name], now)]
+        if not moves:
+            return
+        *_, name, wish = max(moves)
+        wishes[name] = [wish]
+
+
+def _moves(name: str, sides: list[_Side], now: dict[str, int]) -> Iterator[tuple[Any, ...]]:
+    """For each call that does not fit: the merits of making it fit, the clock, and the shift."""
+    ranges = [(now[side.peer] + side.least, now[side.peer] + side.most) for side in sides]
+    for side, (low, high) in zip(sides[:_MOST_CENTRED], ranges, strict=False):
+        if not low <= now[name] <= high:
+            suited = 0
+            for least, most in ranges:
+                if is_suited := least <= high and low <= most:
+                    low, high = max(low, least), min(high, most)
+                suited += 1 if is_suited else -1
+            yield side.is_device, suited, side.is_server, name, (low + high) // 2

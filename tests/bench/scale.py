@@ -1,41 +1,63 @@
 """How the offset solver and `check` grow: python -m tests.bench.scale"""
 
-import gc
 import os
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
-from otel_causal.basics import MS
-from otel_causal.skew.solve import solve
 from tests.bench.load import record
 from tests.support.running import COMMAND
-from tests.support.spans import examined
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 ROOT, RELEASED = Path(__file__).parents[2], "371431e"
 
 
-def thousand_clocks():
+# Each prints the least CPU time of three solves, from evidence that has been gathered.
+_SOLVE = """
+import gc, sys, time
+from tests.support.spans import captured, examined
+{setup}
+gc.freeze()
+seconds = []
+for _ in range(3):
+    began = time.process_time()
+    clocks = {solve}.clocks
+    seconds.append(time.process_time() - began)
+print(min(seconds), *(name for name, clock in clocks.items() if clock.is_wrong))
+"""
+_OURS = _SOLVE.format(
+    setup="from otel_causal.skew.solve import solve\n"
+    "capture = captured(sys.stdin.buffer.read()); capture.examine()",
+    solve="solve(capture.processor.evidence.sample(), 10**6)",
+)
+_THE_RELEASES = _SOLVE.replace("captured, ", "").format(
+    setup="from otel_causal.analysis.offsets.solve import solve\n"
+    "evidence = examined(sys.stdin.buffer.read()).evidence",
+    solve="solve(evidence, 10**6)",
+)
+
+
+def thousand_clocks(released):
     """Each clock calls four others for two minutes; 20 are off, 5 drift and 5 step."""
     draw = random.Random(1)
     hosts = [f"host-{n}" for n in range(1000)]
     faults = [steady(25)] * 20 + [drifting(5, 100)] * 5 + [stepping(0, 60, -40)] * 5
     traffic = Traffic(1, dict(zip(draw.sample(hosts, 30), faults, strict=True)))
     pairs = [(host, peer) for host in hosts for peer in draw.sample(hosts, 4) if peer != host]
-    traffic.run(lambda t, at: t.call(*draw.choice(pairs), at), 200_000)
-    evidence = examined(*traffic.requests()).evidence
-    gc.freeze()  # the simulation's own objects are no part of the work
-    began = time.process_time()
-    clocks = solve(evidence, MS).clocks
-    seconds = time.process_time() - began
-    named = {name for name, clock in clocks.items() if clock.is_wrong}
-    right, false = named & traffic.errors.keys(), named - traffic.errors.keys()
-    print(f"{len(clocks):,} clocks solved in {seconds:.2f} CPU-s:", end=" ")
-    print(f"{len(right)} of 30 named, {len(false)} falsely")
+    data = b"".join(traffic.run(lambda t, at: t.call(*draw.choice(pairs), at), 200_000).requests())
+    (ours, *named), (theirs, *_) = (
+        subprocess.check_output([sys.executable, "-c", code], input=data, cwd=cwd).decode().split()
+        for code, cwd in ((_OURS, ROOT), (_THE_RELEASES, released))
+    )
+    right, false = traffic.errors.keys() & named, set(named) - traffic.errors.keys()
+    print(f"1,000 clocks solved in {float(ours):.2f} CPU-s,", end=" ")
+    print(
+        f"{float(ours) / float(theirs):.2f} of 0.1.0's: {len(right)} of 30 named, {len(false)} falsely"
+    )
 
 
 def check(path, source=ROOT):
@@ -55,25 +77,23 @@ def _shop(spans):
     return Traffic(1, {"price-1": steady(5)}).run(Traffic.shop, traces, traces // 50).requests()
 
 
-def growth():
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASED, "otel_causal"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        print("| Capture | CPU seconds | Peak MiB | Against a tenth | Against 0.1.0 |")
-        print("|---|---|---|---|---|")
-        for name, load in {"Plain": record, "Shop": _shop}.items():
-            paths = [Path(folder, str(spans)) for spans in (10**5, 10**6)]
-            for path in paths:
-                path.write_bytes(b"".join(len(r).to_bytes(4) + r for r in load(int(path.name))))
-            turns = [(*map(check, paths), check(paths[1], folder)) for _ in range(3)]
-            tenth, whole, released = (
-                median(s for s, _ in side) for side in zip(*turns, strict=True)
-            )
-            peak = max(turn[1][1] for turn in turns)
-            ratios = f"{whole / tenth:.1f} | {whole / released:.2f}"
-            print(f"| {name} | {whole:.1f} | {peak:.0f} | {ratios} |")
+def growth(folder):
+    print("| Capture | CPU seconds | Peak MiB | Against a tenth | Against 0.1.0 |")
+    print("|---|---|---|---|---|")
+    for name, load in {"Plain": record, "Shop": _shop}.items():
+        paths = [Path(folder, str(spans)) for spans in (10**5, 10**6)]
+        for path in paths:
+            path.write_bytes(b"".join(len(r).to_bytes(4) + r for r in load(int(path.name))))
+        turns = [(*map(check, paths), check(paths[1], folder)) for _ in range(3)]
+        tenth, whole, released = (median(s for s, _ in side) for side in zip(*turns, strict=True))
+        peak = max(turn[1][1] for turn in turns)
+        ratios = f"{whole / tenth:.1f} | {whole / released:.2f}"
+        print(f"| {name} | {whole:.1f} | {peak:.0f} | {ratios} |")
 
 
 if __name__ == "__main__":
-    thousand_clocks()
-    growth()
+    with tempfile.TemporaryDirectory() as released:
+        archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=released, check=True)
+        thousand_clocks(released)
+        growth(released)

@@ -139,6 +139,12 @@ def test_only_the_clock_in_the_middle_of_a_lone_trace_is_centred(tmp_path):
     assert found == {"ask": 0, "answer": -5 * MS, "on": -5 * MS, "last": 0, "lingers": 0}
 
 
+def test_a_root_that_disagrees_with_all_that_it_calls_is_the_one_to_move(tmp_path):
+    again = replace(ASK, name="again"), replace(EARLY, name="other", host="c", parent="again")
+    found = shifts(tmp_path, ASK, EARLY, *again)
+    assert found == {"ask": -8.5 * MS, "again": -8.5 * MS, "answer": 0, "other": 0}
+
+
 @pytest.mark.parametrize("device", [{"browser.mobile": True}, {"os.name": "iOS"}])
 def test_a_device_moves_though_it_is_the_root(tmp_path, device):
     found = shifts(tmp_path, replace(ASK, resource=device), EARLY)

@@ -46,7 +46,9 @@ def test_the_manifests_fit_the_kubernetes_schemas(folder, version):
 def test_a_pod_has_valid_settings_and_the_memory_and_time_for_them(folder, place):
     pod = pod_of(folder)
     (container,) = pod[place]
-    settings = config.load({}, {item["name"]: item["value"] for item in container["env"]}, None)
+    variables = {item["name"]: item.get("value", "from-the-pod") for item in container["env"]}
+    settings = config.load({}, variables, None)
+    assert settings.clock == "from-the-pod"
     assert units.size(container["resources"]["limits"]["memory"] + "B") > memory_needed(settings)
     assert pod.get("terminationGracePeriodSeconds", 30) * SECOND > settings.drain
     probes = [value["httpGet"]["path"] for key, value in container.items() if "Probe" in key]

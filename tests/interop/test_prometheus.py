@@ -88,7 +88,9 @@ def test_wander_pages_nobody_and_a_wrong_machine_pages_once_until_it_is_fixed(tm
         return [(alert["alertname"], alert["clock"]) for alert in critical]
 
     def ever_paged():
-        query = 'count_over_time(ALERTS{severity="critical", alertstate="firing"}[1h])'
+        # At this pace, Prometheus takes so long to find its target that it reports that.
+        firing = 'ALERTS{severity="critical", alertstate="firing", alertname!="CausalDown"}'
+        query = f"count_over_time({firing}[1h])"
         return [found["metric"]["alertname"] for found in ask("query", query=query)["result"]]
 
     with Sidecar() as sidecar, running_prometheus(sidecar.admin, tmp_path) as ask:

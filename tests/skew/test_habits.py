@@ -94,6 +94,13 @@ def test_calls_to_a_clock_that_keeps_jumping_are_not_taken_for_queued_work():
     assert habits_of(fleet) == []
 
 
+@pytest.mark.parametrize("route", ["c x", "x c"])
+def test_nor_are_calls_that_a_step_back_has_shuffled(route):
+    fleet = fleet_with(linked(route, work=200))
+    fleet.errors["x-0"] = curve(lambda t: -30_000 * (t > 60))
+    assert (habits_of(fleet), wrong(clocks_of(fleet))) == ([], {"x-0": "behind"})
+
+
 def test_the_terminal_says_what_was_learned(tmp_path):
     links = [*linked("c x", kind="queued"), *linked("c y", kind="polled"), *linked("x a")]
     text = run("check", fleet_with(links, tick=4 * MS).write(tmp_path / "in")).stdout

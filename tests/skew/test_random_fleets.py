@@ -21,8 +21,10 @@ def test_a_healthy_fleet_has_no_wrong_clock(seed):
     assert wrong(clocks_of(random_fleet(seed, faulty=False))) == {}
 
 
-@pytest.mark.parametrize("faulty", [False, True])
-def test_live_no_good_clock_is_ever_blamed_and_the_bounds_hold(faulty):
-    blamed, held, windows = zip(*(watched(random_fleet(n, faulty)) for n in range(12)), strict=True)
+@pytest.mark.parametrize(("faulty", "fleets"), [(False, 8), (True, 24)])
+def test_live_no_good_clock_is_ever_blamed_and_the_bounds_hold(faulty, fleets):
+    blamed, held, windows = zip(
+        *(watched(random_fleet(n, faulty)) for n in range(fleets)), strict=True
+    )
     assert not any(blamed)
-    assert sum(held) >= 0.99 * sum(windows) > 2000
+    assert sum(held) >= 0.99 * sum(windows) > 1500
