@@ -20,7 +20,7 @@ def test_flags_override_variables_which_override_the_file(tmp_path):
 
 def test_the_sdks_and_kubernetes_variables_are_no_error():
     environ = {
-        "OTEL_CAUSAL_CLOCK": "node",
+        "OTEL_CAUSAL_SEND_STAMPS": "true",
         "OTEL_CAUSAL_SERVICE_HOST": "10.0.0.1",
         "OTEL_CAUSAL_SERVICE_PORT_GRPC": "4317",
         "OTEL_CAUSAL_PORT": "tcp://10.0.0.1:4317",

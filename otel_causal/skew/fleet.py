@@ -66,7 +66,7 @@ class Fleet:
         )
         gap, bound, near, ends, kind = (column[peer % count] for column in self.arcs[:5])
         limits = gap + most, bound + most, near + likely, ends + likely
-        return corroborated(Marks(*limits, kind, sign, times[order]))
+        return corroborated(Marks(*limits, kind, sign, times[order], self.clock[peer]))
 
     def _across(self, ends: Column) -> Column:
         return (ends + len(self.arcs.gap)) % len(self.clock)

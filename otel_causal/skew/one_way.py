@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from otel_causal.basics import MS
+from otel_causal.skew.arcs import some
 from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.track import Marks, Track, fit_track
-from otel_causal.spans.kernels import least_in
+from otel_causal.spans.kernels import factorize, least_in
 
 _MARKS_A_STRETCH, _MOST_STRETCHES = 40, 64
 
@@ -57,9 +58,18 @@ def wrong_hops(
 
 
 def is_cleared(marks: Marks) -> bool:
-    """Whether moving it to mend the hops on one side would break those on the other as badly."""
+    """Whether moving it to mend its wrong hops would break those on its other side as badly."""
     up, down = (marks.near[marks.sign == sign].min(initial=np.inf) for sign in (1, -1))
     return bool(up + down < min(up, down) / 4)
+
+
+def has_an_alibi(marks: Marks) -> bool:
+    """Whether most of its quick hops on the same side are sound. Had it moved, each of those
+    would have to be slow by just as much."""
+    side = some(marks, marks.sign == marks.sign[marks.near.argmin()])
+    least = least_in(factorize(side.peer)[1], side.near)
+    sound, wrong = (abs(least) < -least.min() / 2).sum(), (least <= least.min() / 2).sum()
+    return bool(sound >= max(wrong, 2))
 
 
 def alone_at_fault(marks: Marks, tolerance: float) -> Track | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 import numpy as np
 
 from otel_causal.skew.arcs import Arcs, between, some
@@ -11,7 +9,7 @@ from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.one_way import alone_at_fault
 from otel_causal.skew.stretches import LEAST_WITNESSES
 from otel_causal.skew.track import Marks, Track
-from otel_causal.spans.kernels import Column, marked
+from otel_causal.spans.kernels import Column, marked, rows_by_group
 
 
 def apart(arcs: Arcs, machines: Column, votes: Column, threshold: int) -> list[int]:
@@ -29,35 +27,27 @@ def apart(arcs: Arcs, machines: Column, votes: Column, threshold: int) -> list[i
         return []
     fleet = Fleet(arcs, np.append(votes, shares), threshold)
     fleet.hold_still((fleet.windows.group[fleet.clock] < 0).nonzero()[0])
-    siblings = defaultdict(list)
-    for process in split.tolist():
-        siblings[machines[process]].append(process)
-    return [
-        processes[place]
-        for processes in siblings.values()
-        for place in _odd_ones(fleet, clocks[processes].tolist())
-    ]
+    violating = marked(len(fleet.votes), fleet.clock[np.tile(arcs.gap < -threshold, 2)])
+    tracks = {clock: track for clock, (track, _) in fleet.tracks.items()}
+    for clock in (violating & (fleet.windows.group < 0)).nonzero()[0].tolist():
+        if clock >= len(votes) and (track := alone_at_fault(fleet.marks(clock), fleet.tolerance)):
+            tracks[clock] = track
+    siblings = (split[places] for places in rows_by_group(machines[split]))
+    return [process for own in siblings for process in own[_are_odd(fleet, clocks[own], tracks)]]
 
 
-def _odd_ones(fleet: Fleet, clocks: list[int]) -> list[int]:
-    """Those that are off in a way that the edges of the process nearest to right rule out."""
+def _are_odd(fleet: Fleet, clocks: Column, tracks: dict[int, Track]) -> Column:
+    """Whether each is off in a way that the edges of the process nearest to right rule out."""
+    sizes = np.array([abs(tracks[c].offset).max() if c in tracks else 0 for c in clocks], float)
+    if not (is_odd := sizes > fleet.threshold).any():
+        return is_odd
     marks = [fleet.marks(clock) for clock in clocks]
-    tracks = [_track(fleet, clock, own) for clock, own in zip(clocks, marks, strict=True)]
-    sizes = np.array([np.abs(track.offset).max() if track else 0 for track in tracks], float)
     has_say = np.array([len(own.time) > LEAST_WITNESSES for own in marks])
-    least = max(sizes[has_say].min(initial=np.inf), fleet.threshold)
-    nearest = [own for own, size in zip(marks, sizes, strict=True) if size <= least]
-    return [
-        place
-        for place, track in enumerate(tracks)
-        if track and sizes[place] > least and any(_rules_out(m, track, fleet) for m in nearest)
-    ]
-
-
-def _track(fleet: Fleet, clock: int, marks: Marks) -> Track | None:
-    if fleet.windows.group[clock] < 0 and (marks.gap < -fleet.threshold).any():
-        return alone_at_fault(marks, fleet.tolerance)
-    return fleet.tracks[clock][0] if clock in fleet.tracks else None
+    is_odd &= sizes > sizes[has_say].min(initial=np.inf)
+    nearest = [own for own, odd in zip(marks, is_odd, strict=True) if not odd]
+    for place in is_odd.nonzero()[0]:
+        is_odd[place] = any(_rules_out(own, tracks[clocks[place]], fleet) for own in nearest)
+    return is_odd
 
 
 def _rules_out(marks: Marks, track: Track, fleet: Fleet) -> bool:

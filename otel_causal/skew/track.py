@@ -9,7 +9,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from otel_causal.skew.arcs import EXIT, LOOSE, ONE_WAY, REPLY, estimate, some
 from otel_causal.spans.kernels import Column
@@ -29,6 +28,7 @@ class Marks(NamedTuple):
     kind: Column
     sign: Column  # 1 for a ceiling and -1 for a floor
     time: Column  # the true one
+    peer: Column
 
 
 class Track(NamedTuple):
@@ -90,7 +90,7 @@ def corroborated(marks: Marks) -> Marks:
     """A reply or an exit counts only as far as its neighbours in time bear it out."""
     gap, bound, near = marks.gap.copy(), marks.bound.copy(), marks.near.copy()
     for sign in (1, -1):
-        rows = ((marks.sign == sign) & np.isin(marks.kind, (REPLY, EXIT))).nonzero()[0]
+        rows = ((marks.sign == sign) & ((marks.kind == REPLY) | (marks.kind == EXIT))).nonzero()[0]
         if len(rows) >= 5:
             usual = np.sort(_around(near[rows], 2))[:, 2]
             for limit in (gap, bound, near):
@@ -99,7 +99,9 @@ def corroborated(marks: Marks) -> Marks:
 
 
 def _around(values: Column, reach: int) -> Column:
-    return sliding_window_view(np.pad(values, reach, "reflect"), 2 * reach + 1)
+    """Each with its neighbours, which are mirrored at the ends."""
+    last, places = len(values) - 1, np.arange(len(values))[:, None] + np.arange(-reach, reach + 1)
+    return values.take(last - abs(last - abs(places)), mode="clip")
 
 
 def fit_track(marks: Marks, tolerance: float) -> Track | None:
@@ -131,7 +133,7 @@ def _shadowed(marks: Marks, tolerance: float) -> Marks:
     envelope = _around(tight.near, 8).min(axis=1)
     near = np.median(tight.near - envelope) / 2 + tolerance / 2 - envelope
     unbounded, kind = np.full(len(near), np.inf), np.full(len(near), LOOSE)
-    shadows = Marks(unbounded, unbounded, near, unbounded * np.nan, kind, -tight.sign, tight.time)
+    shadows = tight._replace(gap=unbounded, bound=unbounded, near=near, kind=kind, sign=-tight.sign)
     both = Marks(*map(np.append, marks, shadows))
     return some(both, both.time.argsort(kind="stable"))
 

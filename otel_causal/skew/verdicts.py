@@ -8,7 +8,13 @@ import numpy as np
 
 from otel_causal.skew.bounds import set_bounds
 from otel_causal.skew.fleet import Fleet
-from otel_causal.skew.one_way import alone_at_fault, is_cleared, moved_by_margins, wrong_hops
+from otel_causal.skew.one_way import (
+    alone_at_fault,
+    has_an_alibi,
+    is_cleared,
+    moved_by_margins,
+    wrong_hops,
+)
 from otel_causal.skew.stretches import LEAST_WITNESSES, steps, stretches
 from otel_causal.skew.survey import Basis, Clock, Incident, WrongHop
 from otel_causal.skew.track import Track
@@ -128,6 +134,7 @@ class _Verdicts:
             peers[cause].add(effect)
             peers[effect].add(cause)
         marks = {n: fleet.marks(n) for n in filter(self._may_move_alone, sorted(peers))}
+        marks = {number: own for number, own in marks.items() if not has_an_alibi(own)}
         tracks = {number: alone_at_fault(own, fleet.tolerance) for number, own in marks.items()}
         possible = {n for n, track in tracks.items() if track or not is_cleared(marks[n])}
         for number in sorted(tracks, key=lambda number: -len(peers[number])):

@@ -39,5 +39,10 @@ def backing(
     spread = max(np.sort(np.abs(offsets))[(2 * len(offsets) - 1) // 3], threshold)
     if good > votes.sum() / 2 + 0.1 or (len(offsets) > 2 and abs(accused) > 5 * spread):
         return "majority"
-    rival = agreed(offsets[None, ~is_good], votes[None, ~is_good], threshold)[1][0]
-    return "simplest" if good > 1.4 * rival else None
+    if good < 0.3 * votes.sum():
+        return None
+    ours, rival = (
+        agreed(offsets[None, side], votes[None, side], threshold)[1][0]
+        for side in (is_good, ~is_good)
+    )
+    return "simplest" if ours > 1.4 * rival else None

@@ -1,5 +1,7 @@
 """Each ground for blame, just met and just missed."""
 
+import random
+
 import pytest
 
 import otel_causal
@@ -37,6 +39,17 @@ def test_three_witnesses_are_needed(witnesses, verdict):
     for ask in asks[2 * witnesses :: 2]:  # the others' requests take too long to show it
         ask.start -= 5
     assert with_two_good_clocks(*asks)["b"].verdict == verdict
+
+
+@pytest.mark.parametrize(("ms", "verdict"), [(3.1, "unknown"), (3.5, "ahead")])
+def test_a_witness_shows_half_the_threshold(ms, verdict):
+    assert with_two_good_clocks(*calls(30, ms))["b"].verdict == verdict
+
+
+@pytest.mark.parametrize(("strays", "blamed"), [((), True), (range(5, 50, 9), False)])
+def test_among_edges_that_nothing_explains_a_few_that_agree_are_not_enough(strays, blamed):
+    sketches = calls(100, lambda n: -50 if 70 <= n < 74 else -900 * n * (n in strays))
+    assert with_two_good_clocks(*sketches)["b"].is_blamed == blamed
 
 
 @pytest.mark.parametrize(("witnesses", "verdicts"), [(2, 0), (3, 2)])
@@ -117,6 +130,20 @@ def test_a_slow_hop_does_not_inflate_the_offset():
 
 def test_a_source_that_is_wrong_to_two_sinks_is_blamed():
     assert wrong(judged(linked("a b", "a c", kind="message"), a=9)) == {"a-0": "ahead"}
+
+
+@pytest.mark.parametrize("sinks", ["b", "bc"])
+def test_but_not_if_it_is_right_to_most_of_its_sinks(sinks):
+    links = linked("a b", "a c", "a d", "a e", "a f", kind="message")
+    assert wrong(judged(links, **dict.fromkeys(sinks, -9))) == {f"{s}-0": "behind" for s in sinks}
+
+
+def test_clocks_that_are_scattered_everywhere_have_no_good_side():
+    draw = random.Random(1)
+    for spread_ms in (3, 50):
+        offsets = {f"h{n}": draw.uniform(-spread_ms, spread_ms) for n in range(60)}
+        links = linked(*(f"h0 {name}" for name in offsets if name != "h0"), count=30, work=100)
+        assert set(wrong(judged(links, **offsets)).values()) == {"suspect"}
 
 
 def test_a_hop_between_two_groups_is_laid_at_the_smaller():
