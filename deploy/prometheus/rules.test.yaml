@@ -121,6 +121,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'causal_spans_received_total{job="blind", instance="0"}', values: 0+100x40}
+      - {series: 'causal_spans_received_total{job="exchanging", instance="0"}', values: 0+100x40}
+      - {series: 'causal_clock_verdict{job="exchanging", instance="0", clock="a", verdict="ok"}', values: 1x40}
       - {series: 'causal_spans_received_total{job="idle", instance="0"}', values: 7x40}
       - {series: 'causal_spans_received_total{job="g", instance="0"}', values: 0+100x40}
       - {series: 'causal_spans_received_total{job="g", instance="1"}', values: 0+100x40}

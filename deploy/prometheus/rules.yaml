@@ -69,7 +69,11 @@ groups:
           runbook: deploy/runbooks.md#causalmargincollapsed
 
       - alert: CausalNothingToJudge
-        expr: sum by (job) (rate(causal_spans_received_total[5m])) > 0 unless on (job) causal_health
+        # Sidecars' exchanges of times give verdicts with no edge.
+        expr: |
+          sum by (job) (rate(causal_spans_received_total[5m])) > 0
+          unless on (job) causal_health
+          unless on (job) causal_clock_verdict{verdict!="unknown"}
         for: 30m
         labels: {severity: warning}
         annotations:

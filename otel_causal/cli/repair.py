@@ -63,12 +63,10 @@ def _summary(survey: Survey, done: CaptureRepair) -> Iterator[str]:
     yield f"Moved {spans} in {traces}; {counted(done.violations_left, 'violation')} left."
     if verdict := verdict_sentence(survey):
         yield verdict
-    blamed = {clock.id for clock in survey.clocks.values() if clock.is_blamed}
-    if guessed := [clock for clock, _ in done.moved.most_common() if clock not in blamed]:
-        yield (
-            f"Spans on {listed(guessed)} moved to fit their traces, though those clocks may be"
-            " right. If you know a good clock, name it with --reference."
-        )
+    doubted = {c.id for c in survey.clocks.values() if c.verdict in ("suspect", "unknown")}
+    if guessed := [clock for clock, _ in done.moved.most_common() if clock in doubted]:
+        advice = "" if survey.reference else " If you know a good clock, name it with --reference."
+        yield f"Spans on {listed(guessed)} moved to fit, though those clocks may be right.{advice}"
     if done.unmendable:
         left = counted(done.unmendable, "violation")
         yield f"Within one clock, or on one that no offset explains, where no shift helps: {left}."

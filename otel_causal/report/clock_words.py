@@ -16,7 +16,7 @@ _FIXED = {
 _GROUNDS = {
     "likely": ", by when its replies or its ranks' exits come, though no violation proves it",
     "simplest": ": any other explanation needs more wrong clocks",
-    "arrivals": ", going by when its spans and its peers' arrive here",
+    "arrivals": ", if this machine's own clock is right and the exporters are prompt",
     "margins": ", going by how its hops' margins moved",
     "given": ", as --reference says",
 }
@@ -65,6 +65,12 @@ def verdict_sentence(survey: Survey) -> str | None:
     return explanation(hops[max(hops)]) if hops else None
 
 
+def unheard_reference(survey: Survey) -> str | None:
+    if survey.reference and survey.clocks and survey.reference not in survey.clocks:
+        return f"--reference decides nothing: {survey.reference} has no edge to another clock."
+    return None
+
+
 def incident(found: Incident) -> str:
     until = "on" if found.lasts else f"until {moment(found.end)}"
     return f"{found.clock} was up to {_amount(found.peak)} from {moment(found.start)} {until}."
@@ -73,7 +79,7 @@ def incident(found: Incident) -> str:
 def could_be(clock: Clock) -> str:
     """All that its bounds say."""
     if clock.reference == clock.id:
-        return f"Nothing holds {clock.id} to within a second of another clock"
+        return f"No clock that agrees with {clock.id} holds it to within a second"
     behind, ahead = (
         f"any amount {side}" if most is None else f"{duration(max(most, 0))} {side}"
         for most, side in ((clock.low and -clock.low, "behind"), (clock.high, "ahead"))
@@ -96,7 +102,8 @@ def contradiction(survey: Survey) -> str:
     pairs = listed([f"{first} and {second}" for first, second in survey.contradictions], 3)
     return (
         f"The evidence between {pairs} contradicts itself, and no drift or step explains it, so it"
-        " blames nobody. Look for faulty instrumentation, or several machines under one name."
+        " blames nobody. Look for several machines under one name, or for faulty"
+        " instrumentation, such as queued work, whose span --backdated can name."
     )
 
 
@@ -134,7 +141,9 @@ def _between(clock: Clock) -> str:
 def _history(clock: Clock) -> str:
     told = f" It drifts by {clock.drift * 1e6:+,.0f} ppm." if clock.drift else ""
     if clock.incidents and _is_past(clock):
-        return f" It has been right since {moment(clock.incidents[-1].end)}."
+        last = clock.incidents[-1]
+        was = "" if clock.is_blamed else f", before which it was {_amount(last.peak)}"
+        return f" It has been right since {moment(last.end)}{was}."
     steps = [
         f"{'forward' if by > 0 else 'back'} {duration(abs(by))} at {moment(at)}"
         for at, by in clock.steps

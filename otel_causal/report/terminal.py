@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from math import inf
 from typing import Literal
 
 from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words, words
 from otel_causal.report.words import counted
+from otel_causal.rules.rules import IMPLAUSIBLE_TIME
 from otel_causal.rules.tally import label
 from otel_causal.skew.survey import Clock
 from otel_causal.spans.model import Violation
@@ -53,14 +55,8 @@ def headline(findings: Findings) -> str:
     if fixed := [clock for clock in findings.survey.clocks.values() if clock.incidents]:
         return clock_words.explanation(fixed[0])
     if tally.violations:
-        hops = [
-            hop for hop in tally.hops.values() if not hop.cause.device and not hop.effect.device
-        ]
-        total = counted(tally.violations, "violation")
-        if broken := sum(hop.violations > 0 for hop in hops):
-            return f"{total}, with times at odds on {counted(broken, 'hop')}; no clock is blamed."
-        return f"{total}, none of them between two servers' clocks."
-    if not tally.hops and (agreeing := _agreeing(findings)):
+        return _unblamed(findings)
+    if not tally.hops and (agreeing := _agreeing(findings)) > 1:
         return f"No edge joins two clocks, but {agreeing:,} agree in their exchanges of times."
     if not tally.hops:
         return "Cannot tell: no edge joins two clocks."
@@ -71,12 +67,31 @@ def headline(findings: Findings) -> str:
     return "No violations: every effect follows its cause."
 
 
+def _unblamed(findings: Findings) -> str:
+    """Of violations for which no clock is blamed."""
+    survey, violations = findings.survey, findings.violations
+    total = counted(findings.tally.violations, "violation")
+    if early := sorted({v.effect.origin.clock for v in violations if v.rule == IMPLAUSIBLE_TIME}):
+        return f"{total}. Times on {words.listed(early)} are before the year 2000."
+    hops = [h for h in findings.tally.hops.values() if not h.cause.device and not h.effect.device]
+    if not (broken := sum(hop.violations > 0 for hop in hops)):
+        return f"{total}, none of them between two servers' clocks."
+    limit = f"--threshold ({words.duration(survey.threshold)})"
+    if violations and all(v.category == "skew" and not survey.matters(v) for v in violations):
+        return f"{total}, all under {limit}, as even good clocks give; no clock is blamed."
+    if not violations and min(survey.margins.values(), default=-inf) > -survey.threshold:
+        return f"{total} lately, but no hop is now inverted by over {limit}; no clock is blamed."
+    return f"{total}, with times at odds on {counted(broken, 'hop')}; no clock is blamed."
+
+
 def caveats(findings: Findings) -> Iterator[str]:
     if not findings.tally.hops and not findings.survey.clocks:
         yield words.NO_CROSS_CLOCK_EDGE
+    if unheard := clock_words.unheard_reference(findings.survey):
+        yield unheard
     if findings.unnamed:
         yield words.unnamed_clocks(findings.unnamed)
-    if suspect := _common_to_violations(findings):
+    if (suspect := _common_to_violations(findings)) and "--threshold" not in headline(findings):
         yield (
             f"Most of the violations between clocks involve {suspect}, but they are too few or too"
             " brief to measure it by. Narrowing a capture with --since and --until may name it."
@@ -156,7 +171,9 @@ def _hops(findings: Findings) -> Iterator[str]:
         else:
             yield f"within {key[0]}: {counted(len(violations), 'violation')}"
         yield f"  {worst.rule}: {words.sentence(worst)}"
-        if worst.category != "skew":
+        if worst.blamed and worst.category != "skew":
+            yield f"  The clock of {worst.blamed} explains it."
+        elif worst.category != "skew":
             yield f"  {words.MEANINGS[worst.category]}"
     if len(ranked) > _MOST_HOPS:
         yield ""

@@ -20,7 +20,7 @@ import numpy as np
 
 from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.server.exporters.sender import Batch, Rejected, Retry
-from otel_causal.skew.evidence import CALL, ROW, Evidence
+from otel_causal.skew.evidence import CALL, EXCHANGES, ROW, Evidence
 from otel_causal.spans.model import Origin
 
 HEADER = "causal-clock"
@@ -64,7 +64,7 @@ class Exchanges:
 
 
 def _origin(clock: str) -> Origin:
-    return Origin("otel-causal", clock, names_a_machine(clock), process=1)
+    return Origin(EXCHANGES, clock, names_a_machine(clock), process=1, resolution=0)
 
 
 class Asking(Protocol):

@@ -10,6 +10,7 @@ from otel_causal.processor.window import Shortfall
 from otel_causal.report import words
 from otel_causal.report.limiter import Limiter
 from otel_causal.rules.tally import Tally, label
+from otel_causal.skew.survey import Survey
 from otel_causal.spans.model import Violation
 from otel_causal.spans.table import Table
 
@@ -21,6 +22,7 @@ _PATIENCE_AT_FIRST, _PATIENCE_ONCE_SEEING = 5, 300
 class Explainer:
     def __init__(self, now: Callable[[], float]) -> None:
         self._violations = Limiter(50, 600, now)
+        self._small = Limiter(5, 3600, now)
         self._refusals = Limiter(5, 60, now)
         self._advice = Limiter(20, 3600, now)
         self._blindness = Limiter(1, 3600, now)
@@ -29,10 +31,13 @@ class Explainer:
         self._patience = _PATIENCE_AT_FIRST
         self._blind_since: float | None = None
 
-    def explain(self, violations: Iterable[Violation]) -> None:
+    def explain(self, violations: Iterable[Violation], survey: Survey) -> None:
         kinds = {(v.rule, label(v.cause.origin), label(v.effect.origin)): v for v in violations}
         for kind, violation in kinds.items():
-            if self._violations.allows(kind):
+            is_small = violation.category == "skew" and not survey.matters(violation)
+            if is_small and self._small.allows(kind):
+                log.info("Under --threshold, so it pages nobody: %s", words.sentence(violation))
+            elif not is_small and self._violations.allows(kind):
                 meaning = words.MEANINGS[violation.category]
                 told = words.sentence(violation)
                 log.warning("New kind of violation, %s: %s %s", violation.rule, told, meaning)
@@ -59,9 +64,9 @@ class Explainer:
         if self._blind_since is None:
             self._blind_since = self._now()
 
-    def note_tally(self, tally: Tally) -> None:
+    def note_tally(self, tally: Tally, survey: Survey) -> None:
         """Say so when spans have been leaving for a while with nothing to judge clocks by."""
-        if tally.hops:
+        if tally.hops or survey.clocks:
             self._blind_since, self._patience = None, _PATIENCE_ONCE_SEEING
         elif self._blind_since is not None and self._now() - self._blind_since >= self._patience:
             self._blind_since = None

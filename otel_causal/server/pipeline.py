@@ -168,7 +168,7 @@ class Pipeline:
         self._metrics.record_tally(tally)
         self._explainer.note_shortfall("--hold", self.window.holding)
         self._explainer.note_shortfall("--remember", self.window.remembering)
-        self._explainer.note_tally(tally)
+        self._explainer.note_tally(tally, self.watch.survey)
         self.watch.note_tally(tally)
 
     def _scan(self) -> None:
@@ -190,7 +190,7 @@ class Pipeline:
         for outcome, count in release.repairs.items():
             self._metrics.repairs.add((outcome,), count)
         self._metrics.record_violations(release.violations, self.watch.survey)
-        self._explainer.explain(release.violations)
+        self._explainer.explain(release.violations, self.watch.survey)
         if release.payloads:
             self._explainer.note_traffic()
 

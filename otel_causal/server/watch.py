@@ -105,6 +105,13 @@ class Watch:
         return Survey(self._settings.threshold, reference, incidents=self._ledger.incidents)
 
     def _tell_changes(self, survey: Survey) -> None:
+        is_open = any(clock.is_wrong for clock in survey.clocks.values())
+        if (
+            is_open
+            and (unheard := clock_words.unheard_reference(survey))
+            and self._telling.allows(unheard)
+        ):
+            log.warning("%s", unheard)
         for clock in survey.clocks.values():
             before = self.survey.clocks.get(clock.id)
             was = (before.is_wrong, before.is_blamed) if before else (False, False)

@@ -21,7 +21,8 @@ def set_bounds(clocks: list[Clock], fleet: Fleet, live: bool) -> None:
     # A reference is as sure as the best of the clocks that are measured against it.
     is_reference, doubts = references == np.arange(len(clocks)), np.maximum(below, above)
     doubts[is_reference & (fleet.votes < REFERENCE_VOTES / 2)] = np.inf
-    np.minimum.at(doubts, references[~is_reference], doubts[~is_reference])
+    is_measure = ~is_reference & np.array([clock.basis != "unproven" for clock in clocks])
+    np.minimum.at(doubts, references[is_measure], doubts[is_measure])
     # Clocks wander between one edge and the next, and unsteady ones the more.
     wanders = [fleet.threshold * (2 - c.is_steady) + abs(c.drift or 0) * SECOND for c in clocks]
     middle, wander = offsets - offsets[references], np.where(is_reference, 0, wanders)

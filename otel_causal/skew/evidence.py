@@ -44,6 +44,9 @@ ROW = np.dtype(
 # In an ARRIVAL, the cause's newest span ended at `sent` and reached us at `received`.
 DELIVERY, MESSAGE, OVERRUN, CALL, COLLECTIVE, ARRIVAL = range(6)
 
+EXCHANGES = "otel-causal serve"  # the service whose calls they are
+STEEPEST = 0.12  # of drifts. chrony slews by up to a twelfth, and Linux by a tenth
+
 _SHORTEST_SLICE = 29  # in bits: half a second
 _WHOLE_SECONDS, _BASELINE_SECONDS, _FEWEST_ROWS = 120, 3600, 48
 

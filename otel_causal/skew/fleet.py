@@ -15,12 +15,13 @@ class Fleet:
     """Clocks are numbers here. An *end* is an arc's first clock, or after all those its second."""
 
     def __init__(self, arcs: Arcs, votes: Column, threshold: int) -> None:
-        self.arcs, self.votes, self.threshold = arcs, votes, threshold
-        self.tolerance = max(threshold / 2, 50 * US)
-        self.windows = windows = Windows(arcs, votes, 2 * self.tolerance)
+        self.arcs, self.votes = arcs, votes
+        self.threshold = max(threshold, 100 * US)  # below which an offset is the trips' own noise
+        self.tolerance = self.threshold / 2
+        self.windows = windows = Windows(arcs, votes, self.threshold)
         self.tracks: dict[int, tuple[Track, Marks]] = {}
         self.unexplained = np.zeros(len(votes), bool)
-        self.is_steady = (windows.group >= 0) & ~windows.restless(2 * self.tolerance)
+        self.is_steady = (windows.group >= 0) & ~windows.restless(self.threshold)
         self.clock = np.append(arcs.first, arcs.second)  # at each end
         self._readings = np.append(arcs.first_time, arcs.second_time)
         self._ends = rows_by_group(self.clock, len(votes))
@@ -32,9 +33,7 @@ class Fleet:
     def hold_still(self, ends: Column) -> None:
         """Take these as right. Their offsets, if small or blurred, are taken for noise."""
         windows = self.windows
-        is_noise = (abs(windows.offsets) < self.tolerance / 2) | (
-            windows.blurs > 2 * self.tolerance
-        )
+        is_noise = (abs(windows.offsets) < self.tolerance / 2) | (windows.blurs > self.threshold)
         cells = windows.of(self._readings[ends]) * len(self.votes) + self.clock[ends]
         self.offset[ends] = offsets = np.where(is_noise, 0, windows.offsets).take(cells)
         self.low[ends], self.high[ends] = offsets.clip(max=0), offsets.clip(min=0)
@@ -43,7 +42,7 @@ class Fleet:
         self.tracks[clock], ends = (track, marks), self._ends[clock]
         piece, offsets = track.read(self._readings[ends], self.tolerance + track.room.max())
         offsets[~track.is_borne_out(marks, self._readings[ends] - offsets, self.tolerance)] = np.nan
-        unseen = track.room + 4 * self.tolerance * (len(track.end) > 1)  # how far it may also move
+        unseen = track.room + 2 * self.threshold * (len(track.end) > 1)  # how far it may also move
         self.offset[ends] = offsets
         self.low[ends] = offsets - (track.below + unseen)[piece]
         self.high[ends] = offsets + (track.above + unseen)[piece]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from otel_causal.rules.habits import Habits
-from otel_causal.skew.evidence import CALL, MESSAGE, OVERRUN, Sample, series_of
+from otel_causal.skew.evidence import CALL, EXCHANGES, MESSAGE, OVERRUN, STEEPEST, Sample, series_of
 from otel_causal.skew.ticks import ticks_of
 from otel_causal.spans.kernels import Column, factorize, hashed, marked, medians_in
 
@@ -38,7 +38,7 @@ def learn(sample: Sample) -> Learned:
     )
     blur = ticks[rows["cause"]] + ticks[rows["effect"]]
     trips = series.waited - series.length
-    fits = series.is_call & (trips + blur >= 0)
+    fits = (rows["kind"] == CALL) | series.is_call & (trips + blur >= 0)
     blur = blur + rows["cause_resolution"] + rows["effect_resolution"]
     backdated = series.backdated(blur, fits)
     if (queued := series.queued(blur)).any():
@@ -62,7 +62,9 @@ class _Series:
         self._rows = rows = sample.rows
         services = np.array([hash(origin.service) for origin in sample.origins], np.int64)
         self.firsts, self.operation = factorize(hashed(services[rows["effect"]], rows["operation"]))
-        self.is_call = (rows["kind"] == CALL) | (rows["kind"] == OVERRUN)
+        # An exchange of times is a call that is known to be answered.
+        is_span = services[rows["effect"]] != hash(EXCHANGES)
+        self.is_call = ((rows["kind"] == CALL) | (rows["kind"] == OVERRUN)) & is_span
         self.gap = (rows["received"] - rows["sent"]).astype(float)
         self.length = (rows["effect_end"] - rows["received"]).astype(float)
         self.waited = (rows["cause_end"] - rows["sent"]).astype(float)
@@ -72,10 +74,12 @@ class _Series:
         rise, took = _change(self.gap), _change(rows["sent"])
         timed = (self.follows & (took > 0)).nonzero()[0]
         drift = np.nan_to_num(medians_in(series[timed], rise[timed] / took[timed], len(series) + 1))
-        self.rise = np.where(self.follows, rise - drift[series] * took, 0)  # of the gap, less drift
+        self.rise = np.where(
+            self.follows, rise - drift.clip(-STEEPEST, STEEPEST)[series] * took, 0
+        )  # of the gap, less drift
         # A habit matters only to a process that is at an end of some edge that looks wrong.
-        is_late = self.is_call & (rows["cause_end"] < rows["received"])
-        wrong = rows[(rows["kind"] <= CALL) & (self.gap < 0) | is_late]
+        self.is_late = self.is_call & (rows["cause_end"] < rows["received"])
+        wrong = rows[(rows["kind"] <= CALL) & (self.gap < 0) | self.is_late]
         self.doubted = marked(len(services), np.append(wrong["cause"], wrong["effect"]))
 
     def _sum(self, values: Column) -> Column:
@@ -114,10 +118,24 @@ class _Series:
         return np.where(peaks > 0.03 * self._sum(is_between), _HINTED + (peaks >= 3), 0)
 
     def queued(self, blur: Column) -> Column:
-        """Its calls disagree, and the server's time explains nothing of the client's."""
+        """Its calls disagree, and the server's time explains nothing of the client's. Or they
+        agree, as in a backlog, but it is plain that the client waits for neither trip nor work."""
         rest, whole = np.abs(_change(self.waited - self.length)), np.abs(_change(self.waited))
         is_unrelated = self._sum(np.sign(rest - 0.75 * whole) * (self.follows & self.is_call)) > 0
-        return self.disagree(self.waited + blur, self.is_call) * is_unrelated
+        is_plain = self._sum(self.is_late) >= 3
+        for part in (_change(self.length), self.rise):
+            is_plain &= self._most_passed_on(part, blur, is_plain) < 0.3
+        return np.where(
+            is_plain, _SHOWN, self.disagree(self.waited + blur, self.is_call) * is_unrelated
+        )
+
+    def _most_passed_on(self, changes: Column, blur: Column, wanted: Column) -> Column:
+        """The share of these changes that the client's time follows, plus three standard errors."""
+        is_own = self.follows & self.is_call & wanted[self.operation] & (abs(changes) > blur)
+        changes = changes * (is_own & (abs(self._scaled(changes, is_own.nonzero()[0])) < 2))
+        products, squares = changes * _change(self.waited), self._sum(changes**2)
+        most = self._sum(products) + 3 * np.sqrt(self._sum(products**2))
+        return np.where(self._sum(changes != 0) >= 20, most / squares.clip(1), np.inf)
 
 
 def _change(values: Column) -> Column:

@@ -59,8 +59,12 @@ def wrong_hops(
 
 def is_cleared(marks: Marks) -> bool:
     """Whether moving it to mend its wrong hops would break those on its other side as badly."""
-    up, down = (marks.near[marks.sign == sign].min(initial=np.inf) for sign in (1, -1))
-    return bool(up + down < min(up, down) / 4)
+    is_wrong_side = marks.sign == marks.sign[marks.near.argmin()]
+    wrong, other = marks.near[is_wrong_side & (marks.near < 0)], marks.near[~is_wrong_side]
+    if not len(wrong) or not len(other):
+        return False
+    # By its quickest or by its usual hop, since an erratic clock has some of each size.
+    return bool(min(other.min() * 3, np.median(other)) < -np.median(wrong) * 3 / 4)
 
 
 def has_an_alibi(marks: Marks) -> bool:

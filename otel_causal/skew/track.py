@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from otel_causal.skew.arcs import EXIT, LOOSE, ONE_WAY, REPLY, estimate, some
+from otel_causal.skew.evidence import STEEPEST
 from otel_causal.spans.kernels import Column
 
 LEAST_MARKS = 3  # on each side of a piece
-_STEEPEST = 0.12  # chrony slews by up to a twelfth, and Linux by a tenth
 _MOST_UNEXPLAINED, _MOST_MARKS = 0.25, 4000
+_LONGEST_OVERSHOOT = 40  # in marks
 
 
 class Marks(NamedTuple):
@@ -163,12 +164,12 @@ def _runs(marks: Marks, tolerance: float) -> list[tuple[Marks, float]]:
 
 def _longest_run(points: list[tuple[float, float, int]], start: int) -> tuple[int, float]:
     """Where the run ends, and its slope: zero, unless a slope explains clearly more."""
-    least, most = -_STEEPEST, _STEEPEST
+    least, most = -STEEPEST, STEEPEST
     hulls: dict[int, list[tuple[float, float]]] = {1: [], -1: []}  # only these can bind
     end = flat_end = start
     while end < len(points):
         at, height, sign = points[end]
-        limit = min([(height + h) / (at - t or 1) for t, h in hulls[-sign]], default=_STEEPEST)
+        limit = min([(height + h) / (at - t or 1) for t, h in hulls[-sign]], default=STEEPEST)
         narrowed = (least, min(most, limit)) if sign > 0 else (max(least, -limit), most)
         if narrowed[0] > narrowed[1]:
             break
@@ -228,7 +229,7 @@ def _trim(track: Track, runs: list[Marks], tolerance: float) -> None:
         own, next_ = (track.at(run.time[-1:], np.array([piece + by])) for by in (0, 1))
         if (jump := abs(next_ - own)[0]) > 2 * tolerance:
             is_sure = (run.sign * next_ - run.near > jump / 4) & np.isfinite(run.bound)
-            sure = run.time[is_sure][-1] if is_sure.any() else run.time[-1]
+            sure = run.time[is_sure][-1] if is_sure[-_LONGEST_OVERSHOOT:].any() else run.time[-1]
             track.offset[piece] += track.slope[piece] * (sure - track.end[piece])
             track.end[piece] = sure
             track.start[piece + 1] = following.time[(following.sign != following.sign[0]).argmax()]

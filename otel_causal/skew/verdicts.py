@@ -74,7 +74,7 @@ class _Verdicts:
                 then = offsets[windows.of(when)].copy()
                 then[number] = track.at(when)
                 divided.update(self._put_to_the_vote(number, then))
-        for number in divided:
+        for number in (number for number in divided if not self.clocks[number].incidents):
             self.clocks[number].verdict, self.clocks[number].basis = "suspect", "no-majority"
             fleet.distrust(number)
 

@@ -39,10 +39,11 @@ def backing(
     spread = max(np.sort(np.abs(offsets))[(2 * len(offsets) - 1) // 3], threshold)
     if good > votes.sum() / 2 + 0.1 or (len(offsets) > 2 and abs(accused) > 5 * spread):
         return "majority"
-    if good < 0.3 * votes.sum():
+    if not good:
         return None
     ours, rival = (
         agreed(offsets[None, side], votes[None, side], threshold)[1][0]
         for side in (is_good, ~is_good)
     )
-    return "simplest" if ours > 1.4 * rival else None
+    # Among clocks that are scattered everywhere, some few agree by chance.
+    return "simplest" if ours > max(rival + 0.5, 0.3 * votes.sum()) else None

@@ -20,6 +20,13 @@ def test_text_leads_with_the_answer_and_explains_each_hop():
     assert '"answer" on b starts 7.00 ms before its parent, "ask" on a' in done.stdout
 
 
+def test_the_headline_tells_small_violations_and_absurd_times_apart():
+    small = replace(EARLY, start=-0.2)
+    assert check(ASK, small).stdout.startswith("1 violation, all under --threshold (1.00 ms)")
+    booted = replace(EARLY, wire={"start_time_unix_nano": 5, "end_time_unix_nano": 9})
+    assert "Times on b are before the year 2000" in check(ASK, booted).stdout.splitlines()[0]
+
+
 def test_json_holds_the_witness():
     report = json.loads(check(ASK, EARLY, flags=["--format", "json"]).stdout)
     assert (report["spans"], report["traces"], report["edges"]) == (2, 1, 1)

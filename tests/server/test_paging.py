@@ -6,8 +6,9 @@ import random
 import pytest
 
 from otel_causal.basics import MS, SECOND, US
+from tests.support.clocks import calls
 from tests.support.fleets import Fleet, linked, wandering
-from tests.support.spans import START, attributes_of
+from tests.support.spans import START, attributes_of, wire
 from tests.support.stepped import Stepped, finish, stream, verdicts
 from tests.support.traffic import steady, stepping
 
@@ -68,6 +69,34 @@ def test_the_hop_between_two_suspects_is_unexplained(ms):
         finish(sidecar, Fleet(1, linked("a b"), {"b-0": steady(ms)}, 40), every=2)
         assert (at_fault(sidecar), sidecar.total("causal_health")) == ([], 0)
         assert sidecar.total(UNEXPLAINED, cause_clock="a-0", clock="b-0") > 100
+
+
+def test_a_reference_that_is_never_seen_is_pointed_out(caplog):
+    with Stepped(reference="a-O") as sidecar:
+        finish(sidecar, Fleet(1, linked("a b"), {"b-0": steady(30)}, 20), every=5)
+    assert caplog.text.count("--reference decides nothing: a-O") == 1
+
+
+def test_two_machines_that_exchange_under_one_name_are_no_habit_and_blame_nobody():
+    draw = random.Random(1)
+    with Stepped(clock="gateway") as sidecar:
+        for at in range(START, START + 100 * SECOND, SECOND):
+            sent, trip = at + draw.choice([0, 200 * MS]), draw.randrange(100 * US, MS)
+            sidecar.exchanges.note(
+                f"1 twin gateway {sent} {at + trip} {at + trip} {sent + 2 * trip}"
+            )
+        sidecar.advance(1, survey=True)
+        survey = sidecar.pipeline.watch.survey
+    assert (survey.habits.count, survey.contradictions) == (0, [("gateway", "twin")])
+
+
+def test_a_clock_that_has_only_just_moved_has_no_bounds():
+    steady_calls = [*calls(20, 0, "a", "c"), *calls(20, 0, "c", "d")]
+    with Stepped(hold=0) as sidecar:
+        sidecar.take(wire(*steady_calls, *calls(20, lambda n: 40 if n < 19 else -90)))
+        sidecar.advance(1, survey=True)
+        assert verdicts(sidecar) == {"b": "ahead"}
+        assert sidecar.samples("causal_clock_offset_min_seconds", clock="b") == []
 
 
 SUSPECTS = {"a-0": "suspect", "b-0": "suspect"}

@@ -1,15 +1,17 @@
 """Each ground for blame, just met and just missed."""
 
+import math
 import random
 
+import numpy as np
 import pytest
 
 import otel_causal
 from otel_causal.basics import MS, SECOND, US
 from tests.support.clocks import calls, clocks_of, wrong
-from tests.support.fleets import Fleet, linked
-from tests.support.spans import findings
-from tests.support.traffic import steady
+from tests.support.fleets import Fleet, curve, linked
+from tests.support.spans import START, findings
+from tests.support.traffic import steady, stepping
 
 
 def judged(links, reference=None, **ahead_ms):
@@ -48,7 +50,7 @@ def test_a_witness_shows_half_the_threshold(ms, verdict):
 
 @pytest.mark.parametrize(("strays", "blamed"), [((), True), (range(5, 50, 9), False)])
 def test_among_edges_that_nothing_explains_a_few_that_agree_are_not_enough(strays, blamed):
-    sketches = calls(100, lambda n: -50 if 70 <= n < 74 else -900 * n * (n in strays))
+    sketches = calls(100, lambda n: -50 if 70 <= n < 76 else -900 * n * (n in strays))
     assert with_two_good_clocks(*sketches)["b"].is_blamed == blamed
 
 
@@ -90,6 +92,33 @@ def test_two_against_two_are_all_suspect_and_have_no_incident():
     assert not any(clock.incidents for clock in clocks.values())
 
 
+def test_the_fewest_must_be_fewer_than_any_other_explanation_needs():
+    links, three = linked("a b c d e f g h"), {"a": 25, "b": 25, "c": 25}
+    assert set(wrong(judged(links, **three, d=-70)).values()) == {"ahead", "behind"}
+    assert judged(links, **three, d=-70, e=-30)["a-0"].verdict == "suspect"
+
+
+def test_distant_clocks_cannot_break_a_tie():
+    links = [*linked("a b"), *linked("a x", "a y", "b z", out=40_000, back=40_000)]
+    assert wrong(judged(links, b=5)) == {"a-0": "suspect", "b-0": "suspect"}
+
+
+def test_a_doubt_in_the_past_keeps_a_capture_from_saying_ok():
+    sketches = *calls(100, 0, "a", "c"), *calls(100, lambda n: 2.5 * (n < 30))
+    assert findings(*sketches, threshold=MS // 2).survey.clocks["b"].basis == "unproven"
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(4, "unknown"), (5, "ok")])
+def test_ok_takes_five_edges(count, verdict):
+    assert findings(*calls(count)).survey.clocks["b"].verdict == verdict
+
+
+def test_the_sink_of_an_erratic_stage_is_not_blamed():
+    fleet = Fleet(1, linked("a b c", kind="message", work=50))
+    fleet.error = lambda work: (work.start % 3 + 1) * 20 * MS * (work.host == "b-0")
+    assert not clocks_of(fleet)["c-0"].is_blamed
+
+
 def test_the_reference_outweighs_a_majority():
     assert wrong(judged(linked("a b c"), "a-0", b=9, c=9)) == {"b-0": "ahead", "c-0": "ahead"}
 
@@ -123,6 +152,55 @@ def test_on_quick_one_way_hops_one_clock_is_blamed_only_if_no_other_would_do(ahe
     assert wrong(judged(linked("a b c d e", kind="message"), **ahead_ms)) == expected
 
 
+def test_a_hop_that_is_wrong_by_less_than_the_threshold_has_no_suspect():
+    assert wrong(judged(linked("a b", kind="message"), b=-0.9)) == {}
+
+
+@pytest.mark.parametrize(("onward_ms", "expected"), [(0, {"b-0": "ahead"}), (4, {})])
+def test_margins_name_a_stage_only_if_both_its_hops_move_alike(onward_ms, expected):
+    links = [*linked("a b", kind="message", out=1500), *linked("b c", kind="message", out=7000)]
+    fleet = Fleet(1, links * 10, {"b-0": stepping(0, 80, 6), "c-0": stepping(0, 80, onward_ms)})
+    for work in (work for work in fleet.work if work.host == "c-0"):  # slow, but steady
+        work.start = work.parent.start + 7 * MS + (work.start - work.parent.start) // 10
+        work.end = work.start + MS
+    assert wrong(clocks := clocks_of(fleet)) == expected
+    assert not expected or clocks["b-0"].offset == pytest.approx(6 * MS, abs=200 * US)
+
+
+def test_bounds_hold_a_wandering_clock_at_every_moment():
+    errors = {
+        "a-0": curve(lambda t: 0.3 * math.sin(t / 9)),
+        "b-0": curve(lambda t: -0.3 * math.sin(t / 9)),
+    }
+    clocks = clocks_of(Fleet(1, linked("a b", count=50, work=50, out=20, back=20), errors))
+    (clock,) = (clock for clock in clocks.values() if clock.id != clock.reference)
+    assert clock.low < -600 * US < 600 * US < clock.high
+
+
+def test_a_few_late_replies_do_not_make_a_clock_ahead():
+    """Its client waits for nothing, but is slow enough to outlast most jobs."""
+    fleet = Fleet(1, [*linked("a b c"), *linked("c x", count=1500, out=4000, work=20)])
+    for job in (work for work in fleet.work if work.host == "x-0"):
+        job.parent.end = job.parent.start + 7 * MS
+    assert wrong(clocks_of(fleet)) == {}
+
+
+def test_a_server_that_works_after_its_reply_is_followed_by_its_requests():
+    errors = {"x-0": curve(lambda t: -50 + 3 * math.sin(t / 6))}
+    fleet = Fleet(
+        1, [*linked("a b c"), *linked("c x", kind="lingering", count=2500, work=9000)], errors
+    )
+    times = np.arange(5, 115) * SECOND
+    followed = clocks_of(fleet)["x-0"].track.at(START + times.astype(float))
+    assert np.abs(followed - list(map(errors["x-0"], times))).max() < 1.2 * MS
+
+
+def test_of_ties_in_a_loop_the_closer_are_believed():
+    links = [*linked("a b", out=1000), *linked("b c d a", "a e", "b f")]
+    clocks = judged(links)
+    assert clocks["b-0"].offset - clocks["a-0"].offset == pytest.approx(0, abs=150 * US)
+
+
 def test_a_slow_hop_does_not_inflate_the_offset():
     links = [*linked("a b", kind="message", out=80_000), *linked("b c d", kind="message")]
     assert judged(links, b=5)["b-0"].offset == pytest.approx(5 * MS, abs=1.1 * MS)
@@ -153,7 +231,7 @@ def test_a_hop_between_two_groups_is_laid_at_the_smaller():
 
 def test_a_sink_is_not_blamed_on_the_word_of_suspects():
     links = [*linked("a b"), *linked("a x", "b y", kind="message")]
-    for ahead_ms in ({"a": -50}, {"b": -50}):
+    for ahead_ms in ({"a": -50}, {"b": -50}, {"a": 50}, {"b": 50}):
         assert wrong(judged(links, **ahead_ms)) == {"a-0": "suspect", "b-0": "suspect"}
 
 

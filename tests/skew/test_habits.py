@@ -1,5 +1,7 @@
 """Instrumentation that looks like skew is excused, and real skew under it is not."""
 
+import math
+
 import pytest
 
 import otel_causal
@@ -86,6 +88,23 @@ def test_queued_work_is_no_call():
     assert habits_of(fleet) == [("queued", "queued from c-0")]
     assert_healthy(fleet)
     assert clocks_of(fleet)["x-0"].basis == "unbounded"
+
+
+@pytest.mark.parametrize(
+    "wait", [lambda t: 5 + 2500 * math.sin(t / 39), lambda t: 1000 - t % 1 * 1000]
+)
+def test_nor_is_a_smooth_backlog_or_a_worker_that_wakes_each_second(wait):
+    fleet = fleet_with(linked("c x", kind="queued", count=700))
+    for job in (work for work in fleet.work if work.host == "x-0"):
+        start = job.parent.start + curve(wait)(job.parent.start) + fleet.random.randrange(200 * US)
+        job.start, job.end = start, start + job.end - job.start
+    assert ("queued", "queued from c-0") in habits_of(fleet)
+    assert_healthy(fleet)
+
+
+def test_a_server_that_mostly_works_after_its_reply_is_still_found_ahead():
+    fleet = fleet_with(linked("c x", kind="lingering", work=100, count=900), 50)
+    assert (habits_of(fleet), wrong(clocks_of(fleet))) == ([], {"x-0": "ahead"})
 
 
 def test_calls_to_a_clock_that_keeps_jumping_are_not_taken_for_queued_work():
