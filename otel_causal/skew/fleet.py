@@ -10,6 +10,8 @@ from otel_causal.skew.track import LEAST_MARKS, Marks, Track, corroborated, fit_
 from otel_causal.skew.windows import Windows
 from otel_causal.spans.kernels import Column, rows_by_group
 
+_UNSEEN = np.array([3, 10])  # the least and the most, in thresholds
+
 
 class Fleet:
     """Clocks are numbers here. An *end* is an arc's first clock, or after all those its second."""
@@ -27,6 +29,7 @@ class Fleet:
         self._ends = rows_by_group(self.clock, len(votes))
         # At each end, its clock's offset and the bounds on that; NaN while they are not known.
         self.offset, self.low, self.high = np.full((3, len(self.clock)), np.nan)
+        self._source = np.arange(len(self.clock))
         self.hold_still(self.is_steady[self.clock].nonzero()[0])
         self._follow_the_rest()
 
@@ -41,8 +44,13 @@ class Fleet:
     def follow(self, clock: int, track: Track, marks: Marks) -> None:
         self.tracks[clock], ends = (track, marks), self._ends[clock]
         piece, offsets = track.read(self._readings[ends], self.tolerance + track.room.max())
-        offsets[~track.is_borne_out(marks, self._readings[ends] - offsets, self.tolerance)] = np.nan
-        unseen = track.room + 2 * self.threshold * (len(track.end) > 1)  # how far it may also move
+        times = self._readings[ends] - offsets
+        offsets[~track.is_borne_out(marks, times, self.tolerance)] = np.nan
+        # Whatever is measured against it between a few of its own marks is one witness.
+        self._source[ends] = marks.source.take(marks.time.searchsorted(times) // 4 * 4, mode="clip")
+        # A clock that has been seen to move may also have moved unseen.
+        has_moved = len(track.end) > 1 or track.misfits(marks, self.tolerance).any()
+        unseen = track.room + has_moved * np.clip(np.ptp(track.offset), *self.threshold * _UNSEEN)
         self.offset[ends] = offsets
         self.low[ends] = offsets - (track.below + unseen)[piece]
         self.high[ends] = offsets + (track.above + unseen)[piece]
@@ -65,7 +73,9 @@ class Fleet:
         )
         gap, bound, near, ends, kind = (column[peer % count] for column in self.arcs[:5])
         limits = gap + most, bound + most, near + likely, ends + likely
-        return corroborated(Marks(*limits, kind, sign, times[order], self.clock[peer]))
+        return corroborated(
+            Marks(*limits, kind, sign, times[order], self.clock[peer], self._source[peer])
+        )
 
     def _across(self, ends: Column) -> Column:
         return (ends + len(self.arcs.gap)) % len(self.clock)

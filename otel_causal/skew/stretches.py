@@ -57,7 +57,7 @@ def _basis(
     """A witness shows half the threshold by itself, so that uneven trips blame nobody."""
 
     def witnesses(is_shown: Column) -> int:
-        return int((is_shown & (marks.sign * offsets < 0)).sum())
+        return len(set(marks.source[is_shown & (marks.sign * offsets < 0)].tolist()))
 
     if witnesses(marks.gap < -threshold / 2) >= needed:
         return "proven"

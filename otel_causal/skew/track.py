@@ -30,6 +30,7 @@ class Marks(NamedTuple):
     sign: Column  # 1 for a ceiling and -1 for a floor
     time: Column  # the true one
     peer: Column
+    source: Column  # the same for marks that rest on one edge to a good clock
 
 
 class Track(NamedTuple):
@@ -201,7 +202,7 @@ def _piece(run: Marks, slope: float, tolerance: float) -> tuple[float, ...]:
     offset = float(estimate(up, down, leaning, 1e19 if slope else tolerance))
     if len(exits := (run.sign * run.ends)[run.kind == EXIT]):
         offset = float(np.median(exits))
-    # It may move within the piece, so a bound is only as tight as it usually is.
+    # It may move within the piece, so a bound is looser by as much as the trips vary.
     high, minus_low = map(_usual, sides)
     room = max(float(up + down), 0) / 2
     return run.time[0], run.time[-1], offset, slope, offset + minus_low, high - offset, room
@@ -217,9 +218,8 @@ def _quickest(side: Marks) -> tuple[Column, int]:
 
 def _usual(side: Marks) -> float:
     is_call = (side.kind != ONE_WAY) & np.isfinite(side.bound)
-    limits = side.bound[is_call] if is_call.sum() >= LEAST_MARKS else side.bound
-    limits = np.sort(_around(limits, 2).min(axis=1))
-    return float(limits[len(limits) * 7 // 8])
+    near = np.sort(side.near[is_call] if is_call.sum() >= LEAST_MARKS else side.near)
+    return float(side.bound.min() + near[len(near) * 7 // 8] - near[0])
 
 
 def _trim(track: Track, runs: list[Marks], tolerance: float) -> None:

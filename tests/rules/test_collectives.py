@@ -81,3 +81,12 @@ def test_exits_give_the_estimate_and_alone_make_a_verdict_likely(ms, basis):
     assert (list(wrong), wrong["node-5"].basis) == (["node-5"], basis)
     assert wrong["node-5"].offset == pytest.approx(ms * MS, abs=50 * US)
     assert bool(found.violations) == (basis == "proven")
+
+
+def test_one_late_exit_moves_no_estimate():
+    rounds = [
+        part(rank, 100 * n + 0.3, 100 * n + 5 + 0.8 * (rank == 1 and n == 4), sequence=n)
+        for n in range(9)
+        for rank in range(3)
+    ]
+    assert {clock.offset for clock in findings(*rounds).survey.clocks.values()} == {0}

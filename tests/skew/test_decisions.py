@@ -50,7 +50,7 @@ def test_a_witness_shows_half_the_threshold(ms, verdict):
 
 @pytest.mark.parametrize(("strays", "blamed"), [((), True), (range(5, 50, 9), False)])
 def test_among_edges_that_nothing_explains_a_few_that_agree_are_not_enough(strays, blamed):
-    sketches = calls(100, lambda n: -50 if 70 <= n < 76 else -900 * n * (n in strays))
+    sketches = calls(100, lambda n: -50 if 70 <= n < 76 else -(100 + n) * (n in strays))
     assert with_two_good_clocks(*sketches)["b"].is_blamed == blamed
 
 
@@ -58,6 +58,12 @@ def test_among_edges_that_nothing_explains_a_few_that_agree_are_not_enough(stray
 def test_a_one_way_hop_needs_three_too(witnesses, verdicts):
     links = linked("a b", kind="message", count=witnesses)
     assert len(wrong(judged(links, b=-50))) == verdicts
+
+
+def test_a_clock_is_not_blamed_for_a_violation_in_the_other_direction():
+    sketches = *calls(50, 0, "a", "c"), *calls(50, lambda n: -90 if n == 20 else 30)
+    blamed = {(v.rule, v.blamed) for v in findings(*sketches).violations}
+    assert blamed == {("starts-after-reply", "b"), ("starts-before-parent", None)}
 
 
 def test_uneven_trips_are_no_offset():

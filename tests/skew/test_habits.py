@@ -83,6 +83,13 @@ def test_too_few_edges_to_show_a_habit_blame_nobody(kind, count):
     assert wrong(clocks_of(fleet_with(linked("c x", kind=kind, count=count)))) == {}
 
 
+def test_one_late_server_is_a_violation_and_no_habit():
+    fleet = fleet_with(linked("c x", count=20, work=20))
+    sorted(fleet.work[-39::2], key=lambda server: server.start)[9].fault = 80 * MS
+    report = otel_causal.check(fleet.requests())
+    assert (report.habits, len(report.violations)) == ([], 1)
+
+
 def test_queued_work_is_no_call():
     fleet = fleet_with(linked("c x", kind="queued"))
     assert habits_of(fleet) == [("queued", "queued from c-0")]

@@ -91,7 +91,15 @@ def test_what_a_wrong_clock_did_unseen_is_not_laid_on_the_clock_behind_it():
     fleet = Fleet(1, [*linked("a b c x"), *linked("x y", count=900)], errors)
     unseen = [w for w in fleet.work if w.host == "x-0" and w.parent and 60 < w.start / SECOND < 64]
     fleet.work = [work for work in fleet.work if work not in unseen[1:-1]]
+    fleet.work[-1].fault = -5 * SECOND  # so that y is measured against x
     assert wrong(clocks_of(fleet)) == {"x-0": "ahead"}
+
+
+def test_nor_is_what_it_did_between_its_few_calls():
+    errors = {"x-0": curve(lambda t: 50 + 2 * math.sin(t / 2))}
+    for seed in range(8):
+        links = [*linked("a b c"), *linked("c x", count=30, work=9000), *linked("x y", count=900)]
+        assert "y-0" not in wrong(clocks_of(Fleet(seed, links, errors)))
 
 
 def test_a_sink_that_steps_ahead_has_a_bound_that_allows_for_it():
