@@ -10,8 +10,6 @@ from otel_causal.skew.track import LEAST_MARKS, Marks, Track, corroborated, fit_
 from otel_causal.skew.windows import Windows
 from otel_causal.spans.kernels import Column, rows_by_group
 
-_UNSEEN = np.array([3, 10])  # the least and the most, in thresholds
-
 
 class Fleet:
     """Clocks are numbers here. An *end* is an arc's first clock, or after all those its second."""
@@ -45,15 +43,11 @@ class Fleet:
         self.tracks[clock], ends = (track, marks), self._ends[clock]
         piece, offsets = track.read(self._readings[ends], self.tolerance + track.room.max())
         times = self._readings[ends] - offsets
-        offsets[~track.is_borne_out(marks, times, self.tolerance)] = np.nan
         # Whatever is measured against it between a few of its own marks is one witness.
         self._source[ends] = marks.source.take(marks.time.searchsorted(times) // 4 * 4, mode="clip")
-        # A clock that has been seen to move may also have moved unseen.
-        has_moved = len(track.end) > 1 or track.misfits(marks, self.tolerance).any()
-        unseen = track.room + has_moved * np.clip(np.ptp(track.offset), *self.threshold * _UNSEEN)
         self.offset[ends] = offsets
-        self.low[ends] = offsets - (track.below + unseen)[piece]
-        self.high[ends] = offsets + (track.above + unseen)[piece]
+        self.low[ends] = offsets - track.below[piece]
+        self.high[ends] = offsets + track.above[piece]
 
     def distrust(self, clock: int) -> None:
         """Measure nothing more against it."""

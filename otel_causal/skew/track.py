@@ -59,15 +59,6 @@ class Track(NamedTuple):
     def misfits(self, marks: Marks, tolerance: float) -> Column:
         return marks.sign * self.at(marks.time) - marks.near > 2 * tolerance
 
-    def is_borne_out(self, marks: Marks, times: Column, tolerance: float) -> Column:
-        """Whether the marks just before and after each of these times fit, on both sides."""
-        found = np.ones(len(times), bool)
-        for side in (some(marks, marks.sign == sign) for sign in (1, -1)):
-            place, misfits = side.time.searchsorted(times), self.misfits(side, tolerance).cumsum()
-            before, after = (np.append(0, misfits).take(place + by, mode="clip") for by in (-2, 2))
-            found &= before == after
-        return found
-
     def read(self, readings: Column, margin: float) -> tuple[Column, Column]:
         """The piece and the offset at readings of the clock itself. The offset is NaN outside
         the pieces, and where a clock that was set back read the same twice."""

@@ -39,27 +39,17 @@ def align(job: Job, threshold: int, reference: Reference | None) -> Alignment:
     rounds = [(name, one) for name, one in rounds if len(_together(one)) > 1]
     if not rounds:
         return found
-    ranks = sorted(job.hosts)
-    parts = [
-        (n, rank, *one.parts[rank][:2])
-        for n, (_, one) in enumerate(rounds)
-        for rank in _together(one)
-    ]
+    parts = [(n, r, *one.parts[r][:2]) for n, (_, one) in enumerate(rounds) for r in _together(one)]
     round_, rank, entry, exit_ = np.array(parts).T
-    process = np.array(ranks).searchsorted(np.array(rank))
+    ranks, process = np.unique(rank, return_inverse=True)
     if reference:
-        host, offset = reference
-        reference = next((Reference(str(r), offset) for r in ranks if job.hosts[r] == host), None)
-    origins = [Origin("", str(rank)) for rank in ranks]
-    clocks = solve(
-        Sample(_rows(round_, process, entry, exit_), origins, {}), threshold, reference
-    ).clocks
-    found.clocks = {int(name): clock for name, clock in clocks.items()}
-    offsets = _offsets([found.clocks.get(rank) for rank in ranks], process, exit_)
-    columns = (
-        np.split(c, np.bincount(round_).cumsum()[:-1])
-        for c in (rank, entry - offsets, exit_ - offsets)
-    )
+        there = (r for r in ranks if job.hosts[r] == reference.clock)
+        reference = next((reference._replace(clock=str(r)) for r in there), None)
+    sample = Sample(_rows(round_, process, entry, exit_), [Origin("", str(r)) for r in ranks], {})
+    found.clocks = {int(c.id): c for c in solve(sample, threshold, reference).clocks.values()}
+    offsets = _offsets([found.clocks.get(r) for r in ranks], process, exit_)
+    cuts = np.bincount(round_).cumsum()[:-1]
+    columns = (np.split(column, cuts) for column in (rank, entry - offsets, exit_ - offsets))
     for (name, one), members, entries, exits in zip(rounds, *columns, strict=True):
         last = int(entries.max())
         if exits.min() < last - threshold:
