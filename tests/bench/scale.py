@@ -54,10 +54,8 @@ def thousand_clocks(released):
         for code, cwd in ((_OURS, ROOT), (_THE_RELEASES, released))
     )
     right, false = traffic.errors.keys() & named, set(named) - traffic.errors.keys()
-    print(f"1,000 clocks solved in {float(ours):.2f} CPU-s,", end=" ")
-    print(
-        f"{float(ours) / float(theirs):.2f} of 0.1.0's: {len(right)} of 30 named, {len(false)} falsely"
-    )
+    print(f"1,000 clocks: {float(ours):.2f} CPU-s, {float(ours) / float(theirs):.2f} of 0.1.0's")
+    print(f"{len(right)} of 30 named, and {len(false)} falsely")
 
 
 def check(path, source=ROOT):
