@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from cachetools import TTLCache
@@ -29,7 +30,7 @@ from otel_causal.spans.table import Table
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 1, 3, 10
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _CALM_PAUSE = 1, 7, 3  # the last is added while nothing is new
 _TALLY_PERIODS = 5
 _LEAD_SECONDS = 30
 
@@ -52,6 +53,7 @@ class Watch:
         self._sample = self._evidence.sample()
         self.survey, self._took = self._blank(), 0.0
         self.at_fault: set[str] = set()  # blamed clocks that have caused violations
+        self._unexplained = asyncio.Event()
         self.leads: TTLCache[str, int] = TTLCache(settings.max_series, _LEAD_SECONDS, now)
         # The page's totals cover the last `remember`, in a few periods that expire in turn.
         self._tallies: TTLCache[int, Tally] = TTLCache(_TALLY_PERIODS + 1, self._memory, now)
@@ -65,9 +67,12 @@ class Watch:
     async def run(self) -> None:
         while True:
             await self.refresh()
-            # Spend a hundredth of the time on this, or up to a tenth rather than fall behind.
-            pause = max(min(100 * self._took, _USUAL_PAUSE), 10 * self._took, _SHORTEST_PAUSE)
-            await asyncio.sleep(min(pause, _LONGEST_PAUSE))
+            # Spend at most a tenth of the time on this, unless the fleet is huge.
+            await asyncio.sleep(min(max(10 * self._took, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            if self.survey.clocks:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._unexplained.wait(), _CALM_PAUSE)
+            self._unexplained.clear()
 
     async def refresh(self) -> None:
         evidence = self._window.processor.evidence
@@ -139,7 +144,11 @@ class Watch:
     def note_violations(self, judgement: Judgement) -> None:
         """Draw a few traces now: their spans are about to leave."""
         violating = judgement.violations
-        self.at_fault.update(v.blamed for found in violating.values() for v in found if v.blamed)
+        for violation in (one for found in violating.values() for one in found):
+            if violation.blamed:
+                self.at_fault.add(violation.blamed)
+            elif not self._unexplained.is_set() and self.survey.matters(violation):
+                self._unexplained.set()
         small = [
             turn for turn in worst_traces(violating) if (judgement.turn == turn).sum() < 10_000
         ]

@@ -19,7 +19,6 @@ ROOT, RELEASED = Path(__file__).parents[2], "371431e"
 # Each prints the least CPU time of three solves, from evidence that has been gathered.
 _SOLVE = """
 import gc, sys, time
-from tests.support.spans import captured, examined
 {setup}
 gc.freeze()
 seconds = []
@@ -31,12 +30,13 @@ print(min(seconds), *(name for name, clock in clocks.items() if clock.is_wrong))
 """
 _OURS = _SOLVE.format(
     setup="from otel_causal.skew.solve import solve\n"
+    "from tests.support.spans import captured\n"
     "capture = captured(sys.stdin.buffer.read()); capture.examine()",
     solve="solve(capture.processor.evidence.sample(), 10**6)",
 )
-_THE_RELEASES = _SOLVE.replace("captured, ", "").format(
-    setup="from otel_causal.analysis.offsets.solve import solve\n"
-    "evidence = examined(sys.stdin.buffer.read()).evidence",
+_THE_RELEASES = _SOLVE.format(
+    setup="from tests.bench.scale import decoded, examine, solve\n"
+    "evidence = examine(decoded(sys.stdin.buffer.read())).judge.evidence",
     solve="solve(evidence, 10**6)",
 )
 
