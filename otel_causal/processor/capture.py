@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from otel_causal.basics import MS
 from otel_causal.processor.processor import Processor
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
@@ -112,8 +113,9 @@ class Capture:
     def examine(self, advance: Callable[[int], object] = int) -> Findings:
         """`advance` is told of each number of spans that has been judged."""
         findings = self._judge(advance)
-        if findings.survey.habits.count:  # which only the whole capture could show
+        if _must_be_judged_again(findings):
             self.processor.start_again(findings.survey.habits)
+            del findings
             findings = self._judge(int)
         findings.survey.blame(findings.violations)
         return findings
@@ -158,6 +160,16 @@ class Capture:
         for span, causes in judgement.causes().items():
             found[span.turn].causes[span] = causes
         return list(found.values())
+
+
+def _must_be_judged_again(findings: Findings) -> bool:
+    """With the habits that only the whole capture could show. Whole milliseconds are mostly
+    allowed for already."""
+    habits = findings.survey.habits
+    if habits.backdated or habits.queued or max(habits.ticks.values(), default=0) > MS:
+        return True
+    ends = (span for found in findings.violations for span in (found.cause, found.effect))
+    return any(habits.tick(span.origin) > span.resolution for span in ends)
 
 
 def overlaps(start: Column, end: Column, since: int | None, until: int | None) -> Column:

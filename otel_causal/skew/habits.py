@@ -87,7 +87,7 @@ class _Series:
 
     def backdated(self, blur: Column, fits: Column) -> Column:
         """A span that starts when its wait began is the longer, the earlier it starts."""
-        rows, is_answered = self._rows, self._sum(fits - 0.5) > 0
+        rows, is_answered = self._rows, self._sum(fits - 0.15) > 0
         is_own = (self.is_call | (rows["kind"] == MESSAGE)) & (self.length >= 0)
         is_own &= ~is_answered[self.operation]
         is_own &= self.doubted[rows["cause"]] | self.doubted[rows["effect"]]
@@ -99,9 +99,9 @@ class _Series:
         # Less is convincing if the effect is strong, or if no end is early, as skew makes some.
         is_plain = (strength > 0.2) & (self._sum(is_own & (self.gap + self.length < 0)) == 0)
         needed = np.where(is_plain, 3.3, 5.5) / (1 + 1.5 * abs(strength)) + 5 / count.clip(1)
-        return np.where(
-            sigmas > needed, _SHOWN, (strength > 0.3) & (self._sum(is_own) < _FEW_EDGES)
-        )
+        # Keeping the quickest trips relates starts and lengths a little by itself.
+        is_shown = (sigmas > needed) & (strength > 0.1)
+        return np.where(is_shown, _SHOWN, (strength > 0.3) & (self._sum(is_own) < _FEW_EDGES))
 
     def _scaled(self, values: Column, rows: Column) -> Column:
         """In these rows, against their operation's usual size and with no outliers; else zero."""

@@ -114,6 +114,16 @@ def test_a_server_that_mostly_works_after_its_reply_is_still_found_ahead():
     assert (habits_of(fleet), wrong(clocks_of(fleet))) == ([], {"x-0": "ahead"})
 
 
+def test_thinning_a_busy_hop_makes_up_no_habit():
+    busy = Fleet(
+        1, linked("web login", kind="lingering", work=300, back=1, count=30_000), seconds=600
+    )
+    for server in busy.work[1::2]:
+        server.end += busy.random.randrange(2 * MS)
+    busy.errors["login-0"] = steady(-5)
+    assert habits_of(busy) == []
+
+
 def test_calls_to_a_clock_that_keeps_jumping_are_not_taken_for_queued_work():
     fleet = fleet_with(linked("c x", count=60, work=20_000))
     fleet.errors["x-0"] = curve(lambda t: 500 * (t // 3 % 2))
