@@ -10,9 +10,11 @@ import numpy as np
 from otel_causal.spans.kernels import (
     Column,
     Records,
+    distinct,
     factorize,
     grouped,
     hashed,
+    is_in,
     joined,
     least_in,
     marked,
@@ -47,6 +49,7 @@ DELIVERY, MESSAGE, OVERRUN, CALL, COLLECTIVE, ARRIVAL = range(6)
 EXCHANGES = "otel-causal serve"  # the service whose calls they are
 STEEPEST = 0.12  # of drifts. chrony slews by up to a twelfth, and Linux by a tenth
 
+_FIRST_ROWS = 24
 _SHORTEST_SLICE = 29  # in bits: half a second
 _WHOLE_SECONDS, _BASELINE_SECONDS, _FEWEST_ROWS = 120, 3600, 48
 
@@ -68,6 +71,7 @@ class Evidence:
         self._origins: dict[int, Origin] = {}
         self._clocks: set[str] = set()
         self._parts, self._count = [np.zeros(0, ROW)], 0
+        self._series = np.zeros(0, np.uint64)  # that have had their first rows
         self._bits = _SHORTEST_SLICE
         self._most_clocks, self._most_rows = most_clocks, most_rows
 
@@ -82,7 +86,12 @@ class Evidence:
         if refused:
             self.is_partial = True
             rows = rows[~np.isin(rows["cause"], refused) & ~np.isin(rows["effect"], refused)]
-        self._parts.append(_thinned(rows, self._bits))
+        # A burst may be all that a hop ever has, so its first rows stay whatever their times.
+        series = series_of(rows)
+        is_first = ~is_in(series, self._series)
+        self._series = np.append(self._series, distinct(series[is_first]))
+        is_first[is_first] = ranks(factorize(series[is_first])[1]) < _FIRST_ROWS
+        self._parts.append(_thinned(rows, self._bits, is_first))
         self._count += len(self._parts[-1])
         if self._count > self._most_rows:
             self._shrink()
@@ -121,7 +130,7 @@ class Evidence:
         self._keep(rows)
 
     def _keep(self, rows: Records) -> None:
-        self._parts, self._count = [rows], len(rows)
+        self._parts, self._count, self._series = [rows], len(rows), self._series[:0]
         keys = np.unique(np.append(rows["cause"], rows["effect"])).tolist()
         self._origins = {key: self._origins[key] for key in keys}
         self._clocks = {origin.clock for origin in self._origins.values()}
@@ -147,11 +156,11 @@ def series_of(rows: Records) -> Column:
     return hashed(rows["cause"], rows["effect"], rows["operation"], kinds)
 
 
-def _thinned(rows: Records, bits: int) -> Records:
+def _thinned(rows: Records, bits: int, spared: Column | bool = False) -> Records:
     """From each slice of time, the first row, the quickest trip there and the quickest back."""
     firsts, group = factorize(hashed(series_of(rows), rows["sent"] >> bits))
     back = np.where(rows["kind"] == CALL, rows["cause_end"] - rows["effect_end"], 2**62)
-    is_kept = marked(len(rows), firsts)
+    is_kept = marked(len(rows), firsts) | spared
     for trips in (rows["received"] - rows["sent"], back):
         is_kept[_first_least(group, trips)] = True
     kept = rows.compress(is_kept)

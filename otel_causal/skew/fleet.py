@@ -34,7 +34,9 @@ class Fleet:
     def hold_still(self, ends: Column) -> None:
         """Take these as right. Their offsets, if small or blurred, are taken for noise."""
         windows = self.windows
-        is_noise = (abs(windows.offsets) < self.tolerance / 2) | (windows.blurs > self.threshold)
+        is_noise = (abs(windows.offsets) < (3 * windows.blurs).clip(max=self.tolerance / 2)) | (
+            windows.blurs > self.threshold
+        )
         cells = windows.of(self._readings[ends]) * len(self.votes) + self.clock[ends]
         self.offset[ends] = offsets = np.where(is_noise, 0, windows.offsets).take(cells)
         self.low[ends], self.high[ends] = offsets.clip(max=0), offsets.clip(min=0)

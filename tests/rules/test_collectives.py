@@ -83,6 +83,15 @@ def test_exits_give_the_estimate_and_alone_make_a_verdict_likely(ms, basis):
     assert bool(found.violations) == (basis == "proven")
 
 
+def test_a_small_offset_of_a_good_rank_is_not_passed_on():
+    rounds = [
+        part(rank, 100 * n + ms + 0.3, 100 * n + ms + 5, sequence=n, world_size=5)
+        for n in range(9)
+        for rank, ms in enumerate([0.2, 0, 0, 30, 0])
+    ]
+    assert findings(*rounds).survey.clocks["h3"].offset == pytest.approx(30 * MS, abs=10 * US)
+
+
 def test_one_late_exit_moves_no_estimate():
     rounds = [
         part(rank, 100 * n + 0.3, 100 * n + 5 + 0.8 * (rank == 1 and n == 4), sequence=n)

@@ -10,7 +10,7 @@ from tests.support.clocks import calls
 from tests.support.fleets import Fleet, linked, wandering
 from tests.support.spans import START, attributes_of, wire
 from tests.support.stepped import Stepped, finish, stream, verdicts
-from tests.support.traffic import steady, stepping
+from tests.support.traffic import Traffic, steady, stepping
 
 UNEXPLAINED = "causal_hop_unexplained_violations_total"
 
@@ -97,6 +97,15 @@ def test_a_clock_that_has_only_just_moved_has_no_bounds():
         sidecar.advance(1, survey=True)
         assert verdicts(sidecar) == {"b": "ahead"}
         assert sidecar.samples("causal_clock_offset_min_seconds", clock="b") == []
+
+
+def test_one_burst_of_calls_is_evidence_enough():
+    burst = Traffic(1, {"b-0": steady(-5)})
+    for at in range(0, 2 * MS, 10 * US):
+        burst.call("a-0", "b-0", at)
+    with Stepped(reference="a-0") as sidecar:
+        finish(sidecar, burst)
+        assert verdicts(sidecar) == {"b-0": "behind"}
 
 
 SUSPECTS = {"a-0": "suspect", "b-0": "suspect"}
