@@ -31,8 +31,9 @@ class Ledger:
             same = [entry for entry in self._entries if _continues(found, entry[0])]
             self._entries = [entry for entry in self._entries if entry not in same]
             start = min([found.start, *(known.start for known, _ in same)])
+            end = max([found.end, *(known.end for known, _ in same)])
             peak = max([found.peak, *(known.peak for known, _ in same)], key=abs)
-            self._entries.append((replace(found, start=start, peak=peak), now))
+            self._entries.append((replace(found, start=start, end=end, peak=peak), now))
         for incident, seen in self._entries:
             clock = survey.clocks.get(incident.clock)
             is_cleared = clock is not None and clock.basis in ("agrees", "unbounded")

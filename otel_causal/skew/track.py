@@ -191,11 +191,12 @@ def _piece(run: Marks, slope: float, tolerance: float) -> tuple[float, ...]:
     (up, is_up_loose), (down, is_down_loose) = map(_quickest, sides)
     leaning = np.array(is_down_loose - is_up_loose)
     offset = float(estimate(up, down, leaning, 1e19 if slope else tolerance))
+    room = max(float(up + down), 0) / 2
     if len(exits := (run.sign * run.ends)[run.kind == EXIT]):
-        offset = float(np.median(exits))
+        low, offset, high = np.quantile(exits, [0.25, 0.5, 0.75]).tolist()
+        room = max(room, 2 * (high - low))  # a busy rank is often late to leave
     # It may move within the piece, so a bound is looser by as much as the trips vary.
     high, minus_low = map(_usual, sides)
-    room = max(float(up + down), 0) / 2
     return run.time[0], run.time[-1], offset, slope, offset + minus_low, high - offset, room
 
 

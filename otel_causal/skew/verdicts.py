@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from otel_causal.basics import SECOND
 from otel_causal.skew.bounds import set_bounds
 from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.one_way import (
@@ -87,6 +88,8 @@ class _Verdicts:
         why = backing(offsets[voters], fleet.votes[voters], offsets[accused], fleet.threshold)
         clock.basis = "simplest" if why == "simplest" and clock.is_blamed else clock.basis
         clock.incidents = clock.incidents if why else []
+        if not why and clock.basis == "likely":  # too little to cast doubt on both sides
+            clock.verdict, clock.basis = "unknown", "unproven"
         at_zero = (voters & (np.abs(offsets) <= fleet.threshold)).nonzero()[0].tolist()
         return [accused, *at_zero] if clock.is_blamed and not why else []
 
@@ -96,7 +99,7 @@ class _Verdicts:
         track, marks = self._fleet.tracks[number]
         found = stretches(track, marks, threshold, self._witnesses)
         sure = [one for one in found if one.basis != "unproven" or basis == "margins"]
-        far = [one for one in found if abs(one.peak) > 3 * threshold]
+        far = [s for s in found if abs(s.peak) > 3 * threshold and s.end - s.start > SECOND]
         worst = max(sure or far, key=lambda one: abs(one.peak), default=None)
         shown = next((one for one in sure if (one.lasts if self._live else one is worst)), None)
         when = track.end[-1] if self._live else worst.worst_at if worst else np.median(marks.time)

@@ -82,7 +82,15 @@ def test_follows_the_colour_scheme(browser, reports):
 
 def test_shows_the_wrong_clock_first(browser, reports):
     with visit(browser, reports["drift"][0]) as page:
-        titles = ["Clocks", "Over time", "Hops", "Worst traces", "Replay of the worst trace"]
+        titles = [
+            "Clocks",
+            "Incidents",
+            "Habits, which are no skew",
+            "Over time",
+            "Hops",
+            "Worst traces",
+            "Replay of the worst trace",
+        ]
         expect(page.locator("h2")).to_have_text(titles)
         first = page.locator("#clocks tbody tr").first
         for text in ("cart-1", "ahead", " ms to +", "ppm"):

@@ -39,7 +39,7 @@ def report_of(pipeline, capture, ahead_ms, **changes):
 def test_true_clocks_give_no_violation(pipeline, capture):
     report = report_of(pipeline, capture, 0)
     assert report["violations"] == []
-    assert {clock["verdict"] for clock in report["clocks"]} == {"ok"}
+    assert {clock["basis"] for clock in report["clocks"]} == {"unbounded"}  # the hops are one-way
 
 
 def test_skew_past_the_latency_inverts_that_hop_alone_until_repaired(pipeline, capture):
