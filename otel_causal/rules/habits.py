@@ -22,8 +22,9 @@ class Habits:
     queued: set[Operation] = field(default_factory=set)  # its caller does not wait for it
 
     @property
-    def count(self) -> int:
-        return len(self.ticks) + len(self.backdated) + len(self.queued)
+    def each(self) -> set[tuple[str, object]]:
+        """Every habit, after the service that has it."""
+        return {*((service, clock) for clock, service in self.ticks), *self.backdated, *self.queued}
 
     def tick(self, origin: Origin) -> int:
         return self.ticks.get((origin.clock, origin.service), 0)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 import logging
+from collections import defaultdict
 from dataclasses import astuple, replace
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 from otel_causal.basics import SECOND
@@ -27,13 +30,17 @@ class Ledger:
         return sorted((incident for incident, _ in self._entries), key=lambda found: found.start)
 
     def update(self, survey: Survey, now: int) -> None:
+        by_clock = defaultdict(list)
+        for entry in self._entries:
+            by_clock[entry[0].clock].append(entry)
         for found in survey.incidents:
-            same = [entry for entry in self._entries if _continues(found, entry[0])]
-            self._entries = [entry for entry in self._entries if entry not in same]
+            same = [entry for entry in by_clock[found.clock] if _continues(found, entry[0])]
+            by_clock[found.clock] = [e for e in by_clock[found.clock] if e not in same]
             start = min([found.start, *(known.start for known, _ in same)])
             end = max([found.end, *(known.end for known, _ in same)])
             peak = max([found.peak, *(known.peak for known, _ in same)], key=abs)
-            self._entries.append((replace(found, start=start, end=end, peak=peak), now))
+            by_clock[found.clock].append((replace(found, start=start, end=end, peak=peak), now))
+        self._entries = sorted(chain(*by_clock.values()), key=itemgetter(1))
         for incident, seen in self._entries:
             clock = survey.clocks.get(incident.clock)
             is_cleared = clock is not None and clock.basis in ("agrees", "unbounded")
@@ -56,10 +63,12 @@ class Ledger:
     @staticmethod
     def _load(path: Path) -> list[tuple[Incident, int]]:
         try:
-            entries = json.loads(path.read_bytes())["incidents"]
+            stored = json.loads(path.read_bytes())
+            if stored["version"] != _VERSION:
+                raise ValueError(f"it has format {stored['version']}, not {_VERSION}")
             return [
                 (Incident(str(clock), int(start), int(end), int(peak), bool(lasts)), int(seen))
-                for clock, start, end, peak, lasts, seen in entries
+                for clock, start, end, peak, lasts, seen in stored["incidents"]
             ]
         except FileNotFoundError:
             return []
@@ -71,4 +80,4 @@ class Ledger:
 def _continues(found: Incident, known: Incident) -> bool:
     """One that lasted when we last looked is taken to have lasted until now."""
     is_after = found.start > known.end and not known.lasts
-    return found.clock == known.clock and found.end >= known.start and not is_after
+    return found.end >= known.start and not is_after

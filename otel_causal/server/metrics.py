@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 
+from cachetools import TTLCache
 from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -13,6 +14,7 @@ from prometheus_client.samples import Exemplar
 
 from otel_causal.basics import SECOND
 from otel_causal.rules import rules
+from otel_causal.rules.habits import Habits
 from otel_causal.rules.tally import Tally
 from otel_causal.server.series import Counter, Labels
 from otel_causal.skew.survey import Survey
@@ -37,8 +39,10 @@ class Metrics(Collector):
     def __init__(self, most_series: int, now: Callable[[], float] = time.monotonic) -> None:
         self._most, self._now = most_series, now
         self._counters: list[Counter] = []
-        self._last_skew = self._last_named_edge = -math.inf
-        self._habits = 0
+        self._last_named_edge = -math.inf
+        # Pairs of services with a recent violation that matters.
+        self._skewed = TTLCache[tuple[str, str], None](most_series, RECENT_SECONDS, now)
+        self._habits = Habits()
         counter = self._counter
         self.edges = counter("edges", "Causal edges judged.", ("service", "scope"), 1)
         self.violations = counter("violations", "Contradictions.", ("service", "rule", "class"), 1)
@@ -134,9 +138,10 @@ class Metrics(Collector):
             self._last_named_edge = self._now()
 
     def record_violations(self, violations: Iterable[Violation], survey: Survey) -> None:
-        if survey.habits.count > self._habits:  # the violations so far may have been theirs
-            self._last_skew = -math.inf
-        self._habits = survey.habits.count
+        if survey.habits is not self._habits:
+            self._excuse({service for service, _ in survey.habits.each - self._habits.each})
+            self._habits = survey.habits
+        skewed = set()
         for violation in violations:
             effect = violation.effect
             exemplar = Exemplar({"trace_id": effect.trace_id.hex()}, 1)
@@ -145,19 +150,23 @@ class Metrics(Collector):
             self._sizes.observe(violation.by_ns / SECOND)
             if violation.category == "skew":
                 self.hop_violations.add(violation.hop)
-            if violation.blamed:
-                self._last_skew = self._now()
-            elif survey.matters(violation):
-                self.unexplained.add(violation.hop)
-                self._last_skew = self._now()
+            if violation.blamed or survey.matters(violation):
+                skewed.add((violation.cause.origin.service, effect.origin.service))
+                if not violation.blamed:
+                    self.unexplained.add(violation.hop)
+        self._skewed.update(dict.fromkeys(skewed))
+
+    def _excuse(self, services: set[str]) -> None:
+        """Their violations so far may have come from a habit that is only now known."""
+        for pair in [pair for pair in self._skewed if services.intersection(pair)]:
+            self._skewed.pop(pair, None)
 
     @property
     def health(self) -> int | None:
         """None while nothing is seen by which to judge."""
-        recently = self._now() - RECENT_SECONDS
-        if self._last_skew > recently:
+        if self._skewed:
             return 0
-        return 1 if self._last_named_edge > recently else None
+        return 1 if self._last_named_edge > self._now() - RECENT_SECONDS else None
 
     def expire(self) -> None:
         for counter in self._counters:

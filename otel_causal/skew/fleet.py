@@ -28,17 +28,20 @@ class Fleet:
         # At each end, its clock's offset and the bounds on that; NaN while they are not known.
         self.offset, self.low, self.high = np.full((3, len(self.clock)), np.nan)
         self._source = np.arange(len(self.clock))
-        self.hold_still(self.is_steady[self.clock].nonzero()[0])
+        small = (3 * windows.blurs).clip(max=self.tolerance / 2)
+        self._is_noise = (abs(windows.offsets) < small) | (windows.blurs > self.threshold)
+        self._hold_still(self.is_steady[self.clock].nonzero()[0])
         self._follow_the_rest()
 
-    def hold_still(self, ends: Column) -> None:
+    def hold_loners_still(self) -> None:
+        """Those with only one-way hops, which no window places."""
+        self._hold_still((self.windows.group[self.clock] < 0).nonzero()[0])
+
+    def _hold_still(self, ends: Column) -> None:
         """Take these as right. Their offsets, if small or blurred, are taken for noise."""
-        windows = self.windows
-        is_noise = (abs(windows.offsets) < (3 * windows.blurs).clip(max=self.tolerance / 2)) | (
-            windows.blurs > self.threshold
-        )
-        cells = windows.of(self._readings[ends]) * len(self.votes) + self.clock[ends]
-        self.offset[ends] = offsets = np.where(is_noise, 0, windows.offsets).take(cells)
+        cells = self.windows.of(self._readings[ends]) * len(self.votes) + self.clock[ends]
+        offsets = np.where(self._is_noise.take(cells), 0, self.windows.offsets.take(cells))
+        self.offset[ends] = offsets
         self.low[ends], self.high[ends] = offsets.clip(max=0), offsets.clip(min=0)
 
     def follow(self, clock: int, track: Track, marks: Marks) -> None:
@@ -91,7 +94,7 @@ class Fleet:
                 clock = int(np.where(is_waiting, restlessness, np.inf).argmin())
                 windows.offsets[:, clock] = 0
                 self.is_steady[clock] = is_known = True
-                self.hold_still(self._ends[clock])
+                self._hold_still(self._ends[clock])
             is_waiting[clock] = False
             np.add.at(support, peers[self._ends[clock]], weights[self._ends[clock]] * is_known)
 

@@ -8,7 +8,7 @@ from otel_causal.basics import MS
 from otel_causal.skew.arcs import some
 from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.track import Marks, Track, fit_track
-from otel_causal.spans.kernels import factorize, least_in
+from otel_causal.spans.kernels import factorize, least_in, rows_by_group
 
 _MARKS_A_STRETCH, _MOST_STRETCHES = 40, 64
 
@@ -45,8 +45,9 @@ def wrong_hops(
     arcs, windows, count, found = fleet.arcs, fleet.windows, len(fleet.arcs.gap), {}
     explained = (fleet.high[:count] - fleet.low[count:]).clip(0)
     excess = np.where(windows.weights, 0, -arcs.gap - explained)
-    for way in set(windows.ways[excess > fleet.threshold].tolist()):
-        rows = (windows.ways == way).nonzero()[0]
+    suspects = np.isin(windows.ways, windows.ways[excess > fleet.threshold]).nonzero()[0]
+    for places in rows_by_group(factorize(windows.ways[suspects])[1]) if len(suspects) else ():
+        rows = suspects[places]
         rows = rows[np.lexsort((windows.times[rows], arcs.seen[rows]))]
         wrong = (excess[rows] > fleet.threshold / 2).nonzero()[0]
         # It is over once more edges have been sound than chance would allow.

@@ -26,7 +26,7 @@ def apart(arcs: Arcs, machines: Column, votes: Column, threshold: int) -> list[i
     if not len((arcs := between(arcs, clocks)).gap):
         return []
     fleet = Fleet(arcs, np.append(votes, shares), threshold)
-    fleet.hold_still((fleet.windows.group[fleet.clock] < 0).nonzero()[0])
+    fleet.hold_loners_still()
     violating = marked(len(fleet.votes), fleet.clock[np.tile(arcs.gap < -threshold, 2)])
     tracks = {clock: track for clock, (track, _) in fleet.tracks.items()}
     for clock in (violating & (fleet.windows.group < 0)).nonzero()[0].tolist():

@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from otel_causal.basics import SECOND
+from otel_causal.skew.arcs import EXIT
 from otel_causal.skew.bounds import set_bounds
 from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.one_way import (
@@ -30,7 +31,7 @@ def judge(fleet: Fleet, names: list[str], live: bool) -> list[Clock]:
     verdicts = _Verdicts(fleet, names, live)
     verdicts.admit()
     verdicts.judge_tracks()
-    fleet.hold_still((fleet.windows.group[fleet.clock] < 0).nonzero()[0])
+    fleet.hold_loners_still()
     verdicts.judge_margins()
     verdicts.judge_wrong_hops()
     set_bounds(verdicts.clocks, fleet, live)
@@ -111,10 +112,12 @@ class _Verdicts:
         clock.held_for = 0 if self._live and has_just_moved else track.end[-1] - track.start[-1]
         clock.is_steady = len(track.end) == 1 and not clock.drift
         clock.verdict, clock.basis = "ok", "agrees"
+        # Ranks leave a collective only roughly together, which is no offset.
+        noise = track.room[track.piece(np.array(when))] * (marks.kind == EXIT).all()
         if shown:
             clock.verdict = "ahead" if clock.offset > 0 else "behind"
             clock.basis = basis or shown.basis
-        elif abs(clock.offset) > threshold:
+        elif abs(clock.offset) > threshold + noise:
             clock.verdict, clock.basis = "unknown", "unproven"
         return when if shown or not worst else worst.worst_at
 

@@ -115,8 +115,6 @@ def diagnose(
     for number, clock in alignment.clocks.items():
         rank = found.ranks[number]
         rank.offset, rank.clock_verdict = clock.offset, clock.verdict
-        if clock.basis == "unproven":  # its exits are off by no more than their own noise
-            rank.clock_verdict = "ok"
         rank.clock_is_proven = clock.is_blamed and clock.basis == "proven"
     found.waiting = waiting_in(alignment.rounds, found.timings)
     for number, caused in found.waiting.caused.items():

@@ -6,9 +6,11 @@ import random
 import pytest
 
 from otel_causal.basics import MS, SECOND, US
+from otel_causal.rules.habits import Habits
+from otel_causal.skew.survey import Survey
 from tests.support.clocks import calls
 from tests.support.fleets import Fleet, linked, wandering
-from tests.support.spans import START, attributes_of, wire
+from tests.support.spans import ASK, EARLY, START, attributes_of, wire
 from tests.support.stepped import Stepped, finish, stream, verdicts
 from tests.support.traffic import Traffic, steady, stepping
 
@@ -41,6 +43,17 @@ def test_habits_stop_counting_once_they_are_learned():
         ]
     assert len(seen) == 60
     assert set(seen[15:]) == {(seen[-1][0], 1)}
+
+
+def test_a_habit_excuses_only_the_service_that_has_it():
+    with Stepped(hold=0) as sidecar:
+        sidecar.take(wire(ASK, EARLY))
+        sidecar.advance(1)
+        health = []
+        for service in ("on-elsewhere", "on-b"):
+            sidecar.metrics.record_violations([], Survey(habits=Habits(queued={(service, b"x")})))
+            health.append(sidecar.total("causal_health"))
+    assert health == [0, 1]
 
 
 @pytest.mark.parametrize(("host", "ms"), [("b-0", 5), ("b-0", -5), ("d-0", 30), ("a-0", -30)])
@@ -87,7 +100,7 @@ def test_two_machines_that_exchange_under_one_name_are_no_habit_and_blame_nobody
             )
         sidecar.advance(1, survey=True)
         survey = sidecar.pipeline.watch.survey
-    assert (survey.habits.count, survey.contradictions) == (0, [("gateway", "twin")])
+    assert (survey.habits.each, survey.contradictions) == (set(), [("gateway", "twin")])
 
 
 def test_a_clock_that_has_only_just_moved_has_no_bounds():
@@ -181,7 +194,12 @@ def test_with_a_spool_an_incident_outlasts_a_restart(tmp_path, after_ms, until):
         assert incidents(sidecar) == [("b-0", 0, until)]
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"incidents": [[1]]}', '{"incidents": 7}'])
+STORED = '{"version": %d, "incidents": %s}'
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", STORED % (1, [[1]]), STORED % (1, 7), STORED % (2, '[["a",1,2,3,1,4]]')]
+)
 def test_a_damaged_list_of_incidents_does_not_stop_the_start(tmp_path, caplog, text):
     (tmp_path / "incidents.json").write_text(text)
     with Stepped(spool=tmp_path) as sidecar:
