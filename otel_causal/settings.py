@@ -63,7 +63,22 @@ class Settings:
         str,
         "URL",
         "Where spans go: grpc://, grpcs://, http://, https://, kafka://, file:PATH or console."
-        " Repeat it for several.  [default: console]",
+        " Repeat it for several. NAME=URL gives one a name.  [default: console]",
+        many=True,
+    )
+    export_option: tuple[str, ...] = _setting(
+        str, "NAME.KEY=VALUE", "A header or TLS file for the named exporter. Repeatable.", many=True
+    )
+    park: str = _setting(
+        units.one_of("spooled", "always", "never"),
+        "WHEN",
+        "Keep spans that a backend answers with 401, 403, 404 or 500: spooled, always or never.",
+        "spooled",
+    )
+    cors_origin: tuple[str, ...] = _setting(
+        str,
+        "ORIGIN",
+        "Let this site's pages send spans; * matches any text. Repeatable.",
         many=True,
     )
     kafka: str | None = _setting(str, "URL", "Also consume spans from kafka://HOST:PORT/TOPIC.")
@@ -92,7 +107,15 @@ class Settings:
     max_request: int = _setting(
         units.size, "SIZE", "Largest request, after decompression.", "64MiB"
     )
-    max_memory: int = _setting(units.size, "SIZE", "Budget for held and queued spans.", "256MiB")
+    max_records: int = _setting(
+        units.count, "N", "Most resources, scopes and records in a request.", "500000"
+    )
+    upload_timeout: int = _setting(
+        units.duration, "DURATION", "How long a sender may take over a request.", "30s"
+    )
+    max_memory: int = _setting(
+        units.size, "SIZE", "Budget for arriving, held and queued spans.", "256MiB"
+    )
     max_file: int = _setting(
         units.size, "SIZE", "Cap on a file exporter's two files together.", "1GiB"
     )
@@ -139,6 +162,10 @@ class Settings:
     def largest_request(self) -> int:
         """One that could never fit the spool would otherwise be retried for ever."""
         return min(self.max_request, self.max_spool * 3 // 4) if self.spool else self.max_request
+
+    @property
+    def parks(self) -> bool:
+        return self.park == "always" or (self.park == "spooled" and self.spool is not None)
 
     @property
     def quirks(self) -> Quirks:

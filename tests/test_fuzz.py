@@ -104,7 +104,8 @@ def test_requests_are_refused_whole_or_forwarded_whole(caplog):
     with Stepped(hold=0, repair=True) as sidecar:
         for data in mutants(SAMPLES["protobuf"], 2):
             with suppress(InputError):
-                accepted += count_records(data) - sidecar.take(data).rejected
+                taken = sidecar.take(data)
+                accepted += count_records(data) - taken.bad_ids - taken.corrupt
             sidecar.advance(1, survey=True)
     assert sum(map(count_records, sidecar.batches)) == accepted
     assert all(to_json("traces", data) for data in sidecar.batches)  # a backend could read it

@@ -70,7 +70,7 @@ class Capture:
             self._scan()
 
     def _scan(self) -> None:
-        for table in self.processor.scan():
+        for table in self.processor.scan(self.processor.take_unscanned()):
             self.collectives += table.collectives
             self.bad_stamps += table.bad_stamps
         if not self._keep_bytes:
@@ -125,7 +125,8 @@ class Capture:
         violations: list[Violation] = []
         self.judgements = []
         for traces in self._batches():
-            judgement = processor.judge(traces, processor.memory.next_serial).judgement
+            pending = processor.memory.take_pending(traces, processor.memory.next_serial)
+            judgement = processor.judge(traces, *pending).judgement
             violations += [one for found in judgement.violations.values() for one in found]
             if self._keep_bytes:
                 self.judgements.append(judgement)

@@ -26,6 +26,7 @@ from otel_causal.spans.table import (
 _TRACE = np.dtype([("began", "f8")])
 # How far up a late span's remembered ancestors are followed, to its process's root.
 _MOST_ANCESTORS = 32
+_MOST_PENDING = 2**17
 ROW_COST = SPAN.itemsize + 8
 
 
@@ -48,6 +49,11 @@ class Memory:
         held = ROW_COST * (self.next_serial - self.first_held)
         return self.labels.cost + sum(shelf.cost for shelf in shelves) - held
 
+    @property
+    def held_cost(self) -> int:
+        """What held spans' links, stamps and collectives take."""
+        return self._references.cost + self._parts.cost
+
     def add(self, found: Table) -> None:
         spans, references, parts = found.spans, found.references, parts_of(found.collectives)
         serials = int(spans["serial"][0]), int(spans["serial"][-1]) + 1
@@ -57,12 +63,17 @@ class Memory:
         self._rounds.add(parts["round"], parts, *serials)
 
     def take_pending(self, traces: Column, before: int) -> tuple[Records, Column]:
-        """The unjudged spans of those traces that have one before this serial, and their turns."""
+        """The unjudged spans of those traces that have one before this serial, and their turns.
+
+        Of very many, those that came last are left, to be judged as late spans.
+        """
         found = self.spans.find(*key_ranges(traces), since=self.first_held)
         spans, turns = found.records, found.queries
         is_own = trace_keys(spans) == traces[turns]
         is_pending = is_own & ~has(spans, JUDGED)
         is_pending &= marked(len(traces), turns[is_pending & (spans["serial"] < before)])[turns]
+        if len(serials := spans["serial"][is_pending]) > _MOST_PENDING:
+            is_pending &= spans["serial"] < max(before, np.sort(serials)[_MOST_PENDING])
         found.write_back("marks", np.where(is_pending, spans["marks"] | JUDGED, spans["marks"]))
         return self._in_turn(spans, turns, is_pending)
 

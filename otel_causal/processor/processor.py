@@ -19,11 +19,16 @@ from otel_causal.rules.tally import Tally
 from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Evidence
 from otel_causal.skew.observe import observe
-from otel_causal.spans.kernels import Column
+from otel_causal.spans.kernels import Column, Records
 from otel_causal.spans.layout import Layout
 from otel_causal.spans.request import Request
 from otel_causal.spans.scan import Scanner
 from otel_causal.spans.table import Table
+
+
+class Unscanned(NamedTuple):
+    layout: Layout
+    first_serial: int
 
 
 class Judged(NamedTuple):
@@ -40,30 +45,31 @@ class Processor:
         self.unscanned = 0  # bytes
         self._scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
         self._senders = Senders(settings.max_clocks)
-        self._unscanned: list[Layout] = []
-        self._scanned = 0  # spans
+        self._unscanned: list[Unscanned] = []
 
     def add(self, request: Request, now: float = 0, receipt: Receipt | None = None) -> None:
         """Reading it waits for `scan`, which costs much the same for one request as for many."""
         held = Held(request.layout, request.spans, cost_of(request), now, receipt)
         self.hold.add(held, self.memory.next_serial)
+        self._unscanned.append(Unscanned(request.layout, self.memory.next_serial))
         self.memory.next_serial += request.spans
         self.unscanned += held.cost
-        self._unscanned.append(request.layout)
 
-    def scan(self) -> list[Table]:
-        """Give the spans that were added their rows."""
-        requests, first = self._unscanned, self._scanned
-        self._unscanned, self._scanned, self.unscanned = [], self.memory.next_serial, 0
-        tables = list(self._scanner.scan(requests, first)) if first < self._scanned else []
+    def take_unscanned(self) -> list[Unscanned]:
+        requests, self._unscanned, self.unscanned = self._unscanned, [], 0
+        return [request for request in requests if request.layout.starts]
+
+    def scan(self, requests: list[Unscanned]) -> list[Table]:
+        """Give the spans of these requests, which came one after another, their rows."""
+        layouts = [request.layout for request in requests]
+        tables = list(self._scanner.scan(layouts, requests[0].first_serial)) if requests else []
         for table in tables:
             self.memory.add(table)
         return tables
 
-    def judge(self, traces: Column, before: int) -> Judged:
-        """Judge, in this order, each of these traces that has a new span before this serial."""
+    def judge(self, traces: Column, fresh: Records, turns: Column) -> Judged:
+        """Judge these traces in this order, given what `Memory.take_pending` has for them."""
         memory = self.memory
-        fresh, turns = memory.take_pending(traces, before)
         began, is_known = memory.began(traces)
         scene = memory.scene(fresh, turns, traces, is_known, self.tally)
         judgement = Judgement(scene, self._senders, self.habits, self.hold.add_bytes)
@@ -82,7 +88,7 @@ class Processor:
     def start_again(self, habits: Habits) -> None:
         """Forget that a capture has been judged."""
         self.habits, self.tally = habits, Tally()
-        self.evidence.drained()
+        self.evidence.clear()
         self.memory.unjudge()
 
     def revisit(self, traces: Column) -> Judgement:

@@ -5,24 +5,23 @@ from __future__ import annotations
 import logging
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from cachetools import TTLCache
 
 from otel_causal.basics import SECOND
-from otel_causal.processor.hold import Receipt
+from otel_causal.processor.hold import Held, Receipt
 from otel_causal.processor.processor import Judged, Processor
 from otel_causal.rules.judgement import Judgement
 from otel_causal.settings import Settings
 from otel_causal.skew.repair import Outcome, Repairer, Shifts
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.annotate import ranked, set_attributes, witnesses
-from otel_causal.spans.encode import Payload, in_runs, pack, within_limit
-from otel_causal.spans.kernels import distinct, ranks
-from otel_causal.spans.model import Violation
+from otel_causal.spans.encode import Payload, in_runs, pack, within_limit, without_bloat
+from otel_causal.spans.kernels import Column, distinct, ranks
+from otel_causal.spans.model import Span, Violation
 from otel_causal.spans.request import Request
 from otel_causal.spans.shift import shift, shift_of
 from otel_causal.spans.table import Table, trace_keys
@@ -33,13 +32,16 @@ log = logging.getLogger(__name__)
 _BUDGET_AN_ENTRY = 2000
 _LARGEST_RELEASE = 2**23
 _RECENT_SECONDS = 60
+_MOST_SPLITS = 64  # in search of the traces on which our own code fails
 
 
 @dataclass
 class Release:
-    payloads: list[Payload] = field(default_factory=list)
-    receipts: list[Receipt] = field(default_factory=list)  # of the requests that have now left
-    judged: Judged | None = None
+    """A receipt is due once its own payloads, and all before them, have been delivered."""
+
+    taken_out: list[Payload] = field(default_factory=list)  # violating or moved traces; these first
+    leaving: list[tuple[list[Payload], Receipt | None]] = field(default_factory=list)
+    judged: list[Judged] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
     repairs: Counter[Outcome] = field(default_factory=Counter)
 
@@ -74,7 +76,8 @@ class Window:
         self.budget = settings.max_memory * 3 // 4  # for what is held, and again for the memory
         # Both together, with the queues. The allocator's waste must fit in the rest of two budgets.
         self._total_budget = settings.max_memory * 11 // 8
-        self._settings, self._now = settings, 0.0
+        self.arriving = 0  # bytes of requests on their way in, for which the hold makes room
+        self._settings, self._now, self._quiet_until = settings, 0.0, 0.0
         self._traces = np.zeros(0, np.uint64)  # the trace of each held span that has been scanned
         self._left: deque[tuple[float, int]] = deque()  # when the spans before a serial had left
         self._moved: TTLCache[int, Shifts] = TTLCache(
@@ -90,24 +93,28 @@ class Window:
 
     @property
     def cost(self) -> int:
-        return self.processor.hold.cost
+        return self.processor.hold.cost + self.processor.memory.held_cost
 
     @property
     def is_full(self) -> bool:
-        return self.cost > self.budget
+        return bool(self.processor.hold.requests) and self.cost + self.arriving > self.budget
 
     def add(self, request: Request, now: float, receipt: Receipt | None = None) -> None:
         self.processor.add(request, now, receipt)
 
     def scan(self) -> list[Table]:
         """Call this before `release`, which judges only what has been scanned."""
-        memory, tables = self.processor.memory, []
+        memory, requests, tables = self.processor.memory, self.processor.take_unscanned(), []
+        self._isolating(
+            len(requests),
+            lambda part: tables.extend(self.processor.scan(requests[part])),
+            lambda part: sum(len(request.layout.starts) for request in requests[part]),
+        )
         count = memory.next_serial - memory.first_held - len(self._traces)
-        traces = [np.zeros(count, np.uint64)]
-        with self._forgiving(count):
-            tables = self.processor.scan()
-            traces = [trace_keys(table.spans) for table in tables]
-        self._traces = np.concatenate([self._traces, *traces])
+        self._traces = np.concatenate([self._traces, np.zeros(count, np.uint64)])
+        for table in tables:
+            first = int(table.spans["serial"][0]) - memory.first_held
+            self._traces[first : first + len(table.spans)] = trace_keys(table.spans)
         return tables
 
     def release(self, now: float, everything: bool = False, queued: int = 0) -> Release:
@@ -120,7 +127,7 @@ class Window:
             self.holding.note(self._now - self.processor.hold.requests[0].arrived, self._now)
         count = self.count_due(now, everything)
         release = self._release(count) if count else Release()
-        self._forget(min(self.budget, self._total_budget - self.cost - queued))
+        self._forget(min(self.budget, self._total_budget - self.cost - self.arriving - queued))
         return release
 
     def count_due(self, now: float, everything: bool = False) -> int:
@@ -138,57 +145,77 @@ class Window:
         spans = sum([request.spans for request in processor.hold.requests[:count]])
         until = processor.memory.first_held + spans
         traces, self._traces = self._traces[:spans], self._traces[spans:]
-        with self._forgiving(spans):
-            release.judged = processor.judge(distinct(traces), until)
-            self._edit(release.judged.judgement, release)
-        leaving, taken_out = deque(processor.hold.pop(count)), release.payloads
-        release.payloads = []
-        release.receipts = [request.receipt for request in leaving if request.receipt]
+        self._judge(distinct(traces), until, release)
+        leaving = deque(processor.hold.pop(count))
         while leaving:  # one by one, so that an edited request's old bytes are freed at once
-            if (request := leaving.popleft()).spans:
-                release.payloads += within_limit(*request.layout.edited())
-        release.payloads += taken_out
+            request = leaving.popleft()
+            release.leaving.append((self._as_it_stands(request), request.receipt))
         processor.memory.let_go(until)
         self._left.append((self._now, until))
         return release
 
-    def _edit(self, judgement: Judgement, release: Release) -> None:
-        moved = self._repair(judgement, release) if self._settings.repair else set()
-        if not moved and not judgement.violations:
-            return
-        hold, violating = self.processor.hold, judgement.violations
-        release.violations = [one for some in violating.values() for one in some]
-        self.repairer.survey.blame(release.violations)
-        for span, witness in witnesses(flagged := judgement.flagged(), release.violations):
-            if witness:
-                set_attributes(span, witness)
-        hold.put_back(flagged)
-        rows = judgement.in_causal_order(moved | violating.keys())
-        turns = judgement.turn[rows]
-        places = hold.places_of(judgement.graph.spans["serial"][rows])
-        found = [layout.get(index) for layout, index in places]
-        in_order = zip(found, turns.tolist(), ranks(turns).tolist(), strict=True)
-        records = [
-            (envelope, ranked(record, rank) if turn in violating else record)
-            for (envelope, record), turn, rank in in_order
-        ]
-        release.payloads = list(pack(in_runs(records)))
-        for layout, index in places:  # only now, so that a fault above leaves them where they are
-            layout.put(index, b"")
+    def _as_it_stands(self, request: Held) -> list[Payload]:
+        try:
+            return within_limit(*request.layout.edited())
+        except Exception:
+            self._forgive(request.spans)
+            return [(request.layout.data, request.spans)]
 
-    def _repair(self, judgement: Judgement, release: Release) -> set[int]:
-        """Returns the turns of the traces that moved."""
-        moved, turns = set(), self.repairer.candidates(judgement)
+    def _judge(self, traces: Column, until: int, release: Release) -> None:
+        fresh, turns = self.processor.memory.take_pending(traces, until)
+
+        def rows(part: slice) -> slice:
+            return slice(*turns.searchsorted([part.start, part.stop]))
+
+        def attempt(part: slice) -> None:
+            own = rows(part)
+            judged = self.processor.judge(traces[part], fresh[own], turns[own] - part.start)
+            self._edit(judged.judgement, release)
+            release.judged.append(judged)
+
+        self._isolating(len(traces), attempt, lambda part: len(turns[rows(part)]))
+
+    def _edit(self, judgement: Judgement, release: Release) -> None:
+        """Changes nothing until its last lines, so that a fault leaves the spans as they came."""
+        moved, repairs = self._repair(judgement) if self._settings.repair else ([], Counter())
+        if moved or judgement.violations:
+            violations = [one for some in judgement.violations.values() for one in some]
+            self.repairer.survey.blame(violations)
+            for span, witness in witnesses(flagged := judgement.flagged(), violations):
+                if witness:
+                    set_attributes(span, witness)
+            release.taken_out += self._take_out(judgement, moved + flagged)
+            release.violations += violations
+        release.repairs += repairs
+
+    def _take_out(self, judgement: Judgement, edited: list[Span]) -> list[Payload]:
+        """The whole traces of these spans, in causal order."""
+        violating, raws = judgement.violations, {span.serial: span.raw for span in edited}
+        rows = judgement.in_causal_order({span.turn for span in edited} | violating.keys())
+        turns, serials = judgement.turn[rows], judgement.graph.spans["serial"][rows]
+        places, records = self.processor.hold.places_of(serials), []
+        columns = serials.tolist(), turns.tolist(), ranks(turns).tolist()
+        for (layout, index), serial, turn, rank in zip(places, *columns, strict=True):
+            envelope, record = layout.get(index)
+            record = raws.get(serial, record)
+            records.append((envelope, ranked(record, rank) if turn in violating else record))
+        payloads = list(pack(without_bloat(in_runs(records))))
+        for layout, index in places:
+            layout.put(index, b"")
+        return payloads
+
+    def _repair(self, judgement: Judgement) -> tuple[list[Span], Counter[Outcome]]:
+        """Returns the spans of the traces that moved, and what came of each attempt."""
+        moved, repairs, turns = [], Counter[Outcome](), self.repairer.candidates(judgement)
         for trace in judgement.traces(turns) if turns else ():
             if (outcome := self.repairer.repair(trace)) != "untouched":
-                release.repairs[outcome] += 1
+                repairs[outcome] += 1
             if shifts := self._moved.get(trace.key):
                 for span in trace.spans:
                     by = 0 if span.implausible else shifts.get(self.repairer.name(span), 0)
                     shift(span, by, by + (shift_of(span.raw) or 0))
-                self.processor.hold.put_back(trace.spans)
-                moved.add(trace.turn)
-        return moved
+                moved += trace.spans
+        return moved, repairs
 
     def _forget(self, budget: int) -> None:
         memory, left = self.processor.memory, self._left
@@ -201,11 +228,24 @@ class Window:
             memory.forget(until, self.processor.tally)
             left.popleft()
 
-    @contextmanager
-    def _forgiving(self, spans: int) -> Iterator[None]:
+    def _isolating(
+        self, count: int, attempt: Callable[[slice], object], spans_in: Callable[[slice], int]
+    ) -> None:
+        """Work on some items together, and by halves if that fails, to spare the others."""
+        parts, splits = [slice(0, count)] * bool(count), _MOST_SPLITS
+        while parts:
+            try:
+                attempt(part := parts.pop())
+            except Exception:
+                middle, splits = (part.start + part.stop) // 2, splits - 1
+                if middle > part.start and splits > 0:
+                    parts += slice(middle, part.stop), slice(part.start, middle)
+                else:
+                    self._forgive(spans_in(part))
+
+    def _forgive(self, spans: int) -> None:
         """A fault of ours must not cost the user a span."""
-        try:
-            yield
-        except Exception:
-            log.exception("Could not analyse %d spans; forwarding them.", spans)
-            self.processor.tally.unanalysed += spans
+        self.processor.tally.unanalysed += spans
+        if self._now >= self._quiet_until:
+            self._quiet_until = self._now + _RECENT_SECONDS
+            log.exception("Could not analyse %d spans; forwarding them unchanged.", spans)

@@ -19,19 +19,21 @@ from otel_causal.processor.hold import Receipt
 from otel_causal.report.words import duration
 from otel_causal.server.admin import Admin
 from otel_causal.server.exchange import Exchanges
-from otel_causal.server.exporters.queue import Exporters
+from otel_causal.server.exporters.exporters import Exporters
 from otel_causal.server.exporters.sender import Sender
-from otel_causal.server.exporters.urls import add_senders
+from otel_causal.server.exporters.urls import Senders
 from otel_causal.server.kafka import Endpoint
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Busy, Pipeline
 from otel_causal.server.receivers.grpc import GrpcReceiver
 from otel_causal.server.receivers.http import HttpReceiver
+from otel_causal.server.receivers.intake import Intake
 from otel_causal.server.receivers.kafka import KafkaReceiver
 from otel_causal.server.security import Security
 from otel_causal.server.spool.spool import Spool
 from otel_causal.server.spool.store import Store
 from otel_causal.settings import Settings, flag
+from otel_causal.spans.pieces import Limits
 from otel_causal.units import Address
 
 log = logging.getLogger(__name__)
@@ -48,10 +50,10 @@ async def serve(settings: Settings) -> bool:
         store = None
         if settings.spool:
             store = stack.enter_context(closing(Store(settings.spool, settings.max_spool)))
-        senders: dict[str, Sender] = {}
-        stack.push_async_callback(_close, senders)
         exchanges = Exchanges(settings.clock or socket.gethostname())
-        add_senders(senders, settings, os.environ, exchanges)
+        senders = Senders(settings, os.environ, exchanges)
+        stack.push_async_callback(senders.close)
+        senders.open()
         sidecar = _Sidecar(settings, senders, store, exchanges)
         await sidecar.listen(stack, security)
         _announce(settings, list(senders))
@@ -68,9 +70,11 @@ class _Sidecar:
     ) -> None:
         self._settings, self._exchanges = settings, exchanges
         self._metrics = Metrics(settings.max_series)
-        self._exporters = Exporters(senders, self._metrics)
+        self._exporters = Exporters(senders, settings, self._metrics)
         self._pipeline = Pipeline(settings, self._exporters, self._metrics, exchanges)
-        self._spool = Spool(store, self._pipeline, settings) if store else None
+        queues = self._exporters.queues
+        self._spool = Spool(store, self._pipeline, queues, settings) if store else None
+        self._accept = (self._spool or self._pipeline).accept
         self._kafka = None
         if settings.kafka:
             endpoint = Endpoint(settings.kafka, settings.kafka_option)
@@ -81,28 +85,26 @@ class _Sidecar:
 
     async def _offer(self, data: bytes, receipt: Receipt) -> bool:
         """For a source that can wait, and needs to know when the spans are safe."""
-        if not self._pipeline.accepting:
+        pipeline, limits = self._pipeline, Limits.of(self._settings.max_records)
+        if not pipeline.accepting or not (self._spool or pipeline.has_room("traces", len(data))):
             return False
-        if self._spool:
-            try:
-                await self._spool.accept("traces", data)
-            except Busy:
-                return False
-            receipt()
-        elif self._pipeline.has_room(len(data)):
-            self._pipeline.take("traces", data, receipt)
-        else:
+        request = pipeline.prepare("traces", data, limits)
+        try:
+            await self._accept(request, receipt)
+        except Busy:
             return False
+        self._metrics.record_accepted(request)
         return True
 
     async def listen(self, stack: AsyncExitStack, security: Security) -> None:
-        settings, accept = self._settings, (self._spool or self._pipeline).accept
-        admin = Admin(security, self._pipeline, self._metrics)
+        settings, pipeline = self._settings, self._pipeline
+        admin = Admin(security, pipeline, self._metrics)
         await _listen(stack, admin.application, settings.metrics, None)
-        over_http = HttpReceiver(settings, security, accept, self._metrics, self._exchanges)
+        intake = Intake(settings, security, pipeline, self._accept, self._metrics, self._exchanges)
+        over_http = HttpReceiver(settings, intake)
         await _listen(stack, over_http.application, settings.http, security.http_tls)
-        over_grpc = GrpcReceiver(settings, security, accept, self._metrics, self._exchanges)
-        await over_grpc.start()
+        over_grpc = GrpcReceiver(settings, intake, lambda: pipeline.accepting)
+        await over_grpc.start(security.grpc_tls)
         stack.push_async_callback(over_grpc.stop)
         admin.listening = True
 
@@ -110,7 +112,7 @@ class _Sidecar:
         # A worker that fails ends the process, which is better than acknowledging into a void.
         async with asyncio.TaskGroup() as group:
             jobs = [self._pipeline.run(), self._pipeline.watch.run(), self._exporters.run()]
-            jobs += self._pipeline.jobs.run(), _collect_garbage(self._metrics)
+            jobs += self._pipeline.jobs.run(), _collect_garbage()
             workers = [group.create_task(job) for job in jobs]
             finishers = [part for part in (self._spool, self._kafka) if part]
             for part in finishers:
@@ -118,11 +120,12 @@ class _Sidecar:
             await stop.wait()
             stop.clear()
             await self._drain(give_up=stop)
+            is_safe = self._report_what_is_left()
             for worker in workers:
                 worker.cancel()
             for part in finishers:
                 part.close()
-        return self._is_all_safe()
+        return is_safe
 
     async def _drain(self, give_up: asyncio.Event) -> None:
         log.info(
@@ -131,18 +134,25 @@ class _Sidecar:
         )
         self._pipeline.accepting = False
         asyncio.get_running_loop().call_later(self._settings.drain / SECOND, give_up.set)
-        await self._pipeline.flush(everything=True)
-        while self._exporters.cost and not give_up.is_set():
+        while not give_up.is_set():
+            await self._pipeline.flush(everything=True)
+            if not self._has_more():
+                return
             await asyncio.sleep(0.02)
 
-    def _is_all_safe(self) -> bool:
-        if self._exporters.cost and self._spool:
-            spans = self._exporters.undelivered_spans
+    def _has_more(self) -> bool:
+        spooled = self._spool is not None and self._spool.has_more
+        return bool(self._exporters.cost or self._pipeline.window.cost or spooled)
+
+    def _report_what_is_left(self) -> bool:
+        """Returns whether all of it is safe."""
+        spans = self._exporters.undelivered_spans
+        if self._has_more() and self._spool:
             log.warning(
                 "At least %d undelivered spans stay in the spool for the next start.", spans
             )
-        elif self._exporters.cost:
-            log.error("Gave up with %d spans undelivered.", self._exporters.undelivered_spans)
+        elif self._has_more():
+            log.error("Gave up with %d spans undelivered.", spans)
             return False
         return True
 
@@ -190,22 +200,14 @@ def _announce(settings: Settings, exporters: list[str]) -> None:
         log.info("Exporting to %s.", ", ".join(exporters))
 
 
-async def _collect_garbage(metrics: Metrics) -> None:
+async def _collect_garbage() -> None:
     """Spans form no cycles, so Python's own schedule would walk them over and over in vain.
 
-    Failures do form cycles, which may hold a request's bytes. So collect while there are any.
+    Failures do form cycles, which may hold a request's bytes. So look at what is new each second.
     """
     gc.collect()
     gc.freeze()
     gc.disable()
-    failures = 0
     for second in count(1):
         await asyncio.sleep(1)
-        before, failures = failures, metrics.refused.total + metrics.bad_requests.total
-        if second % 30 == 0 or failures != before:
-            gc.collect(2 if second % 30 == 0 else 0)
-
-
-async def _close(senders: dict[str, Sender]) -> None:
-    for sender in senders.values():
-        await sender.close()
+        gc.collect(0 if second % 30 else 2)

@@ -19,7 +19,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from otel_causal.clocks.stamp import names_a_machine
-from otel_causal.server.exporters.sender import Batch, Rejected, Retry
+from otel_causal.server.exporters.sender import Batch
 from otel_causal.skew.evidence import CALL, EXCHANGES, ROW, Evidence
 from otel_causal.spans.model import Origin
 
@@ -98,7 +98,7 @@ class Exchanging:
     async def _probe(self) -> None:
         report = "1"
         for number in count():
-            with suppress(Retry, Rejected):  # the real exports report any trouble
+            with suppress(Exception):  # the real exports report any trouble
                 sent = time.time_ns()
                 answer = await self._sender.send(Batch("traces", b"", 0), report)
                 returned = time.time_ns()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from otel_causal.basics import SECOND
 from otel_causal.processor.window import Shortfall
@@ -17,6 +17,7 @@ from otel_causal.spans.table import Table
 log = logging.getLogger(__name__)
 
 _PATIENCE_AT_FIRST, _PATIENCE_ONCE_SEEING = 5, 300
+_MOST_FINDINGS = 10
 
 
 class Explainer:
@@ -72,3 +73,10 @@ class Explainer:
             self._blind_since = None
             if self._blindness.allows("blind"):
                 log.warning("%s", words.NO_CROSS_CLOCK_EDGE)
+
+
+def findings(violations: Sequence[Violation]) -> list[str]:
+    told = [f"{v.rule}: {words.sentence(v)}" for v in violations[:_MOST_FINDINGS]]
+    if len(violations) > _MOST_FINDINGS:
+        told.append(f"... and {words.counted(len(violations) - _MOST_FINDINGS, 'more violation')}.")
+    return told

@@ -16,9 +16,11 @@ from otel_causal.basics import SECOND
 from otel_causal.rules import rules
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.tally import Tally
+from otel_causal.server.faults import Faults
 from otel_causal.server.series import Counter, Labels
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.model import Violation
+from otel_causal.spans.pieces import Pieces
 from otel_causal.spans.table import Table
 
 RECENT_SECONDS = 60
@@ -71,18 +73,25 @@ class Metrics(Collector):
         self.unanalysed = counter("spans_unanalysed", "Spans forwarded unjudged.", ("reason",))
         self.exported = counter("spans_exported", "Spans delivered.", ("exporter",))
         self.rejected = counter("spans_rejected", "Spans a backend refused.", ("exporter",))
+        self.faults = Faults(counter("faults", "Failures of our own code, which cost no span."))
         self.repairs = counter("repairs", "Traces that needed repair.", ("outcome",))
         self.bad_requests = counter("bad_requests", "Requests that were unusable.", ("reason",))
         self.other_rejected = counter(
             "passthrough_rejected", "Metrics and logs a backend refused.", ("exporter", "signal")
         )
-        for reason in ("bad_id", "memory", "spool", "shutdown"):
+        for reason in ("bad_id", "corrupt", "memory", "spool", "shutdown"):
             self.refused.expect((reason,))
-        for reason in ("undecodable", "too_large", "unauthorised"):
+        for reason in ("undecodable", "too_large", "unauthorised", "unread", "stalled", "crowded"):
             self.bad_requests.expect((reason,))
         self.registry = CollectorRegistry()
         self.queue_bytes = Gauge(
             "causal_queue_bytes", "Bytes awaiting delivery.", ["exporter"], registry=self.registry
+        )
+        self.parked = Gauge(
+            "causal_parked_spans",
+            "Spans that a backend has declined, and that are being offered again slowly.",
+            ["exporter"],
+            registry=self.registry,
         )
         self.spool_bytes = Gauge(
             "causal_spool_bytes", "Bytes in the spool.", registry=self.registry
@@ -110,6 +119,13 @@ class Metrics(Collector):
         most = self._most if unbounded else 2**16
         self._counters.append(Counter(f"causal_{name}", help, labels, unbounded, most, self._now))
         return self._counters[-1]
+
+    def record_accepted(self, request: Pieces) -> None:
+        if request.signal == "traces":
+            self.received.add((), request.records)
+            if request.bad_ids or request.corrupt:
+                self.refused.add(("bad_id",), request.bad_ids)
+                self.refused.add(("corrupt",), request.corrupt)
 
     def record_table(self, table: Table) -> None:
         self.bad_stamps.add((), table.bad_stamps)

@@ -4,69 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Callable
+from itertools import count
 
-from otel_causal.basics import SECOND
+from otel_causal.basics import SECOND, InputError
 from otel_causal.processor.hold import Receipt, cost_of
 from otel_causal.processor.window import Release, Window
 from otel_causal.rules.tally import Tally
 from otel_causal.server.clock_metrics import ClockMetrics
 from otel_causal.server.exchange import Exchanges
-from otel_causal.server.explainer import Explainer
-from otel_causal.server.exporters.queue import Exporters
+from otel_causal.server.explainer import Explainer, findings
+from otel_causal.server.exporters.exporters import Exporters
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.watch import Watch
 from otel_causal.server.window_metrics import WindowMetrics
 from otel_causal.settings import Settings
-from otel_causal.spans.encode import Payload, count_records, within_limit
-from otel_causal.spans.request import Request, read_request
+from otel_causal.spans.encode import count_records
+from otel_causal.spans.pieces import Limits, Piece, Pieces, cut
 from otel_causal.spans.scan import BYTES_AT_ONCE
-from otel_causal.spans.schema import WHOLE, Response, Signal, parse
+from otel_causal.spans.schema import Signal
 from otel_causal.stragglers.live import Jobs
 
-_BAD_IDS = "a trace id must be 16 bytes and a span id 8, and neither may be zero"
 # Judging costs much the same for few spans as for thousands, so a long hold takes longer steps.
 _SHORTEST_TICK, _LONGEST_TICK, _TICKS_A_HOLD = 0.1, 0.5, 2
 _EXPIRY_SECONDS = 60
+_LONG_WORK = 2**20  # bytes, after which the receivers get a turn
 
 
 class Busy(Exception):
     """No room now. The sender keeps the request and tries again."""
-
-    retry_after = 2
-
-
-class Accepted(NamedTuple):
-    rejected: int = 0  # spans with bad ids
-
-    def as_protobuf(self) -> bytes:
-        partial = {"rejected": self.rejected, "reason": _BAD_IDS.encode()}
-        return Response(partial=partial).SerializeToString() if self.rejected else b""
-
-    def as_json(self) -> dict[str, object]:
-        partial = {"rejectedSpans": str(self.rejected), "errorMessage": _BAD_IDS}
-        return {"partialSuccess": partial} if self.rejected else {}
-
-
-class Prepared(NamedTuple):
-    """Checked and sound, but not yet taken."""
-
-    signal: Signal
-    data: bytes
-    traces: Request | None  # None for metrics and logs
-    payloads: list[Payload] | None  # of what is forwarded without analysis
-
-    @property
-    def cost(self) -> int:
-        return cost_of(self.traces) if self.traces else len(self.data)
-
-    @property
-    def accepted(self) -> Accepted:
-        return Accepted(len(self.traces.bad_spans) if self.traces else 0)
-
-
-Accept = Callable[[Signal, bytes], Awaitable[Accepted]]
 
 
 class Pipeline:
@@ -81,7 +47,7 @@ class Pipeline:
     ) -> None:
         self.accepting = True
         self.window = Window(settings)
-        self.watch = Watch(settings, self.window, exchanges, now, wall_ns)
+        self.watch = Watch(settings, self.window, exchanges, metrics.faults, now, wall_ns)
         self.jobs = Jobs(settings, now)
         self._window_metrics = WindowMetrics(self.window, now)
         clock_metrics = ClockMetrics(self.watch, settings.max_series)
@@ -89,59 +55,61 @@ class Pipeline:
             metrics.registry.register(collector)
         self._settings, self._now = settings, now
         self._exporters = exporters
-        self._metrics = metrics
+        self._metrics, self._contained = metrics, metrics.faults.contained
         self._explainer = Explainer(now)
 
-    async def accept(self, signal: Signal, data: bytes) -> Accepted:
-        """Take a request whole, or raise Busy or InputError and take none of it."""
-        self.refuse_if_stopping(signal, data)
-        if not self.has_room(len(data)):
-            raise self.refusal(signal, data, "memory", "the memory budget is full")
-        return self.take(signal, data)
+    def prepare(self, signal: Signal, data: bytes, limits: Limits) -> Pieces:
+        """Raises InputError. It changes nothing, so it may run on a thread."""
+        with self._contained("check a request", but=InputError):
+            return cut(signal, data, limits)
+        return Pieces(signal, [Piece(data, count_records(data))])
 
-    def refuse_if_stopping(self, signal: Signal, data: bytes) -> None:
+    async def accept(self, request: Pieces, receipt: Receipt | None = None) -> None:
+        """Take a request whole, or raise Busy and take none of it."""
+        self.refuse_if_stopping(request)
+        if not self.has_room(request.signal, request.size):
+            raise self.refusal(request, "memory", "the memory budget is full")
+        await self.admit(request, receipt)
+
+    def refuse_if_stopping(self, request: Pieces) -> None:
         if not self.accepting:
-            raise self.refusal(signal, data, "shutdown", "the sidecar is shutting down")
+            raise self.refusal(request, "shutdown", "the sidecar is shutting down")
 
-    def refusal(self, signal: Signal, data: bytes, reason: str, message: str) -> Busy:
-        if signal == "traces":
-            self._metrics.refused.add((reason,), count_records(data))
+    def refusal(self, request: Pieces, reason: str, message: str) -> Busy:
+        if request.signal == "traces":
+            self._metrics.refused.add((reason,), request.records)
         self._explainer.refusing(message)
         return Busy(message)
 
-    def has_room(self, size: int) -> bool:
+    def make_room(self, arriving: int) -> None:
+        """For requests on their way in. Those that stall must not squeeze out all else."""
+        self.window.arriving = min(arriving, self._settings.max_memory // 4)
+
+    def has_room(self, signal: Signal, size: int) -> bool:
+        """Metrics and logs have a quarter each, so that their backends cannot stop the spans."""
+        budget, own = self._settings.max_memory, self._exporters.cost_of(signal)
+        if signal != "traces" and own and own + size > budget // 4:
+            return False
         used = self.window.cost + self._exporters.cost
-        return not used or used + size <= self._settings.max_memory
+        return not used or used + max(size, self.window.arriving) <= budget
 
-    def take(self, signal: Signal, data: bytes, receipt: Receipt | None = None) -> Accepted:
-        request = self.prepare(signal, data)
-        self.count(request)
-        self.admit(request, receipt)
-        return request.accepted
-
-    def prepare(self, signal: Signal, data: bytes) -> Prepared:
-        if signal != "traces":
-            return Prepared(signal, data, None, _untouched(signal, data))
-        request = read_request(data)
-        if cost_of(request) > self.window.budget:
-            return Prepared(signal, data, request, within_limit(*request.layout.edited()))
-        return Prepared(signal, data, request, None)
-
-    def count(self, request: Prepared) -> None:
-        if request.traces:
-            self._metrics.received.add((), request.traces.spans)
-            if request.traces.bad_spans:
-                self._metrics.refused.add(("bad_id",), len(request.traces.bad_spans))
-            if request.payloads:
-                self._metrics.unanalysed.add(("too_large",), request.traces.spans)
-
-    def admit(self, request: Prepared, receipt: Receipt | None) -> None:
+    async def admit(self, request: Pieces, receipt: Receipt | None = None) -> None:
         """Call `receipt` once every exporter has all of the request."""
-        if request.traces is None or request.payloads is not None:
-            receipts = [receipt] if receipt else []
-            self._exporters.put(request.signal, request.payloads or [], receipts)
+        pieces = request.pieces or [Piece(b"", 0)]
+        receipt = receipt and _after(len(pieces), receipt)
+        for piece in pieces:
+            self._admit(request.signal, piece, receipt)
+            if len(piece.data) > _LONG_WORK:
+                await asyncio.sleep(0)
+
+    def _admit(self, signal: Signal, piece: Piece, receipt: Receipt | None) -> None:
+        if piece.traces is None or cost_of(piece.traces) > self.window.budget:
+            if signal == "traces" and piece.records:
+                reason = "too_large" if piece.traces else "error"
+                self._metrics.unanalysed.add((reason,), piece.records)
+            self._exporters.put(signal, [(piece.data, piece.records)] * bool(piece.data), receipt)
             return
-        self.window.add(request.traces, self._now(), receipt)
+        self.window.add(piece.traces, self._now(), receipt)
         if self.window.processor.unscanned >= BYTES_AT_ONCE:
             self._scan()
         while self.window.is_full:
@@ -165,38 +133,43 @@ class Pipeline:
             self._release(now, everything)
         processor = self.window.processor
         tally, processor.tally = processor.tally, Tally()
-        self._metrics.record_tally(tally)
-        self._explainer.note_shortfall("--hold", self.window.holding)
-        self._explainer.note_shortfall("--remember", self.window.remembering)
-        self._explainer.note_tally(tally, self.watch.survey)
-        self.watch.note_tally(tally)
+        with self._contained("count what was judged"):
+            self._metrics.record_tally(tally)
+            self._explainer.note_shortfall("--hold", self.window.holding)
+            self._explainer.note_shortfall("--remember", self.window.remembering)
+            self._explainer.note_tally(tally, self.watch.survey)
+            self.watch.note_tally(tally)
 
     def _scan(self) -> None:
         for table in self.window.scan():
-            self._metrics.record_table(table)
-            self._explainer.note_table(table)
-            self.watch.note_table(table)
-            self.jobs.add(table.collectives)
+            with self._contained("count what was read"):
+                self._metrics.record_table(table)
+                self._explainer.note_table(table)
+                self.watch.note_table(table)
+                self.jobs.add(table.collectives)
 
     def _release(self, now: float, everything: bool = False) -> None:
         self._scan()
-        self._forward(self.window.release(now, everything, self._exporters.cost))
+        release = self.window.release(now, everything, self._exporters.cost)
+        self._exporters.put("traces", release.taken_out, None, self._report(release))
+        for payloads, receipt in release.leaving:
+            self._exporters.put("traces", payloads, receipt)
 
-    def _forward(self, release: Release) -> None:
-        self._exporters.put("traces", release.payloads, release.receipts, release.violations)
-        if release.judged:
-            self.watch.note_violations(release.judged.judgement)
-            self._window_metrics.record_lateness(release.judged.lateness)
-        for outcome, count in release.repairs.items():
-            self._metrics.repairs.add((outcome,), count)
-        self._metrics.record_violations(release.violations, self.watch.survey)
-        self._explainer.explain(release.violations, self.watch.survey)
-        if release.payloads:
-            self._explainer.note_traffic()
+    def _report(self, release: Release) -> list[str]:
+        """Returns the findings, as the console prints them."""
+        with self._contained("report violations"):
+            for outcome, traces in release.repairs.items():
+                self._metrics.repairs.add((outcome,), traces)
+            self._metrics.record_violations(release.violations, self.watch.survey)
+            self._explainer.explain(release.violations, self.watch.survey)
+            for judged in release.judged:
+                self._explainer.note_traffic()
+                self._window_metrics.record_lateness(judged.lateness)
+                self.watch.note_violations(judged.judgement)
+            return findings(release.violations)
+        return []
 
 
-def _untouched(signal: Signal, data: bytes) -> list[Payload]:
-    payloads = within_limit(data, count_records(data))
-    for piece, _ in payloads:
-        parse(WHOLE[signal], piece)  # garbage would spoil the batch that it joined
-    return payloads
+def _after(calls: int, receipt: Receipt) -> Receipt:
+    so_far = count(1)
+    return lambda: receipt() if next(so_far) == calls else None

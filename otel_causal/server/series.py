@@ -47,10 +47,6 @@ class Counter:
         series.value += amount
         series.exemplar = exemplar or series.exemplar
 
-    @property
-    def total(self) -> int:
-        return sum(series.value for series in self._series.values())
-
     def expect(self, labels: Labels) -> None:
         """Show a zero before the first count, or `rate()` would miss it. Real counts come first."""
         if labels in self._series or len(self._series) < self._most // 2:

@@ -20,6 +20,7 @@ from otel_causal.report.page_data import MOST_TRACES, page_data, trace_view, wor
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
 from otel_causal.server.exchange import Exchanges
+from otel_causal.server.faults import Faults
 from otel_causal.server.incidents import Ledger
 from otel_causal.settings import Settings
 from otel_causal.skew.arrivals import Live
@@ -41,11 +42,12 @@ class Watch:
         settings: Settings,
         window: Window,
         exchanges: Exchanges,
+        faults: Faults,
         now: Callable[[], float],
         wall_ns: Callable[[], int],
     ) -> None:
         self._settings, self._window, self._exchanges = settings, window, exchanges
-        self._now, self._wall_ns = now, wall_ns
+        self._faults, self._now, self._wall_ns = faults, now, wall_ns
         self._memory = settings.remember / SECOND
         # The solving thread owns these two.
         self._evidence = window.processor.evidence.drained()
@@ -75,17 +77,17 @@ class Watch:
             self._unexplained.clear()
 
     async def refresh(self) -> None:
-        evidence = self._window.processor.evidence
-        evidence.now = self._now()
-        self._exchanges.add_to(evidence)
-        live = Live(self._exchanges.clock, self._wall_ns() - evidence.now * SECOND)
-        try:
+        survey = None
+        with self._faults.contained("estimate the clocks' offsets"):
+            evidence = self._window.processor.evidence
+            evidence.now = self._now()
+            self._exchanges.add_to(evidence)
+            live = Live(self._exchanges.clock, self._wall_ns() - evidence.now * SECOND)
             self._sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), live)
-        except Exception:  # a fault of ours must not stop the spans
-            if self._telling.allows("failure"):
-                log.exception("Could not estimate the clocks' offsets.")
+            self._tell_changes(survey)
+        if survey is None:  # the same evidence would fail again, for as long as it was kept
+            self._evidence.clear()
             survey = self._blank()
-        self._tell_changes(survey)
         self.survey = survey
         self.at_fault &= {clock.id for clock in survey.clocks.values() if clock.is_blamed}
         self._window.adopt(survey)

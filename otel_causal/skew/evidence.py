@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,10 @@ class Sample(NamedTuple):
 class Evidence:
     def __init__(self, most_clocks: int, most_rows: int) -> None:
         self.now = 0.0  # set by a caller that lets evidence age
+        self._most_clocks, self._most_rows = most_clocks, most_rows
+        self.clear()
+
+    def clear(self) -> None:
         self.is_partial = False  # some clocks were left out, for being too many
         self.names: dict[int, bytes] = {}  # of operations
         self._origins: dict[int, Origin] = {}
@@ -73,7 +78,6 @@ class Evidence:
         self._parts, self._count = [np.zeros(0, ROW)], 0
         self._series = np.zeros(0, np.uint64)  # that have had their first rows
         self._bits = _SHORTEST_SLICE
-        self._most_clocks, self._most_rows = most_clocks, most_rows
 
     def add(self, rows: Records, origins: Iterable[Origin]) -> None:
         refused = []
@@ -98,9 +102,8 @@ class Evidence:
 
     def drained(self) -> Evidence:
         """Move everything into a new one, which another thread may then absorb."""
-        taken = Evidence(self._most_clocks, self._most_rows)
-        taken.now = self.now
-        taken.__dict__, self.__dict__ = self.__dict__, taken.__dict__
+        taken = copy(self)
+        self.clear()
         return taken
 
     def absorb(self, news: Evidence, remember: float) -> None:

@@ -12,6 +12,8 @@ from otel_causal.spans.schema import Ids, OpaqueRequest, parse
 # Most backends refuse a gRPC request of 4 MiB.
 LARGEST_REQUEST = 4 * 2**20 - 2**16
 _FIRST_FIELD, _SECOND_FIELD = b"\x0a", b"\x12"  # the tags of length-delimited fields
+_FRAME = 6  # the most that a field's tag and length take
+_BLOAT, _BLOAT_A_RUN, _MOST_BLOAT = 2**18, 2**13, 2**25
 
 # The bytes of a resource and of a scope, and records that share them.
 Envelope = tuple[bytes, bytes]
@@ -64,17 +66,55 @@ def count_records(data: bytes) -> int:
 
 def pack(runs: Iterable[Run], limit: int = LARGEST_REQUEST) -> Iterator[Payload]:
     """Requests of at most `limit` bytes, but for a single record that is larger."""
-    parts: list[bytes] = []
-    size = count = 0
-    for resource, same in groupby((run for run in runs if run[1]), lambda run: run[0][0]):
-        for data, records in _pieces(resource, [*same], limit):
-            if count and size + len(data) > limit:
-                yield b"".join(parts), count
-                parts, size, count = [], 0, 0
-            parts.append(data)  # requests laid end to end are one request
-            size, count = size + len(data), count + records
-    if count:
-        yield b"".join(parts), count
+    piece: list[Run] = []
+    size = 0
+    for envelope, records in runs:
+        resource, scope = envelope
+        for some, more in _fitting(records, limit - len(resource) - len(scope) - 2 * _FRAME):
+            more += len(scope) + _FRAME
+            is_shared = bool(piece) and piece[-1][0][0] == resource
+            if piece and size + more + (0 if is_shared else len(resource) + _FRAME) > limit:
+                yield _request(piece)
+                piece, size, is_shared = [], 0, False
+            piece.append((envelope, some))
+            size += more + (0 if is_shared else len(resource) + _FRAME)
+    if piece:
+        yield _request(piece)
+
+
+def _fitting(records: list[bytes], room: int) -> Iterator[tuple[list[bytes], int]]:
+    """In stretches of at most this size, each with its own."""
+    start = size = 0
+    for end, record in enumerate(records):
+        if size and size + len(record) + _FRAME > room:
+            yield records[start:end], size
+            start, size = end, 0
+        size += len(record) + _FRAME
+    if size:
+        yield records[start:], size
+
+
+def _request(runs: list[Run]) -> Payload:
+    groups = []
+    for resource, same in groupby(runs, lambda run: run[0][0]):
+        scopes = [
+            framed(b"".join([scope, *(framed(record) for _, run in own for record in run)]))
+            for scope, own in groupby(same, lambda run: run[0][1])
+        ]
+        groups.append(with_resource(resource, scopes))
+    return b"".join(groups), sum([len(records) for _, records in runs])
+
+
+def without_bloat(runs: list[Run]) -> list[Run]:
+    """Records that take turns among large resources would repeat each many times. Those are
+    gathered by resource and scope instead, and so lose their order."""
+    envelopes = sum([len(resource) + len(scope) for (resource, scope), _ in runs])
+    if envelopes < _BLOAT or envelopes < min(_BLOAT_A_RUN * len(runs), _MOST_BLOAT):
+        return runs
+    gathered: dict[bytes, dict[bytes, list[bytes]]] = {}
+    for (resource, scope), records in runs:
+        gathered.setdefault(resource, {}).setdefault(scope, []).extend(records)
+    return [((r, s), records) for r, scopes in gathered.items() for s, records in scopes.items()]
 
 
 def within_limit(data: bytes, records: int) -> list[Payload]:
@@ -87,31 +127,6 @@ def within_limit(data: bytes, records: int) -> list[Payload]:
 def whole(runs: Iterable[Run]) -> bytes:
     """One request, however large."""
     return b"".join([data for data, _ in pack(runs, limit=2**31)])
-
-
-def halves(data: bytes) -> Iterator[Payload]:
-    """A request of two or more records, as requests with fewer in each."""
-    records = [(envelope, record) for envelope, run in runs_of(data) for record in run]
-    middle = len(records) // 2
-    for half in (records[:middle], records[middle:]):
-        yield from pack(in_runs(half))
-
-
-def _pieces(resource: bytes, runs: list[Run], limit: int) -> list[Payload]:
-    """A resource with its scopes, in pieces that fit."""
-    scopes, count = [], 0
-    for (_, scope), records in runs:
-        scopes.append(framed(b"".join([scope, *map(framed, records)])))
-        count += len(records)
-    if len(data := with_resource(resource, scopes)) <= limit or count == 1:
-        return [(data, count)]
-    del data, scopes
-    if len(runs) > 1:
-        two = runs[: len(runs) // 2], runs[len(runs) // 2 :]
-    else:
-        ((envelope, records),) = runs
-        two = [(envelope, records[: count // 2])], [(envelope, records[count // 2 :])]
-    return [piece for half in two for piece in _pieces(resource, half, limit)]
 
 
 def with_resource(resource: bytes, scopes: list[bytes]) -> bytes:

@@ -14,6 +14,7 @@ from functools import cache, partial
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import EncodeError
 
 from otel_causal.basics import InputError
 from otel_causal.spans.schema import STOCK, WHOLE, Signal
@@ -33,16 +34,16 @@ _OLD_NAMES = {
 def from_json(signal: Signal, document: object) -> bytes:
     try:
         message = WHOLE[signal](**_read_message(_readers(STOCK[signal]), document))
-    except RecursionError:
+        return bytes(message.SerializeToString())
+    except (RecursionError, EncodeError):
         raise InputError("not OTLP JSON: its values are nested too deeply") from None
     except (TypeError, ValueError) as error:
         raise InputError(f"not OTLP JSON: {error}") from None
-    return bytes(message.SerializeToString())
 
 
 def to_json(signal: Signal, data: bytes) -> str:
-    document = _write_message(STOCK[signal], WHOLE[signal].FromString(data))
-    return json.dumps(document, separators=(",", ":"))
+    """Written as text from the leaves up, since a tree of dicts takes ten times the memory."""
+    return _write_message(STOCK[signal], WHOLE[signal].FromString(data))
 
 
 def _is_repeated(field: Any) -> bool:
@@ -140,17 +141,17 @@ def _read_integer(value: Any) -> int:
     raise ValueError(f"expected a whole number, not {value!r:.40}")
 
 
-def _write_message(descriptor: Any, message: Any) -> dict[str, Any]:
-    writers, document = _writers(descriptor), {}
+def _write_message(descriptor: Any, message: Any) -> str:
+    writers, members = _writers(descriptor), []
     for field, value in message.ListFields():
         key, write, repeated = writers[field.number]
-        document[key] = [write(item) for item in value] if repeated else write(value)
-    return document
+        members.append(f"{key}[{','.join(map(write, value))}]" if repeated else key + write(value))
+    return f"{{{','.join(members)}}}"
 
 
 @cache
 def _writers(descriptor: Any) -> dict[int, tuple[str, Convert, bool]]:
-    return {f.number: (f.json_name, _writer(f), _is_repeated(f)) for f in descriptor.fields}
+    return {f.number: (f'"{f.json_name}":', _writer(f), _is_repeated(f)) for f in descriptor.fields}
 
 
 def _writer(field: Any) -> Convert:
@@ -158,11 +159,13 @@ def _writer(field: Any) -> Convert:
         case Field.TYPE_MESSAGE:
             return partial(_write_message, field.message_type)
         case Field.TYPE_STRING:
-            return lambda value: value.decode(errors="replace")
+            return lambda value: json.dumps(value.decode(errors="replace"))
         case Field.TYPE_BYTES if field.name in _ID_FIELDS:
-            return bytes.hex
+            return lambda value: f'"{value.hex()}"'
         case Field.TYPE_BYTES:
-            return lambda value: base64.b64encode(value).decode()
+            return lambda value: f'"{base64.b64encode(value).decode()}"'
         case Field.TYPE_DOUBLE:
-            return lambda value: value if math.isfinite(value) else json.dumps(value)
-    return str if field.cpp_type in _64_BITS else lambda value: value
+            return lambda value: repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
+        case Field.TYPE_BOOL:
+            return json.dumps
+    return '"{}"'.format if field.cpp_type in _64_BITS else str

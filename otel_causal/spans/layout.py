@@ -6,16 +6,19 @@ The bytes must have passed the stock parser already: nothing here looks for corr
 from __future__ import annotations
 
 import struct
+import sys
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 
-from otel_causal.spans.encode import Envelope, framed, with_resource
+from otel_causal.basics import OverLimit
+from otel_causal.spans.encode import Envelope, Run, framed, with_resource
 from otel_causal.spans.wire import DELIMITED, field_at, tag
 
 _GROUP, _SCOPE, _SPAN = tag(1, DELIMITED), tag(2, DELIMITED), tag(2, DELIMITED)
+_LONGEST_RUN = 2**19  # bytes
 # A field's size by the two bytes after its tag, the later one first; 0 if they do not tell.
 _NUMBERS = list(range(2**14 + 3))
 _SIZES = [
@@ -27,9 +30,10 @@ _SIZES = [
 class Layout:
     """A span is known by its index in the request as it came. A run's spans stand end to end."""
 
-    __slots__ = ("_changed", "_ends", "data", "envelopes", "firsts", "size", "starts")
+    __slots__ = ("_changed", "_ends", "_room", "data", "envelopes", "firsts", "size", "starts")
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, most_parts: int = sys.maxsize) -> None:
+        """Stops with OverLimit once it has met more resources, scopes and records than that."""
         self.data = data
         self.size = len(data)  # with its envelopes, which are copies
         self.starts = array("q")  # of each span, at its tag
@@ -37,31 +41,59 @@ class Layout:
         self.firsts: list[int] = []  # the index of each run's first span
         self._ends: list[int] = []  # of each run
         self._changed: dict[int, bytes] = {}  # with no bytes for a span that was taken out
-        for group in _split(data, 0, len(data), _GROUP)[0]:
-            scopes, resource = _split(data, *group, _SCOPE)
+        self._room = most_parts
+        for group in self._split(0, len(data), _GROUP)[0]:
+            scopes, resource = self._split(*group, _SCOPE)
             self.size += len(resource)
             for scope in scopes:
                 envelope = resource, self._add_spans(*scope)
                 self.size += len(envelope[1])
                 self.envelopes += [envelope] * (len(self.firsts) - len(self.envelopes))
 
+    def _split(self, at: int, end: int, wanted: int) -> tuple[list[tuple[int, int]], bytes]:
+        """Where the contents of a message's wanted fields lie, and the bytes of all its others."""
+        inside, others = [], []
+        while at < end:
+            found, start, after = field_at(self.data, at)
+            if found == wanted:
+                inside.append((start, after))
+            else:
+                others.append(self.data[at:after])
+            at = after
+            self._count(1)
+        return inside, b"".join(others)
+
     def _add_spans(self, at: int, end: int) -> bytes:
         """Returns the scope's other fields. The inner loop runs for every span that we see."""
-        data, sizes, others, last = self.data, _SIZES, [], end - 2
+        data, sizes, others = self.data, _SIZES, []
         while at < end:
             found, _, after = field_at(data, at)
             if found != _SPAN:
                 others.append(data[at:after])
                 at = after
+                self._count(1)
                 continue
-            starts, at = [at], after
+            starts, at, last = [at], after, min(end - 2, at + _LONGEST_RUN)
             while at < last and data[at] == 0x12 and (size := sizes[data[at + 2]][data[at + 1]]):
                 starts.append(at)
                 at += size
+            self._count(len(starts))
             self.firsts.append(len(self.starts))
             self.starts.frombytes(struct.pack(f"{len(starts)}q", *starts))
             self._ends.append(at)
         return b"".join(others)
+
+    def _count(self, parts: int) -> None:
+        self._room -= parts
+        if self._room < 0:
+            raise OverLimit
+
+    def runs(self) -> Iterator[Run]:
+        """As the request came."""
+        data, bounds = self.data, pairwise([*self.firsts, len(self.starts)])
+        for envelope, (first, until) in zip(self.envelopes, bounds, strict=False):
+            fields = (field_at(data, at) for at in self.starts[first:until])
+            yield envelope, [data[start:end] for _, start, end in fields]
 
     def get(self, index: int) -> tuple[Envelope, bytes]:
         envelope = self.envelopes[bisect_right(self.firsts, index) - 1]
@@ -105,16 +137,3 @@ class Layout:
                 parts += data[at : starts[index]], record and framed(record)
                 at = starts[index + 1] if index + 1 < until else end
             yield [*parts, data[at:end]]
-
-
-def _split(data: bytes, at: int, end: int, wanted: int) -> tuple[list[tuple[int, int]], bytes]:
-    """Where the contents of a message's wanted fields lie, and the bytes of all its others."""
-    inside, others = [], []
-    while at < end:
-        found, start, after = field_at(data, at)
-        if found == wanted:
-            inside.append((start, after))
-        else:
-            others.append(data[at:after])
-        at = after
-    return inside, b"".join(others)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
+from ipaddress import IPv4Address
 
 from cachetools import LRUCache
 
@@ -11,7 +13,7 @@ from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.settings import Quirks
 from otel_causal.spans.model import Origin
 from otel_causal.spans.table import Labels
-from otel_causal.spans.values import of_resource, text
+from otel_causal.spans.values import Attributes, integer, of_resource, text
 
 _WEAKER_KEYS = (
     names.HOST,
@@ -52,10 +54,10 @@ def _with_its_id(origin: Origin) -> Origin:
 
 def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) -> Origin:
     """The origin of spans under this resource, given their own clock attributes."""
-    resource = of_resource(header)
+    resource, device, process = _read(header)
 
     def machine_in(candidates: tuple[str, ...]) -> str | None:
-        values = (text(resource, key) for key in candidates)
+        values = (_name(resource, key) for key in candidates)
         return next(filter(names_a_machine, values), None)
 
     own_clock, own_host = (
@@ -63,19 +65,31 @@ def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) ->
     )
     clock = own_clock or machine_in(names.MACHINE_KEYS) or own_host or machine_in(_WEAKER_KEYS)
     service = text(resource, "service.name") or "unknown_service"
-    device = text(resource, "telemetry.sdk.language") == "webjs" or any(
-        key.startswith((b"browser.", b"device.")) for key in resource
-    )
-    device |= text(resource, "os.name").lower() in _PHONES
     is_chosen = own_clock or machine_in((names.CLOCK,))  # and so meant to be shared
     return Origin(
         service=service,
         clock=clock or service,
         named=clock is not None and not device,
         device=device,
-        process=hash(
-            frozenset((key, value.SerializeToString()) for key, value in resource.items())
-        ),
+        process=process,
         resolution=quirks.resolution.get(service),
         machine="" if is_chosen or device else text(resource, "host.id"),
     )
+
+
+@lru_cache(maxsize=1)  # the spans of one large resource may name thousands of clocks
+def _read(header: bytes) -> tuple[Attributes, bool, int]:
+    """A resource's attributes, whether it is a device, and a key for its process."""
+    resource = of_resource(header)
+    device = text(resource, "telemetry.sdk.language") == "webjs" or any(
+        key.startswith((b"browser.", b"device.")) for key in resource
+    )
+    device |= text(resource, "os.name").lower() in _PHONES
+    values = frozenset((key, value.SerializeToString()) for key, value in resource.items())
+    return resource, device, hash(values)
+
+
+def _name(resource: Attributes, key: str) -> str:
+    """Jaeger's older clients pack `ip` into 32 bits, signed or not."""
+    packed = integer(resource, key) if key == "ip" else None
+    return text(resource, key) if packed is None else str(IPv4Address(packed % 2**32))

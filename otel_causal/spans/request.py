@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import NamedTuple
 
 from otel_causal.spans.encode import Run
@@ -22,10 +23,10 @@ class Request(NamedTuple):
         return len(self.layout.starts)
 
 
-def read_request(data: bytes) -> Request:
+def read_request(data: bytes, most_parts: int = sys.maxsize) -> Request:
     """Raises InputError if any part is corrupt, since a backend would refuse its whole batch."""
     merged = parse(MergedRequest, data).group.scope.span
-    layout = Layout(data)
+    layout = Layout(data, most_parts)
     count = len(layout.starts)
     has_ids = len(merged.trace_ids) == len(merged.span_ids) == count
     if has_ids and _are_sound(merged.SerializeToString(), count, len(merged.parent_ids)):

@@ -1,8 +1,9 @@
-"""Four views of OTLP's wire format, each cheaper or more tolerant than the stock classes.
+"""Five views of OTLP's wire format, each cheaper or more tolerant than the stock classes.
 
 whole   every field, with strings as bytes: the Collector forwards invalid UTF-8, so we must
 thin    a span's ids, or a group's resource, and nothing else
 merged  all of a request's spans as one message, to check them with no object for each
+bare    only the nesting of resources, scopes and records, which takes no memory for each
 opaque  records as bytes and the rest as unknown fields, to regroup without re-encoding
 """
 
@@ -34,6 +35,8 @@ GRPC_SERVICES: dict[Signal, str] = {
     "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
     "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
 }
+
+CORRUPT = "not an OTLP protobuf request: its wire format is corrupt, or nested too deeply"
 
 _SPAN = "opentelemetry.proto.trace.v1.Span"
 _STATUS = "opentelemetry.proto.trace.v1.Status"
@@ -99,6 +102,9 @@ def _views() -> list[DescriptorProto]:
             status=(15, _STATUS),
         ),
         _message("ResourceHeader", resource=(1, _RESOURCE)),
+        _message("BareScope", record=(2, "bytes")),
+        _message("BareGroup", scope=(2, "views.BareScope")),
+        _message("BareRequest", group=(1, "views.BareGroup")),
         _message("OpaqueScope", records=(2, "bytes[]")),
         _message("OpaqueGroup", scopes=(2, "views.OpaqueScope[]")),
         _message("OpaqueRequest", groups=(1, "views.OpaqueGroup[]")),
@@ -128,6 +134,7 @@ MergedRequest = _class("views.MergedRequest")
 ResourceHeader = _class("views.ResourceHeader")
 # All three signals nest resource, scope and records under the same field numbers,
 # and answer in the same shape.
+BareRequest = _class("views.BareRequest")
 OpaqueRequest = _class("views.OpaqueRequest")
 Response = _class("views.Response")
 
@@ -136,4 +143,4 @@ def parse(view: Any, data: bytes) -> Any:
     try:
         return view.FromString(data)
     except DecodeError:
-        raise InputError("not an OTLP protobuf request: its wire format is corrupt") from None
+        raise InputError(CORRUPT) from None

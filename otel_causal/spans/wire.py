@@ -234,6 +234,6 @@ def field_at(data: bytes, at: int) -> tuple[int, int, int]:
 def varint(data: bytes, at: int) -> tuple[int, int]:
     """Its value, and where it ends."""
     value, bits = 0, 0
-    while (byte := data[at]) > 0x7F:
+    while (byte := data[at]) > 0x7F and bits < 63:
         value, at, bits = value + (byte - 0x80 << bits), at + 1, bits + 7
     return value + (byte << bits), at + 1

@@ -85,7 +85,7 @@ def test_a_final_refusal_is_counted_logged_and_not_retried(kind, answer, lost, r
         assert sidecar.total("causal_spans_exported_total") == 2 - lost
         assert reason in sidecar.output
         assert sidecar.stop() == 0
-        assert backend.calls == 1
+        assert backend.calls == (3 if reason == "no good" else 1)  # together, and each alone
 
 
 @pytest.mark.parametrize("drain", ["300ms", "1h"])

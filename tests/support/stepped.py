@@ -7,22 +7,25 @@ from logging.handlers import BufferingHandler
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import SECOND
-from otel_causal.server import watch
+from otel_causal.server import faults
 from otel_causal.server.exchange import Exchanges
-from otel_causal.server.exporters.queue import Exporters
+from otel_causal.server.exporters.exporters import Exporters
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
+from otel_causal.spans.pieces import Limits
 from tests.support.spans import START, settings_of, spans_of
 
 
 class Stepped:
+    at_once = 1
+
     def __init__(self, epoch=START + 86_400 * SECOND, **settings):
         """By default its own clock is a day on, so that arrivals say nothing."""
         self.epoch = epoch
         self.now, self.batches = 0.0, []
         self.settings = settings_of(**settings)
         self.metrics = Metrics(self.settings.max_series, lambda: self.now)
-        self._exporters = Exporters({"memory": self}, self.metrics)
+        self._exporters = Exporters({"memory": self}, self.settings, self.metrics)
         self.exchanges = Exchanges(self.settings.clock or "the-sidecar")
         clocks = lambda: self.now, lambda: self.epoch + round(self.now * SECOND)
         self.pipeline = Pipeline(
@@ -33,7 +36,10 @@ class Stepped:
         self.batches.append(batch.data)
 
     def take(self, data):
-        return self.pipeline.take("traces", data)
+        request = self.pipeline.prepare("traces", data, Limits.of(self.settings.max_records))
+        self._runner.run(self.pipeline.admit(request))
+        self.metrics.record_accepted(request)
+        return request
 
     def advance(self, seconds, survey=False):
         self.now += seconds
@@ -62,14 +68,14 @@ class Stepped:
     def __enter__(self):
         self._failures = BufferingHandler(100)
         self._failures.setLevel(logging.ERROR)
-        watch.log.addHandler(self._failures)
+        faults.log.addHandler(self._failures)
         self._runner = asyncio.Runner().__enter__()
         self._worker = self._runner.get_loop().create_task(self._exporters.run())
         return self
 
     def __exit__(self, *_):
         self._runner.close()
-        watch.log.removeHandler(self._failures)
+        faults.log.removeHandler(self._failures)
         assert [record.exc_info for record in self._failures.buffer] == []
 
 

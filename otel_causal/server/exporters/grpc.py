@@ -8,9 +8,10 @@ from collections.abc import Iterable
 import grpc
 
 from otel_causal.server.exchange import HEADER
-from otel_causal.server.exporters.environment import Options
+from otel_causal.server.exporters.options import Options
 from otel_causal.server.exporters.sender import (
     Batch,
+    Declined,
     Rejected,
     Retry,
     TooLarge,
@@ -29,18 +30,29 @@ _RETRYABLE = {
     grpc.StatusCode.DATA_LOSS,
 }
 _TOO_LARGE = re.compile(r"larger than|too large|exceeds max", re.IGNORECASE)
+_ABOUT_THE_DATA = {
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.ALREADY_EXISTS,
+}
+# gRPC's servers answer INTERNAL when their own parser fails, in Go's, Python's and Java's words.
+_UNPARSED = re.compile(r"unmarshal|deseriali[sz]|invalid protobuf|invalid utf-8", re.IGNORECASE)
 # gRPC's own backoff grows to two minutes, long after a backend is back.
-_OPTIONS = [("grpc.initial_reconnect_backoff_ms", 200), ("grpc.max_reconnect_backoff_ms", 5000)]
+_OPTIONS: list[tuple[str, object]] = [
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 5000),
+]
 
 
 class GrpcSender:
     def __init__(self, target: str, secure: bool, options: Options) -> None:
         self._options = options
         compression = grpc.Compression.Gzip if options.gzip else None
+        tuning = _OPTIONS + [("grpc.lb_policy_name", "round_robin")] * target.startswith("dns:///")
         self._channel = (
-            grpc.aio.secure_channel(target, _credentials(options), _OPTIONS, compression)
+            grpc.aio.secure_channel(target, _credentials(options), tuning, compression)
             if secure
-            else grpc.aio.insecure_channel(target, _OPTIONS, compression)
+            else grpc.aio.insecure_channel(target, tuning, compression)
         )
         self._export: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
             f"/{GRPC_SERVICES[options.signal]}/Export"
@@ -72,4 +84,10 @@ def _meaning_of(error: grpc.aio.AioRpcError, secrets: Iterable[str]) -> Exceptio
     exhausted = code == grpc.StatusCode.RESOURCE_EXHAUSTED
     if code in _RETRYABLE or (exhausted and delay is not None):
         return Retry(reason, delay or 0)
-    return TooLarge(reason) if exhausted and _TOO_LARGE.search(reason) else Rejected(reason)
+    if exhausted and _TOO_LARGE.search(reason):
+        return TooLarge(reason)
+    return (
+        Rejected(reason)
+        if code in _ABOUT_THE_DATA or _UNPARSED.search(reason)
+        else Declined(reason)
+    )

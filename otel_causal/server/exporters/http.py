@@ -1,4 +1,4 @@
-"""OTLP over HTTP, as protobuf."""
+"""OTLP over HTTP, as protobuf or JSON."""
 
 from __future__ import annotations
 
@@ -14,26 +14,31 @@ import aiohttp
 from yarl import URL
 
 from otel_causal.server.exchange import HEADER
-from otel_causal.server.exporters.environment import Options
+from otel_causal.server.exporters.options import Options
+from otel_causal.server.exporters.proxy import proxy_for
 from otel_causal.server.exporters.sender import (
     Batch,
+    Declined,
     Rejected,
     Retry,
     TooLarge,
     raise_for_partial_success,
     redacted,
 )
-from otel_causal.server.status import status_message
+from otel_causal.server.status import response_of_json, status_message
+from otel_causal.spans.json_format import to_json
 
-_RETRYABLE = (429, 502, 503, 504)
+_RETRYABLE, _ABOUT_THE_DATA = (429, 502, 503, 504), (400, 409, 422)
 _LONGEST_REPLY = 2**16
 
 
 class HttpSender:
-    def __init__(self, url: URL, options: Options) -> None:
-        self._url, self._options = url.with_user(None), options
+    def __init__(self, url: URL, options: Options, as_json: bool = False) -> None:
+        self._url, self._options, self._as_json = url.with_user(None), options, as_json
         self._tls = options.tls if url.scheme == "https" else True
-        self._headers = {"content-type": "application/x-protobuf"} | options.headers
+        self._proxy = proxy_for(url)
+        kind = "application/json" if as_json else "application/x-protobuf"
+        self._headers = {"content-type": kind} | options.headers
         if url.user:
             login = base64.b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
             self._headers["authorization"] = f"Basic {login}"
@@ -42,40 +47,56 @@ class HttpSender:
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, batch: Batch, question: str = "") -> str:
-        data = (
-            await asyncio.to_thread(gzip.compress, batch.data, 1)
-            if self._options.gzip and batch.data
-            else batch.data
-        )
-        self._session = self._session or aiohttp.ClientSession(
-            headers=self._headers, timeout=aiohttp.ClientTimeout(self._options.timeout)
-        )
-        headers = {HEADER: question} if question else {}
-        headers |= {"content-encoding": "gzip"} if data is not batch.data else {}
-        # A redirect followed as a GET would look like a delivery.
-        post = self._session.post(
-            self._url, data=io.BytesIO(data), headers=headers, ssl=self._tls, allow_redirects=False
-        )
+        data, headers = batch.data, self._headers | ({HEADER: question} if question else {})
+        if self._as_json:
+            data = (
+                (await asyncio.to_thread(to_json, batch.signal, data)).encode() if data else b"{}"
+            )
+        if self._options.gzip and batch.data:
+            data = await asyncio.to_thread(gzip.compress, data, 1)
+            headers["content-encoding"] = "gzip"
+        reply, body = await self._post(data, headers)
+        if not 200 <= reply.status < 300:
+            raise self._meaning_of(reply, body)
+        if reply.content_type == "text/html" and body:
+            raise Retry("it answered with a web page, as a login proxy would")
+        is_json = reply.content_type == "application/json"
+        raise_for_partial_success(response_of_json(body) if is_json else body, self._secrets)
+        return reply.headers.get(HEADER, "")
+
+    async def _post(
+        self, data: bytes, headers: dict[str, str]
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        # Not the session's own headers, which aiohttp would also show to a proxy.
+        timeout = aiohttp.ClientTimeout(self._options.timeout)
+        self._session = self._session or aiohttp.ClientSession(timeout=timeout)
         try:
-            async with post as reply:
-                body = await reply.content.read(_LONGEST_REPLY)
+            async with self._session.post(
+                self._url,
+                data=io.BytesIO(data),
+                headers=headers,
+                ssl=self._tls,
+                proxy=self._proxy,
+                allow_redirects=False,  # one that was followed as a GET would look like a delivery
+            ) as reply:
+                return reply, await reply.content.read(_LONGEST_REPLY)
+        except aiohttp.ClientHttpProxyError as error:
+            raise Retry(f"the proxy answered HTTP {error.status}") from None
         except aiohttp.ClientResponseError:
             raise Retry("its answer is not HTTP/1.1; if it speaks gRPC, use grpc://") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             # Not the error's own text, which may quote a key in the URL.
             cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else ""
             raise Retry(f"{type(error).__name__} {cause}".strip()) from None
-        if 200 <= reply.status < 300:
-            if reply.content_type == "text/html" and body:
-                raise Retry("it answered with a web page, as a login proxy would")
-            raise_for_partial_success(body, self._secrets)
-            return reply.headers.get(HEADER, "")
+
+    def _meaning_of(self, reply: aiohttp.ClientResponse, body: bytes) -> Exception:
         said = redacted(status_message(body) or reply.reason or "", self._secrets)
         reason = f"HTTP {reply.status} from {self._url.path}: {said}"
         if reply.status in _RETRYABLE:
-            raise Retry(reason, _seconds(reply.headers.get("Retry-After", "")))
-        too_large = reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or "too large" in reason
-        raise TooLarge(reason) if too_large else Rejected(reason)
+            return Retry(reason, _seconds(reply.headers.get("Retry-After", "")))
+        if reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or "body too large" in said:
+            return TooLarge(reason)
+        return Rejected(reason) if reply.status in _ABOUT_THE_DATA else Declined(reason)
 
     async def close(self) -> None:
         if self._session:

@@ -19,6 +19,8 @@ from otel_causal.spans.json_format import to_json
 class FileSender:
     """Appends to PATH. At half the cap that becomes PATH.1, in place of the one before."""
 
+    at_once = 1
+
     def __init__(self, path: Path, cap: int) -> None:
         self._path, self._half = path, cap // 2
         self._lock = threading.Lock()  # each signal has a queue of its own
@@ -77,6 +79,8 @@ def _end_last_line(path: Path) -> None:
 
 class ConsoleSender:
     """Prints the findings, not the spans."""
+
+    at_once = 1
 
     async def send(self, batch: Batch) -> None:
         if batch.findings:

@@ -25,19 +25,29 @@ class Retry(Exception):
         self.delay = delay
 
 
-class Rejected(Exception):
-    """The backend will never take these records: all of them, unless it gave a count."""
+class Declined(Exception):
+    """OTLP says not to retry, yet the answer is about credentials or the backend, not the data."""
 
-    def __init__(self, reason: str, records: int | None = None) -> None:
-        super().__init__(reason)
-        self.records = records
+
+class Rejected(Exception):
+    """The backend will never take the batch as it is. Some part of it is to blame."""
 
 
 class TooLarge(Rejected):
-    """The backend may take the batch in smaller pieces."""
+    """The backend may take all of the batch in smaller pieces."""
+
+
+class PartlyTaken(Exception):
+    """The backend took all but so many records, and does not say which."""
+
+    def __init__(self, reason: str, rejected: int) -> None:
+        super().__init__(reason)
+        self.rejected = rejected
 
 
 class Sender(Protocol):
+    at_once: int  # how many batches may be on their way together
+
     async def send(self, batch: Batch) -> object: ...
 
     async def close(self) -> None: ...
@@ -56,4 +66,5 @@ def raise_for_partial_success(reply: bytes, secrets: Iterable[str]) -> None:
     except DecodeError:  # the status said that it was taken
         return
     if partial.rejected > 0:
-        raise Rejected(redacted(partial.reason.decode(errors="replace"), secrets), partial.rejected)
+        reason = redacted(partial.reason.decode(errors="replace"), secrets)
+        raise PartlyTaken(reason, partial.rejected)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import socket
 from collections.abc import Mapping
@@ -11,23 +12,37 @@ from yarl import URL
 
 from otel_causal.basics import InputError
 from otel_causal.server.exchange import Asking, Exchanges, Exchanging
-from otel_causal.server.exporters.environment import PREFIX, Options
 from otel_causal.server.exporters.grpc import GrpcSender
 from otel_causal.server.exporters.http import HttpSender
 from otel_causal.server.exporters.kafka import KafkaSender
 from otel_causal.server.exporters.local import ConsoleSender, FileSender
+from otel_causal.server.exporters.options import (
+    PREFIX,
+    Options,
+    endpoint_in,
+    from_environment,
+    of_exporter,
+)
 from otel_causal.server.exporters.sender import Batch, Sender
 from otel_causal.server.kafka import Endpoint
 from otel_causal.settings import Settings
 from otel_causal.spans.schema import SIGNALS, Signal
 from otel_causal.units import Address
 
-_FORMS = "grpc://, grpcs://, http://, https:// or kafka:// and HOST:PORT; file:PATH; or console"
-_DEFAULT_PORTS = {"grpc": 4317, "grpcs": 4317, "http": 80, "https": 443}
+log = logging.getLogger(__name__)
+
+_FORMS = (
+    "grpc://, grpcs://, dns:///, http://, https:// or kafka:// and HOST:PORT; file:PATH; or console"
+)
+_DEFAULT_PORTS = {"grpc": 4317, "grpcs": 4317, "dns": 443, "http": 80, "https": 443}
+_NAMED = re.compile(r"(?:([A-Za-z][\w-]*)=)?(.*)", re.ASCII | re.DOTALL)
+_SECRETS = re.compile(rf"{PREFIX}(\w+_)?(HEADERS|CLIENT_KEY)")
 
 
 class _BySignal:
-    def __init__(self, senders: dict[Signal, Sender]) -> None:
+    at_once = 8
+
+    def __init__(self, senders: dict[Signal, Sender | Asking | Exchanging]) -> None:
         self._senders = senders
 
     async def send(self, batch: Batch) -> None:
@@ -38,59 +53,104 @@ class _BySignal:
             await sender.close()
 
 
-def add_senders(
-    senders: dict[str, Sender], settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
-) -> None:
-    """Fill `senders`, by names that are fit for logs and labels."""
-    if not settings.export and (
-        environ.get(f"{PREFIX}ENDPOINT") or environ.get(f"{PREFIX}TRACES_ENDPOINT")
-    ):
-        try:
-            senders.update([_otlp_sender(None, settings, environ, exchanges)])
-        except InputError as error:
-            raise InputError(f"{error} (with no --export, {PREFIX}ENDPOINT is used)") from None
-        return
-    for text in dict.fromkeys(settings.export or ["console"]):
-        name, sender = _sender(text, settings, environ, exchanges)
-        senders[f"{name} ({len(senders) + 1})" if name in senders else name] = sender
+class Senders(dict[str, Sender]):
+    """By names that are fit for logs and labels."""
 
+    def __init__(
+        self, settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
+    ) -> None:
+        self._settings, self._environ, self._exchanges = settings, environ, exchanges
 
-def _sender(
-    text: str, settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
-) -> tuple[str, Sender]:
-    if text == "console":
-        return text, ConsoleSender()
-    if text.startswith("file:") and (path := text.removeprefix("file:").removeprefix("//")):
-        return text, FileSender(Path(path).expanduser(), settings.max_file)
-    if text.startswith("kafka:"):
-        endpoint = Endpoint(text, settings.kafka_option)
-        if settings.kafka and Endpoint(settings.kafka, ()).name == endpoint.name:
-            raise InputError(f"the exporter {endpoint.name} points at the topic that we consume")
-        return endpoint.name, KafkaSender(endpoint)
-    return _otlp_sender(text, settings, environ, exchanges)
+    def open(self) -> None:
+        environ, exports = self._environ, self._settings.export
+        if not exports and any(environ.get(f"{PREFIX}{n}ENDPOINT") for n in ("", "TRACES_")):
+            try:
+                self.update([self._otlp("", None)])
+            except InputError as error:
+                raise InputError(f"{error} (with no --export, {PREFIX}ENDPOINT is used)") from None
+        names = []
+        for text in dict.fromkeys(exports or ["console"] * (not self)):
+            name, url = match.groups("") if (match := _NAMED.fullmatch(text)) else ("", text)
+            if name in self:
+                raise InputError(f"two exporters are named {name}")
+            label, sender = self._sender(name, url)
+            self[name or (f"{label} ({len(self) + 1})" if label in self else label)] = sender
+            names += [name] * isinstance(sender, _BySignal)
+        self._check_options(names)
 
+    def _check_options(self, names: list[str]) -> None:
+        """`names` has each OTLP exporter's, which may be empty."""
+        if any(
+            one.partition(".")[0] not in {*names} - {""} for one in self._settings.export_option
+        ):
+            raise InputError(
+                "--export-option: expected NAME.KEY=VALUE, for an OTLP exporter that is given as"
+                " --export NAME=URL"
+            )
+        secrets = [key for key, value in self._environ.items() if value and _SECRETS.fullmatch(key)]
+        if secrets and names.count("") > 1:
+            log.warning(
+                "%s goes to all of %d backends. To give each its own, name them with"
+                " --export NAME=URL and use --export-option.",
+                secrets[0],
+                names.count(""),
+            )
 
-def _otlp_sender(
-    text: str | None, settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
-) -> tuple[str, Sender]:
-    names, senders = {}, dict[Signal, Asking]()
-    for signal in SIGNALS:
-        options = Options(environ, signal)
-        endpoint, is_whole = (
-            (text, False) if text is not None else options.endpoint() or ("", False)
-        )
-        url = _network_url(endpoint)
-        target = Address(url.host or "", url.explicit_port or _DEFAULT_PORTS[url.scheme])
-        names[signal] = f"{url.scheme}://{target}"
+    async def close(self) -> None:
+        for sender in self.values():
+            await sender.close()
+
+    def _sender(self, name: str, text: str) -> tuple[str, Sender]:
+        settings = self._settings
+        if text == "console":
+            return text, ConsoleSender()
+        if text.startswith("file:") and (path := text.removeprefix("file:").removeprefix("//")):
+            return text, FileSender(Path(path).expanduser(), settings.max_file)
+        if text.startswith("kafka:"):
+            endpoint = Endpoint(text, settings.kafka_option)
+            if settings.kafka and Endpoint(settings.kafka, ()).name == endpoint.name:
+                raise InputError(
+                    f"the exporter {endpoint.name} points at the topic that we consume"
+                )
+            return endpoint.name, KafkaSender(endpoint)
+        return self._otlp(name, text)
+
+    def _otlp(self, name: str, text: str | None) -> tuple[str, Sender]:
+        """With no `text`, the environment has the endpoint."""
+        labels, senders = {}, dict[Signal, Asking]()
+        for signal in SIGNALS:
+            options = (
+                of_exporter(name, self._settings.export_option, signal)
+                if name
+                else from_environment(self._environ, signal)
+            )
+            endpoint, is_whole = (
+                endpoint_in(self._environ, options) if text is None else (text, False)
+            )
+            url = _network_url(endpoint.replace("dns:///", "dns://", 1))
+            target = Address(url.host or "", url.explicit_port or _DEFAULT_PORTS[url.scheme])
+            labels[signal] = f"{url.scheme}://{target}"
+            self._refuse_a_loop(labels[signal], target)
+            if url.scheme.startswith("http"):
+                # A pod's PROTOCOL is often meant for its application, and not for --export.
+                as_json = bool(name or text is None) and options.protocol == "http/json"
+                url = url if is_whole else _for_signal(url, signal)
+                senders[signal] = HttpSender(url, options, as_json)
+            else:
+                senders[signal] = _over_grpc(url.scheme, target, options)
+        traces = Exchanging(senders["traces"], self._exchanges)
+        return labels["traces"], _BySignal({**senders, "traces": traces})
+
+    def _refuse_a_loop(self, label: str, target: Address) -> None:
+        settings = self._settings
         if any(_reaches(target, own) for own in (settings.grpc, settings.http, settings.metrics)):
-            raise InputError(f"the exporter {names[signal]} points at this sidecar's own listener")
-        if url.scheme.startswith("grpc"):
-            senders[signal] = GrpcSender(str(target), url.scheme == "grpcs", options)
-        else:
-            senders[signal] = HttpSender(url if is_whole else _for_signal(url, signal), options)
-    return names["traces"], _BySignal(
-        {**senders, "traces": Exchanging(senders["traces"], exchanges)}
-    )
+            raise InputError(f"the exporter {label} points at this sidecar's own listener")
+
+
+def _over_grpc(scheme: str, target: Address, options: Options) -> GrpcSender:
+    if scheme == "dns":
+        return GrpcSender(f"dns:///{target}", not options.is_insecure, options)
+    return GrpcSender(str(target), scheme == "grpcs", options)
 
 
 def _for_signal(url: URL, signal: Signal) -> URL:

@@ -1,85 +1,102 @@
-"""The OTLP/gRPC receiver. Requests stay bytes: the pipeline chooses how to parse them."""
+"""The OTLP/gRPC receiver. It takes requests as bytes, so the stock parser never runs."""
 
 from __future__ import annotations
 
-import time
+import asyncio
+from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import grpc
 
-from otel_causal.basics import InputError
-from otel_causal.server.exchange import HEADER, Exchanges
-from otel_causal.server.metrics import Metrics
-from otel_causal.server.pipeline import Accept, Busy
-from otel_causal.server.security import NO_TOKEN, Security
-from otel_causal.server.status import retry_trailers
+from otel_causal.server.exchange import HEADER
+from otel_causal.server.receivers.bodies import Body
+from otel_causal.server.receivers.intake import RETRY_SECONDS, Intake, Refusal
+from otel_causal.server.receivers.uploads import PREFETCH, Turns, Upload
+from otel_causal.server.status import CODES, response_body, retry_trailers
 from otel_causal.settings import Settings
 from otel_causal.spans.schema import GRPC_SERVICES, Signal
 
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+# grpcio ends such a call before we can see its message or its encoding.
+_UNREAD = (
+    "a gRPC call ended before its message was read. If its sender compresses with zstd or snappy,"
+    " it is dropping its spans: set gzip there, or use OTLP/HTTP. Otherwise the message was over"
+    " --max-request, or the sender gave up"
+)
+# grpcio hides whether a message is compressed. No OTLP request begins with either byte.
+_ENCODINGS = {b"\x1f": "gzip", b"\x78": "deflate"}
+_SERVING, _NOT_SERVING = b"\x08\x01", b"\x08\x02"  # as a grpc.health.v1.HealthCheckResponse
+
 
 class GrpcReceiver:
-    def __init__(
-        self,
-        settings: Settings,
-        security: Security,
-        accept: Accept,
-        metrics: Metrics,
-        exchanges: Exchanges,
-    ) -> None:
-        self._address, self._exchanges = str(settings.grpc), exchanges
-        self._security, self._accept, self._metrics = security, accept, metrics
+    """Its methods are declared as streams, for which grpcio reads nothing until it is asked."""
+
+    def __init__(self, settings: Settings, intake: Intake, is_ready: Callable[[], bool]) -> None:
+        self._address, self._intake, self._is_ready = str(settings.grpc), intake, is_ready
+        half = settings.max_memory // 2
+        self._turns = Turns(max(half // settings.largest_request, 2), max(half // PREFETCH, 16))
         options = [
             ("grpc.max_receive_message_length", min(settings.largest_request, 2**31 - 1)),
             ("grpc.so_reuseport", 0),  # or a second instance would silently share the port
+            ("grpc.per_message_decompression", 0),  # we do it, within the budget
+            ("grpc.http2.bdp_probe", 0),  # which would let the next one grow without bound
+            ("grpc.http2.lookahead_bytes", PREFETCH),
         ]
-        handlers = [self._handler(signal, service) for signal, service in GRPC_SERVICES.items()]
+        handlers = [
+            _handler(service, "Export", partial(self._export, signal))
+            for signal, service in GRPC_SERVICES.items()
+        ]
+        handlers.append(_handler("grpc.health.v1.Health", "Check", self._check))
         self._server = grpc.aio.server(handlers=handlers, options=options)
 
-    def _handler(self, signal: Signal, service: str) -> grpc.GenericRpcHandler:
-        export: Any = grpc.unary_unary_rpc_method_handler(partial(self._export, signal))
-        return grpc.method_handlers_generic_handler(service, {"Export": export})
-
-    async def start(self) -> None:
-        if self._security.grpc_tls:
-            self._server.add_secure_port(self._address, self._security.grpc_tls)
+    async def start(self, tls: grpc.ServerCredentials | None) -> None:
+        if tls:
+            self._server.add_secure_port(self._address, tls)
         else:
             self._server.add_insecure_port(self._address)
+        self._keeping_turns = asyncio.create_task(self._turns.run())
         await self._server.start()
 
     async def stop(self) -> None:
         await self._server.stop(grace=2)
+        self._keeping_turns.cancel()
 
-    async def _export(
-        self, signal: Signal, data: bytes, context: grpc.aio.ServicerContext[bytes, bytes]
-    ) -> bytes:
-        received, metadata = time.time_ns(), dict(context.invocation_metadata() or ())
-        if not self._security.allows(str(metadata.get("authorization", ""))):
-            self._metrics.bad_requests.add(("unauthorised",))
-            return _fail(context, grpc.StatusCode.UNAUTHENTICATED, NO_TOKEN)
-        question = str(metadata.get(HEADER, ""))
+    async def _check(self, _: object, context: Context) -> bytes:
+        return _SERVING if self._is_ready() else _NOT_SERVING
+
+    async def _export(self, signal: Signal, _: object, context: Context) -> bytes:
+        metadata = dict(context.invocation_metadata() or ())
+        authorization, question = (str(metadata.get(key, "")) for key in ("authorization", HEADER))
+        read = partial(self._read, context)
+        answer = await self._intake.export(signal, authorization, question, read)
+        if answer.status == HTTPStatus.OK:
+            if answer.exchange:
+                context.set_trailing_metadata(((HEADER, answer.exchange),))
+            return response_body(answer.rejected, answer.message)
+        # Not `abort`, whose exception keeps the request's bytes alive in a reference cycle.
+        context.set_code(code := CODES[answer.status])
+        context.set_details(answer.message)
+        if code == grpc.StatusCode.UNAVAILABLE:
+            trailers = retry_trailers(code.value[0], answer.message, RETRY_SECONDS)
+            context.set_trailing_metadata(trailers)
+        return b""
+
+    async def _read(self, context: Context, upload: Upload) -> Body:
         try:
-            reply = (
-                (await self._accept(signal, data)).as_protobuf() if data or not question else b""
-            )
-        except InputError as error:
-            self._metrics.bad_requests.add(("undecodable",))
-            return _fail(context, grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except Busy as busy:
-            code = grpc.StatusCode.UNAVAILABLE
-            context.set_trailing_metadata(
-                retry_trailers(code.value[0], str(busy), busy.retry_after)
-            )
-            return _fail(context, code, str(busy))
-        if question:
-            context.set_trailing_metadata(((HEADER, self._exchanges.answer(question, received)),))
-        return reply
+            data = await self._turns.take(upload, context.read)
+        except asyncio.CancelledError:
+            if upload.deadline and not upload.deadline.expired():
+                self._intake.refuse(Refusal(HTTPStatus.BAD_REQUEST, "unread", _UNREAD))
+            raise
+        if not isinstance(data, bytes):
+            raise Refusal(HTTPStatus.BAD_REQUEST, "unread", _UNREAD)
+        self._intake.uploads.resize(upload, len(data))
+        return Body(data, _ENCODINGS.get(data[:1], "identity"))
 
 
-def _fail(
-    context: grpc.aio.ServicerContext[bytes, bytes], code: grpc.StatusCode, message: str
-) -> bytes:
-    """Not `abort`, whose exception keeps the request's bytes alive in a reference cycle."""
-    context.set_code(code)
-    context.set_details(message)
-    return b""
+def _handler(service: str, method: str, function: Any) -> grpc.GenericRpcHandler:
+    handler: Any = grpc.stream_unary_rpc_method_handler(function)
+    return grpc.method_handlers_generic_handler(service, {method: handler})

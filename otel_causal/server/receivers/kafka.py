@@ -16,7 +16,7 @@ from otel_causal.processor.hold import Receipt
 from otel_causal.report.limiter import Limiter
 from otel_causal.server.kafka import Endpoint
 from otel_causal.server.metrics import Metrics
-from otel_causal.spans.schema import OpaqueRequest, parse
+from otel_causal.spans.schema import BareRequest, parse
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class KafkaReceiver:
         values = [message.value() or b"" for message in chunk.messages]
         try:
             for value in values:  # one that is cut short would swallow the start of the next
-                parse(OpaqueRequest, value)
+                parse(BareRequest, value)
             if not await self._offer(b"".join(values), chunk.mark_safe):
                 return False
         except InputError as error:

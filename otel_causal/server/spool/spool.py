@@ -3,130 +3,110 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import sqlite3
 from contextlib import suppress
-from functools import partial
 
-from otel_causal.basics import InputError
-from otel_causal.server.pipeline import Accepted, Pipeline, Prepared
-from otel_causal.server.spool.store import Row, Store, is_damage
+from otel_causal.basics import OverLimit
+from otel_causal.processor.hold import Receipt
+from otel_causal.server.exporters.queue import Queue
+from otel_causal.server.pipeline import Pipeline
+from otel_causal.server.spool.disk import Disk, Unwritable
+from otel_causal.server.spool.overflow import Overflow
+from otel_causal.server.spool.store import Store
 from otel_causal.settings import Settings
-from otel_causal.spans.schema import SIGNALS, Signal
+from otel_causal.spans.pieces import Pieces
 
-log = logging.getLogger(__name__)
-
-_IDLE_SECONDS = 0.1
+_IDLE_SECONDS, _LATE_SECONDS = 0.1, 1
 _READ_BYTES = 2**21
+_PIPELINE = ""  # the reader of requests that are for every exporter
 
 
 class Spool:
     """One task does all the disk work, so requests that arrive together share one sync."""
 
-    def __init__(self, store: Store, pipeline: Pipeline, settings: Settings) -> None:
-        self._store, self._pipeline, self._settings = store, pipeline, settings
-        self._unwritten: list[tuple[Prepared, asyncio.Future[str | None]]] = []
-        self._unwritten_cost = 0
-        self._delivered: list[int] = []
-        # The first id that is on disk only: from an earlier run, or for want of memory.
-        self._backlog: int | None = 0
-        self._wake = asyncio.Event()
-        self._closing = False
+    def __init__(
+        self, store: Store, pipeline: Pipeline, queues: list[Queue], settings: Settings
+    ) -> None:
+        self._disk, self._pipeline, self._settings = Disk(store), pipeline, settings
+        self._overflows = [Overflow(self._disk, queue) for queue in queues]
+        self._lanes = [overflow.lane for overflow in self._overflows]
+        self._unwritten: list[tuple[Pieces, asyncio.Future[str | None]]] = []
+        self._read_bytes = min(_READ_BYTES, settings.max_memory // 8)
+        self._closing = self._is_working = False
 
-    async def accept(self, signal: Signal, data: bytes) -> Accepted:
-        pipeline = self._pipeline
-        pipeline.refuse_if_stopping(signal, data)
-        if len(data) > self._settings.largest_request:
-            raise InputError("the request is too large for the spool, even when that is empty")
-        if self._unwritten_cost > self._settings.max_memory // 8:
-            raise pipeline.refusal(signal, data, "spool", "the spool's disk is too slow")
-        request = pipeline.prepare(signal, data)
+    async def accept(self, request: Pieces, receipt: Receipt | None = None) -> None:
+        """Returns once it is on disk, or raises Busy."""
+        pipeline, settings = self._pipeline, self._settings
+        pipeline.refuse_if_stopping(request)
+        if request.size > settings.max_spool * 7 // 8:
+            raise OverLimit("the request is too large for the spool, even when that is empty")
+        if request.signal != "traces" and self._disk.store.size > settings.max_spool // 2:
+            raise pipeline.refusal(request, "spool", "the rest of the spool is kept for spans")
         written: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._unwritten.append((request, written))
-        self._unwritten_cost += request.cost
-        self._wake.set()
+        self._disk.wake.set()
         if failure := await asyncio.shield(written):
-            raise pipeline.refusal(signal, data, "spool", f"the spool cannot take more: {failure}")
-        return request.accepted
+            raise pipeline.refusal(request, "spool", f"the spool cannot take more: {failure}")
+        if receipt:
+            receipt()
+
+    @property
+    def has_more(self) -> bool:
+        """Whether it has spans that neither the pipeline nor a queue has now."""
+        unread = map(self._disk.has_unread, (_PIPELINE, *self._lanes))
+        return self._is_working or bool(self._unwritten) or any(unread)
 
     async def run(self) -> None:
         while not self._closing:
-            if not self._can_read():
+            self._disk.wake.clear()
+            self._is_working = True
+            is_busy = await self._work()
+            self._is_working = False
+            if not is_busy:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), _IDLE_SECONDS)
-            self._wake.clear()
-            await self._write()
-            if self._can_read():
-                await self._read_backlog()
+                    await asyncio.wait_for(self._disk.wake.wait(), _IDLE_SECONDS)
+        for overflow in self._overflows:  # or the other exporters would get these again
+            while await overflow.store(0):
+                pass
         await self._write()
 
     def close(self) -> None:
         """`run` returns once it has deleted what was delivered."""
         self._closing = True
 
-    def _can_read(self) -> bool:
-        pipeline = self._pipeline
-        return self._backlog is not None and pipeline.accepting and pipeline.has_room(_READ_BYTES)
+    async def _work(self) -> bool:
+        """Returns whether there may be more to do at once."""
+        await self._write()
+        is_busy, has_room = False, self._pipeline.has_room("traces", self._read_bytes)
+        for overflow in self._overflows:
+            is_busy |= await overflow.store(_LATE_SECONDS if has_room else _IDLE_SECONDS)
+            if overflow.can_load:
+                is_busy = True
+                await overflow.load()
+        if has_room and self._disk.has_unread(_PIPELINE):
+            is_busy = True
+            # With the rows of any exporter that is no longer configured.
+            found = await self._disk.read(_PIPELINE, self._read_bytes, self._lanes, inside=False)
+            for request, receipt in found:
+                await self._pipeline.admit(request, receipt)
+        return is_busy
 
     async def _write(self) -> None:
-        waiting, self._unwritten = self._unwritten, []
-        delivered = self._delivered[:]
-        if not waiting and not delivered:
+        waiting, self._unwritten, failure = self._unwritten, [], None
+        if not waiting and not self._disk.file.delivered:
             return
-        rows = [(request.signal, request.data) for request, _ in waiting]
-        failure = None
+        pieces = [Pieces(one.signal, [piece]) for one, _ in waiting for piece in one.pieces]
         try:
-            ids = await asyncio.to_thread(self._store.write, rows, delivered)
-            del self._delivered[: len(delivered)]
-            for id_, (request, _) in zip(ids, waiting, strict=True):
-                self._admit(id_, request)
-        except sqlite3.Error as error:
-            is_full = getattr(error, "sqlite_errorname", "") == "SQLITE_FULL"
-            failure = "it has reached --max-spool, or its disk is full" if is_full else str(error)
-            await self._recover(error)
-        for request, written in waiting:
-            self._unwritten_cost -= request.cost
+            ids = await self._disk.write([(one.signal, one.pieces[0].data) for one in pieces])
+            for id_, piece in zip(ids, pieces, strict=True):
+                await self._admit(id_, piece)
+        except Unwritable as error:
+            failure = str(error)
+        for _, written in waiting:
             written.set_result(failure)
 
-    def _admit(self, id_: int, request: Prepared) -> None:
-        self._pipeline.count(request)
-        if self._backlog is None and not self._pipeline.has_room(request.cost):
-            self._backlog = id_
-        if self._backlog is None:
-            self._pipeline.admit(request, partial(self._delivered.append, id_))
-
-    async def _recover(self, error: sqlite3.Error) -> None:
-        if is_damage(error):
-            # Receipts still out belong to the old file, and must not delete from the new one.
-            self._delivered, self._backlog = [], 0
-            await asyncio.to_thread(self._store.set_aside, str(error))
-            return
-        # Deleting alone needs no new space, and may make some. A few at a time fit the journal.
-        with suppress(sqlite3.Error):
-            while delivered := self._delivered[:4]:
-                await asyncio.to_thread(self._store.write, [], delivered)
-                del self._delivered[: len(delivered)]
-
-    async def _read_backlog(self) -> None:
-        try:
-            rows = await asyncio.to_thread(self._store.read, self._backlog or 0, _READ_BYTES)
-        except sqlite3.Error as error:
-            await self._recover(error)
-            await asyncio.sleep(_IDLE_SECONDS)
-            return
-        if rows and self._backlog == 0:
-            log.info("Sending what the spool holds from before: %d KiB.", self._store.size // 1024)
-        self._backlog = rows[-1].id + 1 if rows else None
-        for row in rows:
-            self._reload(row)
-
-    def _reload(self, row: Row) -> None:
-        receipt = partial(self._delivered.append, row.id)
-        try:
-            if row.signal not in SIGNALS or not isinstance(row.data, bytes):
-                raise InputError("not a request")
-            self._pipeline.admit(self._pipeline.prepare(row.signal, row.data), receipt)
-        except InputError:
-            with suppress(OSError, TypeError):  # if it cannot be copied, it stays where it is
-                self._store.keep_undecodable(row)
-                receipt()
+    async def _admit(self, id_: int, piece: Pieces) -> None:
+        """Or leave it on disk, behind any that wait there."""
+        if not self._pipeline.has_room(piece.signal, piece.size):
+            self._disk.leave_unread(_PIPELINE, id_)
+        if not self._disk.has_unread(_PIPELINE):
+            await self._pipeline.admit(piece, self._disk.receipt(id_))

@@ -1,0 +1,207 @@
+"""Get batches to one backend, whatever it answers. Only what it rejects by itself is given up."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from otel_causal.report.limiter import Limiter
+from otel_causal.server.exporters.rejects import Rejects
+from otel_causal.server.exporters.sender import (
+    Batch,
+    Declined,
+    PartlyTaken,
+    Rejected,
+    Retry,
+    Sender,
+    TooLarge,
+)
+from otel_causal.server.metrics import Metrics
+from otel_causal.settings import Settings
+from otel_causal.spans.encode import LARGEST_REQUEST, Envelope, in_runs, runs_of, whole
+from otel_causal.spans.schema import Signal
+
+log = logging.getLogger(__name__)
+
+Part = list[tuple[Envelope, bytes]]  # some records of a batch
+Refusal = Rejected | Declined
+
+_RETRYING, _PARKED = (0.2, 5), (1, 30)  # the first and the longest pause, in seconds
+_LONGEST_DELAY = 300
+_SMALLEST_BATCH = 2**16
+_SIFTING_AT_ONCE = 4
+_MOST_STRIKES = 10  # times that a record may be declined while the backend takes others
+_MOST_IN_A_ROW = 32  # refusals of one resource's records, when there is no time for more
+_MOST_REASONS = 10
+
+
+class Courier:
+    def __init__(
+        self,
+        name: str,
+        signal: Signal,
+        sender: Sender,
+        settings: Settings,
+        metrics: Metrics,
+        rejects: Rejects | None,
+    ) -> None:
+        self.largest = min(LARGEST_REQUEST, settings.max_memory // 8)  # of a merged batch
+        self._name, self._signal, self._sender = name, signal, sender
+        self._metrics, self._rejects = metrics, rejects
+        # A backend for traces alone answers metrics and logs with 404 for ever.
+        self._parks = settings.parks and signal == "traces"
+        self._room_to_sift = settings.max_memory // 4  # in bytes, less those being sifted
+        self._sifting = asyncio.Semaphore(_SIFTING_AT_ONCE)
+        self._taken, self._resume_at, self._has_complained = 0, 0.0, False
+        self._telling = Limiter(3, 60, time.monotonic)
+
+    async def deliver(self, batch: Batch, step_aside: Callable[[], None]) -> None:
+        """`step_aside` is called if the trouble lies in this batch, so that others can pass it."""
+        refusal, pauses, rest = await self._send(batch), _pauses(*_PARKED), None
+        while isinstance(refusal, Declined) and not rest:
+            taken = self._taken
+            await self._park(refusal, batch.records, next(pauses))
+            if isinstance(refusal := await self._send(batch), Declined):
+                rest = await self._sample(batch, self._taken > taken)
+        if refusal:
+            step_aside()
+            self._room_to_sift -= len(batch.data)
+            await self._sift(rest or _records(batch), refusal)
+            self._room_to_sift += len(batch.data)
+
+    async def _sample(self, batch: Batch, takes_others: bool) -> Part | None:
+        """Some backends answer bad data with 500. If one record alone is taken, that is the case
+        here, and this returns the rest."""
+        records = _records(batch)
+        if len(records) < 2:
+            return records if takes_others else None
+        one = records.pop(random.randrange(len(records)))
+        return None if await self._send(self._batch([one])) else records
+
+    async def _sift(self, records: Part, refusal: Refusal | None) -> None:
+        """Send it by halves, in order, until each record is taken or refused by itself."""
+        unsent, in_a_row = [records] * bool(records), Counter[bytes]()
+        refused: list[tuple[Part, Refusal]] = []
+        while unsent:
+            part = unsent.pop()
+            resource = part[0][0][0]
+            refusal = refusal or await self._send_part(part)
+            is_doubted = refusal and not isinstance(refusal, TooLarge)
+            in_a_row[resource] = in_a_row[resource] + 1 if is_doubted else 0
+            is_hopeless = self._room_to_sift < 0 and in_a_row[resource] > _MOST_IN_A_ROW
+            if refusal and (cut := _cut(part, between_resources=is_hopeless)):
+                unsent += part[cut:], part[:cut]
+            elif refusal:
+                refused.append((part, refusal))
+            refusal = None
+        await self._give_up([one for one in refused if isinstance(one[1], Rejected)])
+        await self._insist([one for one in refused if isinstance(one[1], Declined)])
+
+    async def _insist(self, declined: list[tuple[Part, Refusal]]) -> None:
+        strikes, pauses = 0, _pauses(*_PARKED)
+        while declined and strikes < _MOST_STRIKES:
+            taken = self._taken
+            await self._park(declined[0][1], sum(len(part) for part, _ in declined), next(pauses))
+            strikes += self._taken > taken
+            answers = [(part, await self._send_part(part)) for part, _ in declined]
+            declined = [(part, refusal) for part, refusal in answers if refusal]
+        await self._give_up(declined)
+
+    async def _park(self, refusal: Refusal, records: int, seconds: float) -> None:
+        self._complain("declines spans; they are kept, and offered again slowly", refusal)
+        parked = self._metrics.parked.labels(self._name)
+        parked.inc(spans := records * (self._signal == "traces"))
+        await asyncio.sleep(seconds)
+        parked.dec(spans)
+
+    async def _give_up(self, refused: list[tuple[Part, Refusal]]) -> None:
+        if not refused:
+            return
+        records = [record for part, _ in refused for record in part]
+        reasons = [*dict.fromkeys(str(why) for _, why in refused)][:_MOST_REASONS]
+        told = reasons[0]
+        if self._rejects:
+            data, reasons = whole(in_runs(records)), [f"{self._name}: {why}" for why in reasons]
+            path = await asyncio.to_thread(self._rejects.keep, self._signal, data, reasons)
+            told += f". They are kept in {path}" if path else ". There is no room to keep them"
+        self._count(0, len(records), told)
+
+    async def _send_part(self, part: Part) -> Refusal | None:
+        async with self._sifting:
+            return await self._send(self._batch(part))
+
+    def _batch(self, part: Part) -> Batch:
+        return Batch(self._signal, whole(in_runs(part)), len(part))
+
+    async def _send(self, batch: Batch) -> Refusal | None:
+        """Retries what OTLP calls retryable. None means that the batch is done with."""
+        pauses = _pauses(*_RETRYING)
+        while isinstance(failure := await self._attempt(batch), Retry):
+            self._complain("failed; will keep trying", failure)
+            asked = time.monotonic() + min(failure.delay, _LONGEST_DELAY)
+            self._resume_at = max(self._resume_at, asked)
+            await asyncio.sleep(next(pauses))
+        if isinstance(failure, TooLarge) and batch.records > 1:
+            self.largest = min(self.largest, max(len(batch.data) // 2, _SMALLEST_BATCH))
+        if failure is None or isinstance(failure, PartlyTaken):
+            rejected = min(failure.rejected, batch.records) if failure else 0
+            self._count(batch.records - rejected, rejected, str(failure))
+            self._note_success()
+        elif isinstance(failure, Rejected) or (isinstance(failure, Declined) and self._parks):
+            return failure
+        elif isinstance(failure, Declined):
+            self._count(0, batch.records, str(failure))
+        else:  # unforeseen, so keep the spans; its text may hold a secret
+            return Declined(type(failure).__name__)
+        return None
+
+    async def _attempt(self, batch: Batch) -> Exception | None:
+        while (delay := self._resume_at - time.monotonic()) > 0:
+            await asyncio.sleep(delay)
+        try:
+            await self._sender.send(batch)
+        except Exception as failure:
+            failure.__context__ = None  # with the traceback, it would keep the batch alive
+            return failure.with_traceback(None)
+        return None
+
+    def _complain(self, what: str, failure: Exception) -> None:
+        if self._telling.allows(what):
+            self._has_complained = True
+            log.warning("%s %s: %s", self._name, what, failure)
+
+    def _note_success(self) -> None:
+        self._taken += 1
+        if self._has_complained:
+            self._has_complained = False
+            log.info("%s is taking batches again.", self._name)
+
+    def _count(self, exported: int, rejected: int, reason: str) -> None:
+        if self._signal == "traces":
+            self._metrics.exported.add((self._name,), exported)
+            self._metrics.rejected.add((self._name,), rejected)
+        elif rejected:
+            self._metrics.other_rejected.add((self._name, self._signal), rejected)
+        if rejected and self._telling.allows("rejected"):
+            what = "spans" if self._signal == "traces" else self._signal
+            log.error("%s rejected %d %s for good: %s", self._name, rejected, what, reason)
+
+
+def _pauses(first: float, longest: float) -> Iterator[float]:
+    return (min(first * 2 ** min(n, 10), longest) * random.uniform(0.5, 1) for n in count())
+
+
+def _records(batch: Batch) -> Part:
+    return [(envelope, record) for envelope, run in runs_of(batch.data) for record in run]
+
+
+def _cut(part: Part, between_resources: bool) -> int:
+    """Near the middle, and between two senders' records if it has several; 0 for nowhere."""
+    cuts = [at for at in range(1, len(part)) if part[at][0][0] != part[at - 1][0][0]]
+    middle = len(part) // 2
+    return min(cuts, key=lambda at: abs(at - middle), default=0 if between_resources else middle)
