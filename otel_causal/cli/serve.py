@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 
 import click
 
@@ -31,4 +32,6 @@ def serve(settings: Settings) -> int:
     logging.getLogger("otel_causal").setLevel(logging.INFO)
     # aiohttp logs a traceback, with the offending header, for each malformed request.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+    # numpy lets go of the interpreter at each step, and waits this long for a busy thread.
+    sys.setswitchinterval(0.0002)
     return 0 if uvloop.run(app.serve(settings)) else 1

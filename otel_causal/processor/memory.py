@@ -26,7 +26,7 @@ from otel_causal.spans.table import (
 _TRACE = np.dtype([("began", "f8")])
 # How far up a late span's remembered ancestors are followed, to its process's root.
 _MOST_ANCESTORS = 32
-_MOST_PENDING = 2**17
+_MOST_PENDING, _MOST_LATE = 2**17, 2**14
 ROW_COST = SPAN.itemsize + 8
 
 
@@ -65,15 +65,19 @@ class Memory:
     def take_pending(self, traces: Column, before: int) -> tuple[Records, Column]:
         """The unjudged spans of those traces that have one before this serial, and their turns.
 
-        Of very many, those that came last are left, to be judged as late spans.
+        A huge trace would keep all else waiting, so its later spans are left for their own time.
         """
         found = self.spans.find(*key_ranges(traces), since=self.first_held)
         spans, turns = found.records, found.queries
         is_own = trace_keys(spans) == traces[turns]
         is_pending = is_own & ~has(spans, JUDGED)
         is_pending &= marked(len(traces), turns[is_pending & (spans["serial"] < before)])[turns]
-        if len(serials := spans["serial"][is_pending]) > _MOST_PENDING:
-            is_pending &= spans["serial"] < max(before, np.sort(serials)[_MOST_PENDING])
+        if is_pending.sum() > _MOST_LATE:
+            sizes = np.bincount(turns[is_pending], minlength=len(traces))
+            goes_in_parts = (sizes > _MOST_LATE) & (
+                self.began(traces)[1] | (sizes.sum() > _MOST_PENDING)
+            )
+            is_pending &= ~goes_in_parts[turns] | (spans["serial"] < before)
         found.write_back("marks", np.where(is_pending, spans["marks"] | JUDGED, spans["marks"]))
         return self._in_turn(spans, turns, is_pending)
 
@@ -133,6 +137,7 @@ class Memory:
         found = self._waiting.find(distinct(span_keys(traces, late["id"])))
         waiting, state = found.records, found.records["state"]
         is_met = is_in(waiting["trace"] + waiting["id"], traces + late["id"])
+        is_met &= is_met.cumsum() <= _MOST_PENDING  # an endless trace's root; the rest go unjudged
         found.write_back("state", np.where(is_met, table.SETTLED, state))
         return waiting.compress(is_met & (state != table.SETTLED))
 

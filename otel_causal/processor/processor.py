@@ -43,7 +43,7 @@ class Processor:
         self.habits = Habits()
         self.tally = Tally()
         self.unscanned = 0  # bytes
-        self._scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
+        self.scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
         self._senders = Senders(settings.max_clocks)
         self._unscanned: list[Unscanned] = []
 
@@ -62,7 +62,7 @@ class Processor:
     def scan(self, requests: list[Unscanned]) -> list[Table]:
         """Give the spans of these requests, which came one after another, their rows."""
         layouts = [request.layout for request in requests]
-        tables = list(self._scanner.scan(layouts, requests[0].first_serial)) if requests else []
+        tables = list(self.scanner.scan(layouts, requests[0].first_serial)) if requests else []
         for table in tables:
             self.memory.add(table)
         return tables

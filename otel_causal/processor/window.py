@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from cachetools import TTLCache
 
-from otel_causal.basics import SECOND
+from otel_causal.basics import SECOND, OverLimit
 from otel_causal.processor.hold import Held, Receipt
 from otel_causal.processor.processor import Judged, Processor
 from otel_causal.rules.judgement import Judgement
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 _BUDGET_AN_ENTRY = 2000
 _LARGEST_RELEASE = 2**23
 _RECENT_SECONDS = 60
+_MOST_STEPS = 400_000  # only spans with tens of thousands of fields come near it
 _MOST_SPLITS = 64  # in search of the traces on which our own code fails
 
 
@@ -71,6 +73,7 @@ class Window:
 
     def __init__(self, settings: Settings) -> None:
         self.processor = Processor(settings, settings.max_memory // (2 * _BUDGET_AN_ENTRY))
+        self.processor.scanner.most_steps = _MOST_STEPS
         self.holding = Shortfall(settings.hold / SECOND)
         self.remembering = Shortfall(settings.remember / SECOND)
         self.budget = settings.max_memory * 3 // 4  # for what is held, and again for the memory
@@ -245,7 +248,8 @@ class Window:
 
     def _forgive(self, spans: int) -> None:
         """A fault of ours must not cost the user a span."""
-        self.processor.tally.unanalysed += spans
-        if self._now >= self._quiet_until:
+        is_fault = not isinstance(sys.exception(), OverLimit)
+        self.processor.tally.unanalysed["error" if is_fault else "too_large"] += spans
+        if is_fault and self._now >= self._quiet_until:
             self._quiet_until = self._now + _RECENT_SECONDS
             log.exception("Could not analyse %d spans; forwarding them unchanged.", spans)

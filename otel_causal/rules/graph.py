@@ -25,6 +25,7 @@ from otel_causal.spans.table import Labels, has
 
 # More spans than this under one id is no retry; comparing them all would be quadratic.
 _MOST_TWINS = 16
+_MOST_OPTIONS = 2**17  # for a parent, beyond each span's first; past it, an id keeps two spans
 
 
 class Graph:
@@ -64,8 +65,11 @@ class Graph:
         same = hashed(keys, spans["start"], spans["end"], spans["kind"], self.process)
         rows = rows[factorize(same[rows])[0]]
         self.is_copy = ~marked(len(spans), rows)
-        rows = rows[ranks(keys[rows]) < _MOST_TWINS]
-        self._rows = rows[keys[rows].argsort(kind="stable")]
+        rows = rows[keys[rows].argsort(kind="stable")]
+        rank, wanted = ranks(keys[rows]), self.trace + spans["parent"]
+        found = keys[rows].searchsorted(wanted, "right") - keys[rows].searchsorted(wanted)
+        is_a_flood = (found.clip(1, _MOST_TWINS) - 1).sum() > _MOST_OPTIONS
+        self._rows = rows[rank < (2 if is_a_flood else _MOST_TWINS)]
         self._keys = keys[self._rows]
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,7 +32,7 @@ class Tally:
     unresolved: int = 0
     unresolved_links: int = 0  # those of them whose cause is in another trace
     late_spans: int = 0
-    unanalysed: int = 0  # spans that left unjudged through a fault of ours
+    unanalysed: Counter[str] = field(default_factory=Counter)  # spans that left unjudged, by reason
 
     def count(self, judgement: Judgement) -> None:
         edges, graph = judgement.edges, judgement.graph

@@ -149,7 +149,8 @@ class Metrics(Collector):
         self.unresolved.add((), tally.unresolved)
         self.unresolved_links.add((), tally.unresolved_links)
         self.late.add((), tally.late_spans)
-        self.unanalysed.add(("error",), tally.unanalysed)
+        for reason in ("error", "too_large"):
+            self.unanalysed.add((reason,), tally.unanalysed[reason])
         if tally.sees_named_clocks:
             self._last_named_edge = self._now()
 

@@ -98,9 +98,11 @@ class Pipeline:
         pieces = request.pieces or [Piece(b"", 0)]
         receipt = receipt and _after(len(pieces), receipt)
         for piece in pieces:
+            began = time.monotonic()
             self._admit(request.signal, piece, receipt)
             if len(piece.data) > _LONG_WORK:
-                await asyncio.sleep(0)
+                self._scan()
+                await _let_others_work(began)
 
     def _admit(self, signal: Signal, piece: Piece, receipt: Receipt | None) -> None:
         if piece.traces is None or cost_of(piece.traces) > self.window.budget:
@@ -127,10 +129,12 @@ class Pipeline:
 
     async def flush(self, everything: bool = False) -> None:
         now = self._now()  # read once, or steady traffic would keep this loop judging crumbs
-        self._release(now, everything)
-        while self.window.count_due(now, everything):
-            await asyncio.sleep(0)  # let the receivers answer between releases
+        while True:
+            began = time.monotonic()
             self._release(now, everything)
+            if not self.window.count_due(now, everything):
+                break
+            await _let_others_work(began)
         processor = self.window.processor
         tally, processor.tally = processor.tally, Tally()
         with self._contained("count what was judged"):
@@ -168,6 +172,12 @@ class Pipeline:
                 self.watch.note_violations(judged.judgement)
             return findings(release.violations)
         return []
+
+
+async def _let_others_work(began: float) -> None:
+    """An answer takes several turns of the loop, so after a long step one turn is not enough."""
+    took = time.monotonic() - began
+    await asyncio.sleep(took / 10 if took > _SHORTEST_TICK else 0)
 
 
 def _after(calls: int, receipt: Receipt) -> Receipt:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # Stands for every span that cannot move; its shift is zero.
 FIXED = ""
+_MOST_TURNS = _MOST_SWEEPS = 24
 
 
 class Constraint(NamedTuple):
@@ -28,49 +28,47 @@ class Freedom(NamedTuple):
 def choose_shifts(
     constraints: Iterable[Constraint], freedoms: Sequence[Freedom]
 ) -> dict[str, int] | None:
-    """Each clock in turn gets the nearest to its wish that still leaves the others a solution."""
-    ranges = _Ranges(constraints, freedoms)
-    if not ranges.narrow_from([FIXED, *(freedom.clock for freedom in freedoms)]):
+    """Each clock in turn gets the nearest to its wish that still leaves the others a solution.
+
+    That takes a sweep for each. So of very many, the later ones all get their wishes together,
+    and are then moved forward by the least that will do.
+    """
+    ranges, turns = _Ranges(constraints, freedoms), _MOST_TURNS
+    least, most = ranges.least, ranges.most
+    if not ranges.narrow():
         return None
-    shifts = {}
     for clock, wanted, _, _ in freedoms:
-        nearest = {wish: min(max(wish, ranges.least[clock]), ranges.most[clock]) for wish in wanted}
-        shifts[clock] = nearest[min(wanted, key=lambda wish: abs(nearest[wish] - wish))]
-        ranges.least[clock] = ranges.most[clock] = shifts[clock]
-        ranges.narrow_from([clock])
-    return shifts
+        if least[clock] < most[clock]:
+            nearest = {wish: min(max(wish, least[clock]), most[clock]) for wish in wanted}
+            least[clock] = nearest[min(wanted, key=lambda wish: abs(nearest[wish] - wish))]
+            if (turns := turns - 1) >= 0:
+                most[clock] = least[clock]
+                ranges.narrow()
+    return {one.clock: least[one.clock] for one in freedoms} if ranges.narrow() else None
 
 
 class _Ranges:
     def __init__(self, constraints: Iterable[Constraint], freedoms: Sequence[Freedom]) -> None:
         self.least = {FIXED: 0} | {freedom.clock: freedom.least for freedom in freedoms}
         self.most = {FIXED: 0} | {freedom.clock: freedom.most for freedom in freedoms}
-        self._later: dict[str, dict[str, int]] = defaultdict(dict)
-        self._earlier: dict[str, dict[str, int]] = defaultdict(dict)
+        tightest: dict[tuple[str, str], int] = {}
         for first, second, slack in constraints:
-            tightest = min(slack, self._later[first].get(second, slack))
-            self._later[first][second] = self._earlier[second][first] = tightest
+            tightest[first, second] = min(slack, tightest.get((first, second), slack))
+        # Clocks come in causal order, so a sweep down and back crosses a whole tree of calls.
+        place = {clock: number for number, clock in enumerate(self.least)}
+        down = sorted(tightest.items(), key=lambda item: max(place[end] for end in item[0]))
+        self._sweep = down + down[::-1]
 
-    def narrow_from(self, clocks: list[str]) -> bool:
+    def narrow(self) -> bool:
         """False if a range empties, or keeps shrinking round a cycle that no shifts satisfy."""
-        queue, queued, visits = deque(clocks), set(clocks), Counter[str]()
-        while queue:
-            clock = queue.popleft()
-            queued.discard(clock)
-            visits[clock] += 1
-            if self.least[clock] > self.most[clock] or visits[clock] > len(self.least) + 1:
-                return False
-            narrowed = [peer for peer in self._narrow_peers(clock) if peer not in queued]
-            queue += narrowed
-            queued.update(narrowed)
-        return True
-
-    def _narrow_peers(self, clock: str) -> dict[str, None]:
-        narrowed: dict[str, None] = {}
-        for peer, slack in self._later[clock].items():
-            if self.least[clock] - slack > self.least[peer]:
-                self.least[peer], narrowed[peer] = self.least[clock] - slack, None
-        for peer, slack in self._earlier[clock].items():
-            if self.most[clock] + slack < self.most[peer]:
-                self.most[peer], narrowed[peer] = self.most[clock] + slack, None
-        return narrowed
+        least, most = self.least, self.most
+        for _ in range(min(len(least) + 1, _MOST_SWEEPS)):
+            has_changed = False
+            for (first, second), slack in self._sweep:
+                if least[first] - slack > least[second]:
+                    least[second], has_changed = least[first] - slack, True
+                if most[second] + slack < most[first]:
+                    most[first], has_changed = most[second] + slack, True
+            if not has_changed:
+                return all(least[clock] <= most[clock] for clock in least)
+        return False

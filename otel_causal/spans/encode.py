@@ -95,14 +95,19 @@ def _fitting(records: list[bytes], room: int) -> Iterator[tuple[list[bytes], int
 
 
 def _request(runs: list[Run]) -> Payload:
-    groups = []
+    """Joined only once, since a record may be very large."""
+    parts: list[bytes] = []
     for resource, same in groupby(runs, lambda run: run[0][0]):
-        scopes = [
-            framed(b"".join([scope, *(framed(record) for _, run in own for record in run)]))
-            for scope, own in groupby(same, lambda run: run[0][1])
-        ]
-        groups.append(with_resource(resource, scopes))
-    return b"".join(groups), sum([len(records) for _, records in runs])
+        group, size = [resource], len(resource)
+        for (_, scope), records in same:
+            body = [scope] * (2 * len(records) + 1)
+            body[1::2] = [_header(_SECOND_FIELD, len(record)) for record in records]
+            body[2::2] = records
+            length = sum(map(len, body))
+            group += (header := _header(_SECOND_FIELD, length)), *body
+            size += len(header) + length
+        parts += _header(_FIRST_FIELD, size), *group
+    return b"".join(parts), sum([len(records) for _, records in runs])
 
 
 def without_bloat(runs: list[Run]) -> list[Run]:

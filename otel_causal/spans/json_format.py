@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any
@@ -22,6 +22,7 @@ from otel_causal.spans.schema import STOCK, WHOLE, Signal
 Convert = Callable[[Any], Any]
 
 _ID_FIELDS = ("trace_id", "span_id", "parent_span_id")
+_RECORDS = ("spans", "metrics", "log_records")
 _64_BITS = (Field.CPPTYPE_INT64, Field.CPPTYPE_UINT64)
 # Tempo's API, and OTLP before 0.19.
 _OLD_NAMES = {
@@ -61,7 +62,8 @@ def _readers(descriptor: Any) -> dict[str, tuple[str, Convert]]:
     if descriptor not in _tables:
         table = _tables[descriptor] = {}
         for field in descriptor.fields:
-            read = partial(_read_list, _reader(field)) if _is_repeated(field) else _reader(field)
+            each = _read_lazily if field.name in _RECORDS else _read_list
+            read = partial(each, _reader(field)) if _is_repeated(field) else _reader(field)
             for key in (field.name, field.json_name, *_OLD_NAMES.get(field.name, [])):
                 table[key] = field.name, read
     return _tables[descriptor]
@@ -102,6 +104,11 @@ def _read_list(read: Convert, items: object) -> list[Any]:
     if not isinstance(items, list):
         raise ValueError(f"expected a list, not {items!r:.40}")
     return [read(item) for item in items]
+
+
+def _read_lazily(read: Convert, items: object) -> Iterator[Any]:
+    """Records go into the message one by one, so that there is never a second tree of dicts."""
+    return map(read, _read_list(lambda item: item, items))
 
 
 def _read_string(value: object) -> bytes:

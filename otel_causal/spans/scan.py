@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
@@ -36,10 +37,13 @@ class Scanner:
 
     def __init__(self, quirks: Quirks, labels: Labels, raw_times: bool = False) -> None:
         self.quirks, self.labels, self.raw_times = quirks, labels, raw_times
+        self.most_steps = sys.maxsize  # see Buffer
         self.origins = Origins(quirks, labels)
 
     def scan(self, requests: list[Layout], first_serial: int) -> Iterator[Table]:
-        buffer = Buffer(b"".join([*(request.data for request in requests), PADDING]))
+        buffer = Buffer(
+            b"".join([*(request.data for request in requests), PADDING]), self.most_steps
+        )
         spans = _spans_in(buffer, requests)
         resources, resource_of = _resources_in(requests)
         cuts = run_starts(spans.start // BYTES_AT_ONCE).tolist()

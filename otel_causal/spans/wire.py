@@ -7,11 +7,13 @@ passed the stock parser already: nothing here looks for corruption.
 
 from __future__ import annotations
 
+import sys
 from array import array
 from typing import NamedTuple
 
 import numpy as np
 
+from otel_causal.basics import OverLimit
 from otel_causal.spans.kernels import Column, factorize, hashed
 
 VARINT, FIXED64, DELIMITED, GROUP, END_OF_GROUP, FIXED32 = range(6)
@@ -88,11 +90,12 @@ class Fields(NamedTuple):
 class Buffer:
     """Messages in some bytes, which end with PADDING.
 
-    `odd` gathers the rows that only the stock parser can be trusted on.
+    `odd` gathers the rows that only the stock parser can be trusted on. Past `most_steps` in
+    Python through one level of messages, it stops with OverLimit.
     """
 
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: bytes, most_steps: int = sys.maxsize) -> None:
+        self.data, self.most_steps = data, most_steps
         self.zeros = len(data) - len(PADDING)  # a place from which only zeros follow
         self.odd: set[int] = set()
         self._bytes = np.frombuffer(self.data, np.uint8)
@@ -111,8 +114,8 @@ class Buffer:
         return np.ndarray((len(self.data) - 2 * _WIDE - offset,), kind, self.data, offset, (1,))[at]
 
     def fields(self, messages: Slices) -> Fields:
-        steps = []
-        while True:
+        steps: list[tuple[Column, Column, Column]] = []
+        while (room := self.most_steps - _FEWEST_TOGETHER * len(steps)) > 0:
             if not (more := messages.start < messages.end).all():
                 messages = messages.where(more)
             if len(messages.row) < _FEWEST_TOGETHER:
@@ -120,7 +123,7 @@ class Buffer:
             tags, after = self.step(messages)
             steps.append((tags, messages.row, messages.start))
             messages = Slices(messages.row, after, messages.end)
-        steps.append(self._finish_singly(messages))
+        steps.append(self._finish_singly(messages, room))
         return Fields(*map(np.concatenate, zip(*steps, strict=True)))
 
     def step(self, messages: Slices) -> tuple[Column, Column]:
@@ -140,10 +143,12 @@ class Buffer:
         self.odd.update(messages.row[~is_known].tolist())
         return np.where(is_known, after + values * (kind == DELIMITED), messages.end)
 
-    def _finish_singly(self, messages: Slices) -> tuple[Column, Column, Column]:
+    def _finish_singly(self, messages: Slices, room: int) -> tuple[Column, Column, Column]:
         data, found = self.data, array("q")
         for row, at, end in zip(*(column.tolist() for column in messages), strict=True):
             while at < end:
+                if (room := room - 1) < 0:
+                    raise OverLimit
                 size = _SIZE_LIST[data[at] | data[at + 1] << 8]
                 if not size and data[at] > 0x7F:
                     self.odd.add(row)
