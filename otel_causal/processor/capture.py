@@ -37,6 +37,7 @@ class Findings:
     sample: Sample
     violations: list[Violation] = field(default_factory=list)
     was_repaired: bool = False
+    partial_traces: int = 0  # of which their backend gave only some spans
 
 
 class Capture:
@@ -53,7 +54,7 @@ class Capture:
         self.origins: set[Origin] = set()
         self.collectives: list[Span] = []
         self.bad_spans: list[Run] = []
-        self.bad_stamps = 0
+        self.bad_stamps = self.partial_traces = 0
         self.judgements: list[Judgement] = []  # kept with the bytes, for repair
         # Each trace, in the order of their starts, and how many spans it has.
         self.traces, self._sizes = np.zeros(0, np.uint64), np.zeros(0, int)
@@ -142,6 +143,7 @@ class Capture:
             sample=sample,
             violations=violations,
             was_repaired=bool(self._column(lambda spans: spans["shift"] != 0).any()),
+            partial_traces=self.partial_traces,
         )
 
     def _batches(self) -> list[Column]:

@@ -27,9 +27,8 @@ from otel_causal.sdk.process import PROCESS
 _TRACESTATE = "tracestate"
 _STAMP, _READING = f"{TRACESTATE_KEY}=", f"{REPLAY_TRACESTATE_KEY}="
 _OURS = _STAMP, _READING
-# Past either limit, a receiver may discard the whole header.
-_MOST_MEMBERS = 32
-_LONGEST_HEADER = 8192
+_MOST_MEMBERS = 32  # past which a receiver may discard the whole header
+_LONGEST_HEADER = 512  # past which Node's SDK drops members
 
 
 class CausalPropagator(TextMapPropagator):
@@ -78,18 +77,23 @@ def _outgoing(header: str, span: trace.Span) -> str:
     if sender.is_remote:
         # Only passing through. Our clock's name beside that span's id would make the two one.
         return header
-    members = [f"{_STAMP}{PROCESS.send(sender.span_id, _resource_of(span))}"]
-    if PROCESS.replay is not None:
-        members.append(_READING + PROCESS.replay.send(getattr(span, "_causal", None) or {}))
-    if not header:
-        return ",".join(members)
     # With the replay clock off an inherited reading stays, as it is still a true cause.
-    members += _other_members([header], _OURS[: len(members)])
-    # W3C: the newest member goes first, and the last ones make room.
-    del members[_MOST_MEMBERS:]
-    while len(header := ",".join(members)) > _LONGEST_HEADER:
-        members.pop()
-    return header
+    ours = _OURS[: 1 + (PROCESS.replay is not None)]
+    # W3C: the newest member goes first, and the last ones make room in a list that is full.
+    others = _other_members([header], ours) if header else []
+    kept = others[: _MOST_MEMBERS - len(ours)]
+    members = [f"{_STAMP}{PROCESS.send(sender.span_id, _resource_of(span))}", *kept]
+    if PROCESS.replay is not None:
+        room = _LONGEST_HEADER - len(",".join([*members, _READING]))
+        members.insert(
+            1, _READING + PROCESS.replay.send(getattr(span, "_causal", None) or {}, room)
+        )
+    if len(header := ",".join(members)) <= _LONGEST_HEADER:
+        return header
+    faults.warn_once(
+        "otel-causal sends no stamp where it would take tracestate past 512 characters"
+    )
+    return ",".join(others)
 
 
 def _resource_of(span: trace.Span) -> Resource:

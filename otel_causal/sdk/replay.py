@@ -62,9 +62,9 @@ class ReplayClock:
         if text := self._text(attributes, LONGEST_TEXT):
             attributes[key] = text
 
-    def send(self, attributes: _Attributes) -> str:
+    def send(self, attributes: _Attributes, room: int) -> str:
         """A tracestate value. In place of a reading that is too large, the peer is told so."""
-        return self._text(attributes, LONGEST_MEMBER) or TOO_LARGE
+        return self._text(attributes, min(room, LONGEST_MEMBER)) or TOO_LARGE
 
     def receive(self, member: str, attributes: _Attributes) -> None:
         """Runs on extraction, and again as the receiving span starts."""

@@ -29,6 +29,10 @@ _PIECE, _LARGEST_MESSAGE = 2**20, 2**31
 _LARGEST_FRAME = 2**27  # keeps a length's first byte below any that opens text or a request
 
 
+class PartialTrace(bytes):
+    """A request that Tempo gave with the status PARTIAL: it left some of the trace out."""
+
+
 def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
     """Each request's protobuf bytes, after a phrase that says where it stands."""
     head = stream.peek(256)
@@ -109,8 +113,10 @@ def _from_one(document: Any) -> Iterator[bytes]:
 def _from_otlp(document: dict[str, Any]) -> Iterator[bytes]:
     # Tempo's second API and Jaeger's third wrap the request.
     inner = document.get("trace") or document.get("result")
+    is_partial = document.get("status") in ("PARTIAL", 1)
     document = inner if isinstance(inner, dict) else document
     if _OTLP_KEYS & document.keys():
-        yield from_json("traces", document)
+        request = from_json("traces", document)
+        yield PartialTrace(request) if is_partial else request
     elif not _OTHER_SIGNALS & document.keys():
         raise InputError(UNKNOWN_FORMAT)

@@ -7,7 +7,7 @@ from pathlib import Path
 from otel_causal.processor.capture import Capture
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import Progress, opened
-from otel_causal.sources.formats import requests_in
+from otel_causal.sources.formats import PartialTrace, requests_in
 
 
 def read_files(files: list[Path], into: Capture, progress: Progress | None = None) -> None:
@@ -16,3 +16,4 @@ def read_files(files: list[Path], into: Capture, progress: Progress | None = Non
             for place, request in requests_in(stream):
                 with at(place):
                     into.add(request)
+                into.partial_traces += isinstance(request, PartialTrace)

@@ -1,7 +1,7 @@
 """Runs a real Apache Kafka broker, in KRaft mode, on loopback."""
 
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -28,8 +28,13 @@ _ONE_SMALL_NODE = {
 
 
 class Broker:
-    def __init__(self, address):
-        self.address = address
+    def __init__(self, address, command):
+        self.address, self._command, self.process = address, command, ExitStack()
+
+    def restart(self):
+        """Kills it if it is running, and starts it on the same data."""
+        self.process.close()
+        self.process.enter_context(running(self._command, "Kafka Server started"))
 
     def create_topic(self, name, partitions=1):
         """Returns once every partition has a leader."""
@@ -54,8 +59,10 @@ def running_kafka(properties: dict | None = None):
         config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         storage = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", config]
         programs.output_of(*java, *storage)
-        with running([*java, "kafka.Kafka", config], "Kafka Server started"):
-            yield Broker(address)
+        broker = Broker(address, [*java, "kafka.Kafka", config])
+        with broker.process:
+            broker.restart()
+            yield broker
 
 
 def _settings(address, data, properties):

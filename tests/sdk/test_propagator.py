@@ -44,13 +44,24 @@ def test_an_appending_carrier_gets_one_header_with_ours_first(recorder):
     assert headers[1][1].endswith("-here,vendor=1")
 
 
-@pytest.mark.parametrize(("count", "value"), [(32, "1"), (31, "x" * 256)])
-def test_a_full_tracestate_gives_up_its_last_member(recorder, count, value):
+def test_a_full_tracestate_gives_up_its_last_member(recorder):
     otel_causal.instrument()
-    members = ",".join(f"key{number:03}={value}" for number in range(count))
+    members = ",".join(f"key{number:03}=1" for number in range(32))
     outgoing = relay(recorder, headers_with("") | {"tracestate": members})
     state = trace.get_current_span(propagate.extract(outgoing)).get_span_context().trace_state
-    assert list(state) == ["causal", *(f"key{number:03}" for number in range(count - 1))]
+    assert list(state) == ["causal", *(f"key{number:03}" for number in range(31))]
+
+
+def test_the_stamp_never_takes_tracestate_past_512_characters(recorder):
+    otel_causal.instrument()
+    stamped = []
+    for size in range(1, 256):
+        others = f"a={'x' * 256},b={'y' * size}"
+        incoming = headers_with("") | {"tracestate": f"causal={stamp_from()},{others}"}
+        header = relay(recorder, incoming)["tracestate"]
+        assert header.endswith(others)
+        stamped += [len(header)] * (header != others)
+    assert max(stamped) == 512
 
 
 def test_a_context_passed_through_keeps_its_senders_stamp():

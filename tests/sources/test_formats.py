@@ -5,6 +5,7 @@ import json
 import pytest
 import zstandard
 
+import otel_causal
 from otel_causal.basics import InputError
 from otel_causal.processor.capture import Capture
 from otel_causal.settings import Settings
@@ -114,3 +115,17 @@ def test_one_large_request_is_read_in_pieces_between_its_resources():
     assert b"".join(pieces) == data
     assert sum(map(count_records, pieces)) == 5
     assert max(map(len, pieces)) < len(data) - 2**19
+
+
+@pytest.mark.parametrize(("status", "count"), [("PARTIAL", 1), (1, 1), ("COMPLETE", 0), (None, 0)])
+def test_a_trace_that_tempo_cut_short_is_said_to_be(tmp_path, status, count):
+    (tmp_path / "t").write_text(json.dumps({"trace": document(ONE, TWO), "status": status}))
+    assert sum("PARTIAL" in caveat for caveat in otel_causal.check(tmp_path).caveats) == count
+
+
+@pytest.mark.parametrize("packed", [0xC0A80007, 0xC0A80007 - 2**32, str(0xC0A80007)])
+def test_jaegers_packed_address_names_a_clock_in_otlp_too(packed):
+    early = Sketch("early", -5, 2, None, "café", resource={"ip": packed})
+    assert [found.clock for found in otel_causal.check(wire(ONE, early)).violations] == [
+        "192.168.0.7"
+    ]

@@ -58,8 +58,9 @@ def run(*arguments, stdin=b"", env=None, **options):
 class Sidecar:
     """`otel-causal serve` on free ports, ready on entry and killed on exit."""
 
-    def __init__(self, *flags, env=None, command=COMMAND, **popen):
-        self.grpc, self.http, self.admin = free_address(), free_address(), free_address()
+    def __init__(self, *flags, env=None, command=COMMAND, addresses=None, **popen):
+        self.addresses = addresses or (free_address(), free_address(), free_address())
+        self.grpc, self.http, self.admin = self.addresses
         listeners = ["--grpc", self.grpc, "--http", self.http, "--metrics", self.admin]
         self._output = tempfile.TemporaryFile("a+")  # noqa: SIM115 - closed on exit
         self.process = subprocess.Popen(
@@ -140,7 +141,7 @@ class GrpcBackend(_Backend):
         self.answer = answer or (lambda data, context: b"")
         self.url = f"{'grpcs' if credentials else 'grpc'}://{self.address}"
         handlers = [self._handler(signal, service) for signal, service in GRPC_SERVICES.items()]
-        self._server = grpc.server(ThreadPoolExecutor(2), handlers, options=options)
+        self._server = grpc.server(ThreadPoolExecutor(8), handlers, options=options)
         if credentials:
             self._server.add_secure_port(self.address, credentials)
         else:

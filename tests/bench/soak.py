@@ -1,0 +1,36 @@
+"""A thousand faults under steady load, and the duplicates that kills cause.
+
+python -m tests.bench.soak [SEED [FAULTS]]
+python -m tests.bench.soak kills [COMMAND]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.interop.kafka import running_kafka
+from tests.support.running import COMMAND
+from tests.support.soak import PLAN_MIB, Soak, drawn
+
+
+def report(outcome):
+    print(", ".join(f"{count} {fault}" for fault, count in outcome.faults.most_common()))
+    print(f"{outcome.lost:,} of {outcome.acknowledged:,} acknowledged healthy spans were lost.")
+    print(f"{outcome.repeated:.1%} came twice. Peak {outcome.peak_mib:.0f} of {PLAN_MIB} MiB.")
+
+
+def soak(folder, seed="1", count="1000"):
+    with running_kafka() as broker:
+        report(Soak(seed, folder, broker).run(drawn(seed, int(count), int(count) // 100)))
+
+
+def kills(folder, *command):
+    for faults in (["calm", "kill"] * 15, ["outage", "calm", "kill"] * 15):
+        spool = folder / str(len(faults))
+        report(Soak(1, spool, command=command or COMMAND).run(faults))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        is_kills = sys.argv[1:2] == ["kills"]
+        (kills if is_kills else soak)(Path(name), *sys.argv[1 + is_kills :])
