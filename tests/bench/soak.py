@@ -16,7 +16,8 @@ from tests.support.soak import PLAN_MIB, Soak, drawn
 def report(outcome):
     print(", ".join(f"{count} {fault}" for fault, count in outcome.faults.most_common()))
     print(f"{outcome.lost:,} of {outcome.acknowledged:,} acknowledged healthy spans were lost.")
-    print(f"{outcome.repeated:.1%} came twice. Peak {outcome.peak_mib:.0f} of {PLAN_MIB} MiB.")
+    shares = ", ".join(f"{share:.1%}" for share in outcome.repeated)
+    print(f"Sent again, by backend: {shares}. Peak {outcome.peak_mib:.0f} of {PLAN_MIB} MiB.")
 
 
 def soak(folder, seed="1", count="1000"):
@@ -25,7 +26,8 @@ def soak(folder, seed="1", count="1000"):
 
 
 def kills(folder, *command):
-    for faults in (["calm", "kill"] * 15, ["outage", "calm", "kill"] * 15):
+    quiet = ["calm", "kill"] * 15
+    for faults in (quiet, ["outage", "calm", "kill"] * 15, ["lasting outage", *quiet, "recovery"]):
         spool = folder / str(len(faults))
         report(Soak(1, spool, command=command or COMMAND).run(faults))
 

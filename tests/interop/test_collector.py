@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from otel_causal.spans.schema import GRPC_SERVICES
+from tests.bench.meter import push
 from tests.interop.collector import running_collector
 from tests.interop.programs import ROOT
 from tests.support.running import GrpcBackend, Sidecar, eventually, free_address
@@ -150,3 +151,44 @@ def test_an_outage_pushes_back_through_both_collectors_and_loses_nothing(transpo
         eventually(lambda: backend.calls)
         down = False
         assert_arrive(spans_of(*sent), lambda: backend.spans)
+
+
+def compressing(exporter, endpoint, compression):
+    address = free_address()
+    settings = {"endpoint": endpoint, "compression": compression, "tls": {"insecure": True}}
+    config = {
+        "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": address}}}},
+        "exporters": {exporter: settings},
+        "service": {"pipelines": {"traces": {"receivers": ["otlp"], "exporters": [exporter]}}},
+    }
+    return address, running_collector(config)
+
+
+@pytest.mark.parametrize(
+    "compression", ["gzip", "deflate", "zlib", "zstd", "snappy", "x-snappy-framed", "lz4"]
+)
+def test_every_compression_that_the_collector_has_for_http(compression):
+    with GrpcBackend() as backend, Sidecar("--export", backend.url, "--hold=0") as sidecar:
+        address, collector = compressing("otlp_http", f"http://{sidecar.http}", compression)
+        with collector:
+            push(address, [calls(0).SerializeToString()], 10**6)
+            assert_arrive(spans_of(calls(0)), lambda: backend.spans)
+
+
+@pytest.mark.parametrize("compression", ["zstd", "snappy"])
+def test_a_compression_that_grpcio_lacks_is_loud(compression):
+    with Sidecar() as sidecar:
+        address, collector = compressing("otlp_grpc", sidecar.grpc, compression)
+        with collector:
+            push(address, [calls(0).SerializeToString()] * 5, 1000)
+            eventually(lambda: sidecar.total("causal_bad_requests_total", reason="unread") == 5)
+        assert "compresses with zstd or snappy" in sidecar.output
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "http/json"])
+def test_the_collector_takes_both_of_our_http_protocols(protocol):
+    with GrpcBackend() as backend, shipped("behind.yaml", backend.address) as behind:
+        flags = f"--export=c=http://{behind['http']}", f"--export-option=c.protocol={protocol}"
+        with Sidecar(*flags, "--export-option=c.compression=gzip", "--hold=0") as sidecar:
+            sidecar.send(calls(0).SerializeToString())
+            assert_arrive(spans_of(calls(0)), lambda: backend.spans)

@@ -15,11 +15,14 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from otel_causal.spans.encode import count_records
 from tests.bench.meter import push
 from tests.interop.collector import running_collector
 from tests.interop.kafka import running_kafka
 from tests.support.running import GrpcBackend, Sidecar, Switchable, eventually, free_address, run
+from tests.support.soak import Soak, drawn
 from tests.support.spans import Sketch, attributes_of, examined, ns, span_id, spans_of, stamp, wire
+from tests.support.strange import Strange
 from tests.support.traffic import Traffic, steady
 
 PASSWORD = "a-kafka-password"
@@ -39,6 +42,8 @@ def broker(tmp_path_factory):
     )
     properties = {
         "listeners": f"SASL_SSL://{secure}",
+        "auto.create.topics.enable": "false",
+        "message.max.bytes": 3_000_000,
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
         "ssl.keystore.type": "PEM",
@@ -262,3 +267,54 @@ def test_bad_kafka_settings_stop_start_up(broker):
     ]:
         done = run("serve", *listeners, *flags)
         assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+LOG = b"\n\x06\x12\x04\x12\x02\x10\x09"
+
+
+def test_a_missing_topic_for_logs_is_named_and_stops_no_span(broker, topic):
+    with Sidecar("--export", f"kafka://{broker.address}/{topic}", "--hold=0") as sidecar:
+        sidecar.send(LOG, "logs")
+        sidecar.send(numbered(1)[0])
+        eventually(lambda: sidecar.total("causal_spans_exported_total") == 1)
+        eventually(lambda: sidecar.total("causal_passthrough_rejected_total") == 1)
+        assert "topic otlp_logs" in sidecar.output
+
+
+def test_spans_wait_for_their_topic_and_logs_have_their_own(broker, topic):
+    url = f"kafka://{broker.address}/{topic}-later?logs_topic={topic}"
+    with Sidecar("--export", url, "--hold=0") as sidecar:
+        sidecar.send(numbered(1)[0])
+        sidecar.send(LOG, "logs")
+        eventually(lambda: f"topic {topic}-later" in sidecar.output)
+        broker.create_topic(f"{topic}-later")
+        eventually(lambda: sidecar.total("causal_spans_exported_total") == 1)
+    assert [message.value() for message in read_all(broker, topic)] == [LOG]
+
+
+@pytest.mark.parametrize(("limit", "fit"), [(20_000, 40), (2_500_000, 41), (9_000_000, 41)])
+def test_message_max_bytes_is_obeyed_and_so_is_the_brokers(broker, topic, limit, fit):
+    huge = [
+        Sketch(str(size), 0, 1, attributes={"x": "x" * size}) for size in (2 * 10**6, 35 * 10**5)
+    ]
+    url = f"kafka://{broker.address}/{topic}?message.max.bytes={limit}"
+    with Sidecar("--export", url, "--hold=0") as sidecar:
+        sidecar.send(b"".join(numbered(40, 2000)) + wire(*huge))
+        eventually(lambda: sidecar.total("causal_spans_rejected_total") == 42 - fit)
+        assert sidecar.stop() == 0
+    assert sum(count_records(message.value()) for message in read_all(broker, topic)) >= fit
+
+
+def test_no_span_is_lost_among_faults_and_a_restart_of_the_broker(broker, tmp_path):
+    outcome = Soak(2, tmp_path, broker).run(drawn(2, 15, restarts=1))
+    assert (outcome.acknowledged > 1000, outcome.lost) == (True, 0)
+
+
+def test_strange_requests_reach_kafka(broker, topic):
+    strange = Strange(random.Random(1))
+    requests = [strange.request().SerializeToString() for _ in range(100)]
+    with Sidecar("--export", f"kafka://{broker.address}/{topic}", "--repair") as sidecar:
+        assert not any(map(sidecar.send, requests))
+        assert sidecar.stop() == 0
+    values = [message.value() for message in read_all(broker, topic)]
+    assert sum(map(count_records, values)) == sum(map(count_records, requests))

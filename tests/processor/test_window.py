@@ -1,3 +1,4 @@
+import pkgutil
 import random
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -12,19 +13,22 @@ from otel_causal.settings import Settings
 from otel_causal.spans.encode import runs_of
 from otel_causal.spans.model import CONSUMER
 from otel_causal.spans.request import read_request
+from tests.support import awkward
 from tests.support.spans import (
     ASK,
     EARLY,
     Sketch,
     attributes_of,
     examined,
+    ns,
     request,
+    shifts_in,
     span_id,
     spans_of,
     stamp,
     wire,
 )
-from tests.support.stepped import Stepped
+from tests.support.stepped import Stepped, verdicts
 from tests.support.traffic import Traffic, steady
 
 TIMELY = replace(EARLY, start=1)
@@ -271,3 +275,89 @@ def test_a_fault_in_packing_a_violating_trace_loses_no_span(monkeypatch):
         sidecar.take(wire(ASK, EARLY))
         sidecar.advance(10)
         assert [span.name for span in sidecar.spans] == ["ask", "answer"]
+
+
+@pytest.mark.parametrize(
+    "stage", ["memory.Memory.add", "processor.Judgement", "window.witnesses", "window.shift"]
+)
+def test_a_fault_on_one_request_leaves_it_as_it_came_and_the_others_judged(stage, monkeypatch):
+    def failing(*arguments):
+        first = arguments[stage.endswith("add")]
+        spans = getattr(first, "spans", first if isinstance(first, list) else [first])
+        ends = spans["end"].tolist() if hasattr(spans, "dtype") else [span.end for span in spans]
+        return 1 / 0 if ns(33) in ends else real(*arguments)
+
+    real = pkgutil.resolve_name(path := f"otel_causal.processor.{stage}")
+    monkeypatch.setattr(path, failing)
+    requests = [
+        wire(replace(ASK, trace=str(end)), replace(EARLY, trace=str(end), end=end))
+        for end in range(20, 36)
+    ]
+    with Stepped(repair=True) as sidecar:
+        for data in requests:
+            sidecar.take(data)
+        sidecar.advance(10)
+        assert requests[13] in b"".join(sidecar.batches)
+        assert len(sidecar.spans) == 32
+        assert sidecar.total("causal_spans_unanalysed_total", reason="error") == 2
+        assert sidecar.total("causal_violations_total") == 15
+
+
+def test_a_fault_in_encoding_forwards_the_request_as_it_came(monkeypatch):
+    monkeypatch.setattr("otel_causal.processor.window.within_limit", lambda *_: 1 / 0)
+    with Stepped() as sidecar:
+        sidecar.take(wire(ASK, TIMELY))
+        sidecar.advance(10)
+        assert sidecar.batches == [wire(ASK, TIMELY)]
+
+
+def test_a_trace_that_takes_turns_between_large_resources_repeats_neither():
+    with Stepped() as sidecar:
+        sidecar.take(data := awkward.volley(400, padding=100_000))
+        sidecar.advance(10)
+    assert sorted(attributes_of(span)["causal.order"] for span in sidecar.spans) == [*range(400)]
+    assert sum(map(len, sidecar.batches)) < 2 * len(data)
+
+
+def test_a_span_with_too_many_fields_to_read_in_good_time_is_forwarded_unanalysed():
+    with Stepped() as sidecar:
+        sidecar.take(dense := awkward.hollow(1, 450_000))
+        sidecar.take(wire(ASK, EARLY))
+        sidecar.advance(10)
+        assert dense in b"".join(sidecar.batches)
+        assert sidecar.total("causal_spans_unanalysed_total", reason="too_large") == 1
+        assert sidecar.total("causal_violations_total") == 1
+
+
+@pytest.mark.parametrize(("shape", "clocks"), [(awkward.star, 1), (awkward.relay, 2999)])
+def test_a_trace_across_thousands_of_hosts_is_repaired(shape, clocks):
+    with Stepped(repair=True) as sidecar:
+        sidecar.take(shape(3000))
+        sidecar.advance(10, survey=True)
+    assert sum(map(bool, shifts_in(*sidecar.batches).values())) == clocks
+    assert examined(*sidecar.batches).violations == []
+
+
+def test_a_trace_too_large_to_judge_at_once_is_judged_in_parts(monkeypatch):
+    monkeypatch.setattr("otel_causal.processor.memory._MOST_PENDING", 50)
+    monkeypatch.setattr("otel_causal.processor.memory._MOST_LATE", 10)
+    children = [replace(EARLY, name=f"child {number}") for number in range(100)]
+    with Stepped() as sidecar:
+        for sketches in (children[:20], children[20:70], [*children[70:], ASK]):
+            sidecar.take(wire(*sketches))
+            sidecar.advance(1)
+        left = [sidecar.advance(seconds) or len(sidecar.spans) for seconds in (7, 1, 1)]
+        assert left == [20, 70, 101]
+        assert sidecar.total("causal_violations_total") == 100
+
+
+@pytest.mark.parametrize("spans", [3, 300, 12_000])
+def test_spans_that_share_an_id_stop_neither_the_rules_nor_the_verdicts(spans):
+    traffic = Traffic(1, {"price-1": steady(5)}).run(Traffic.shop, 200)
+    with Stepped(hold=0) as sidecar:
+        for data in (awkward.twins(spans), *traffic.requests()):
+            sidecar.take(data)
+        sidecar.advance(1, survey=True)
+        assert len(sidecar.spans) == spans + len(traffic.work)
+        assert verdicts(sidecar)["price-1"] == "ahead"
+    assert examined(awkward.twins(spans)).spans == spans

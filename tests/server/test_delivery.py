@@ -4,10 +4,14 @@ import gzip
 import json
 import random
 import resource
+import shutil
 import sqlite3
+import subprocess
+import sys
+import tempfile
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import grpc
 import pytest
@@ -186,6 +190,92 @@ def test_a_request_stays_until_every_exporter_has_it(tmp_path):
             live.wait_for_all(sender.acknowledged)
             assert sidecar.stop() == 0
         assert rows_in(tmp_path) == 1
+
+
+def test_with_a_spool_a_dead_exporter_does_not_starve_a_live_one(tmp_path):
+    """Nor does the live one get anything twice after a kill."""
+    sender, flags = Sender(), ("--spool", tmp_path, "--max-memory=1MiB")
+    with Switchable(down=True) as dead, Switchable() as live:
+        with serving(dead, "--export", live.url, *flags) as sidecar:
+            assert all(sender.offer(sidecar) for _ in range(200))  # five budgets
+            live.wait_for_all(sender.acknowledged)
+            eventually(lambda: not lanes_in(tmp_path) - {f"traces {dead.url}"})
+        dead.down = False
+        with serving(dead, "--export", live.url, *flags) as sidecar:
+            assert sidecar.stop() == 0  # which drains the disk too
+        assert len(dead.spans) == len(live.spans) == len(sender.acknowledged)
+    assert rows_in(tmp_path) == 0
+
+
+def lanes_in(folder):
+    """Read from a copy, since the sidecar keeps its file locked."""
+    with tempfile.NamedTemporaryFile() as copy:
+        shutil.copy(folder / "spool.sqlite3", copy.name)
+        with closing(sqlite3.connect(copy.name)) as db, suppress(sqlite3.Error):
+            return {lane for (lane,) in db.execute("SELECT signal FROM requests")}
+    return {"caught in the middle of a write"}
+
+
+def test_what_waited_for_an_exporter_that_is_gone_goes_to_those_that_remain(tmp_path):
+    sender = Sender()
+    with Switchable(down=True) as old, serving(old, "--spool", tmp_path, "--drain=0") as sidecar:
+        sender.offer(sidecar)
+        assert sidecar.stop() == 0
+    assert lanes_in(tmp_path) == {f"traces {old.url}"}
+    with Switchable() as new, serving(new, "--spool", tmp_path):
+        new.wait_for_all(sender.acknowledged)
+
+
+def test_a_spool_is_marked_as_format_2_only_once_it_needs_to_be(tmp_path):
+    versions = []
+    for down in (False, True):
+        with (
+            Switchable(down) as backend,
+            serving(backend, "--spool", tmp_path, "--drain=1s") as sidecar,
+        ):
+            Sender().offer(sidecar)
+            sidecar.stop()
+        with closing(sqlite3.connect(tmp_path / "spool.sqlite3")) as db:
+            versions += db.execute("PRAGMA user_version").fetchone()
+    assert versions == [1, 2]
+
+
+def test_a_spooled_request_is_sent_whatever_the_limits_are_now(tmp_path):
+    write_version_1(tmp_path, ("traces", Sender().request()[0]))
+    with GrpcBackend() as backend, serving(backend, "--spool", tmp_path, "--max-records=5"):
+        assert len(backend.wait_for(50)) == 50
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", tmp_path]
+    if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    yield tmp_path
+    subprocess.run(["umount", tmp_path], check=True)
+
+
+def use_up(disk):
+    with suppress(OSError), (disk / "other").open("ab", buffering=0) as other:
+        while other.write(bytes(512)):
+            pass
+
+
+@pytest.mark.parametrize("filled_by", ["this release", "a release that kept no room"])
+def test_a_disk_with_no_byte_free_is_freed_once_the_backend_is_back(small_disk, filled_by):
+    sender = Sender()
+    if filled_by != "this release":
+        data, names = sender.request(6000)
+        write_version_1(small_disk, ("traces", data))
+        sender.acknowledged.update(map(span_id, names))
+        use_up(small_disk)
+    with Switchable(down=True) as backend, serving(backend, "--spool", small_disk) as sidecar:
+        sender.fill(sidecar)
+        use_up(small_disk)
+        backend.down = False
+        eventually(lambda: sender.offer(sidecar))
+        backend.wait_for_all(sender.acknowledged)
+        eventually(lambda: sidecar.total("causal_spool_bytes") < 2**17)
 
 
 def refusal(folder):

@@ -4,8 +4,12 @@ import time
 import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from yarl import URL
 
+from otel_causal.server.exporters.proxy import proxy_for
 from otel_causal.server.status import retry_trailers
+from otel_causal.spans.encode import count_records
+from otel_causal.spans.json_format import from_json
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import GrpcBackend, HttpBackend, Sidecar, eventually, run
 from tests.support.spans import Sketch, wire
@@ -113,3 +117,74 @@ def test_a_line_torn_by_a_kill_is_dropped_at_the_next_start(tmp_path):
         sidecar.send(SKEWED)
         sidecar.stop()
     assert json.loads(run("check", capture, "--format", "json").stdout)["spans"] == 2
+
+
+def from_variables(**variables):
+    return Sidecar("--hold=0", env={f"OTEL_EXPORTER_OTLP_{k}": v for k, v in variables.items()})
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "dialled"),
+    [
+        ("https://127.0.0.1", "grpcs://127.0.0.1:443"),
+        ("https://127.0.0.1/", "grpcs://127.0.0.1:443"),
+        ("https://[::1]:7/", "grpcs://[::1]:7"),
+        ("http://127.0.0.1", "grpc://127.0.0.1:4317"),
+    ],
+)
+def test_an_endpoint_is_dialled_as_the_sdks_would(endpoint, dialled):
+    with from_variables(ENDPOINT=endpoint, PROTOCOL="grpc") as sidecar:  # and is sent nothing
+        eventually(lambda: f"Exporting to {dialled}." in sidecar.output)
+
+
+def test_a_dns_endpoint():
+    with GrpcBackend() as backend:  # noqa: SIM117
+        with from_variables(ENDPOINT=f"dns:///{backend.address}", INSECURE="true") as sidecar:
+            sidecar.send(SKEWED)
+            assert len(backend.wait_for(2)) == 2
+
+
+def test_json_over_http_and_its_partial_success():
+    reply = json.dumps({"partialSuccess": {"rejectedSpans": "1", "errorMessage": "too old"}})
+
+    def answer(data, request):
+        kinds.append(request.headers["Content-Type"])
+        return 200, {"Content-Type": "application/json"}, reply.encode()
+
+    kinds = []
+    with HttpBackend(answer) as backend:  # noqa: SIM117
+        with from_variables(ENDPOINT=backend.url, PROTOCOL="http/json") as sidecar:
+            sidecar.send(SKEWED)
+            eventually(lambda: sidecar.total("causal_spans_rejected_total") == 1)
+    assert kinds == ["application/json"]
+    assert count_records(from_json("traces", json.loads(backend.received["traces"][0]))) == 2
+
+
+def test_the_http_exporter_goes_through_a_proxy():
+    asked = []
+    with HttpBackend(lambda data, request: asked.append(request.path)) as proxy:
+        env = {"http_proxy": proxy.url, "no_proxy": "other.test"}
+        with Sidecar("--hold=0", "--export=http://backend.test:4318", env=env) as sidecar:
+            sidecar.send(SKEWED)
+            assert len(proxy.wait_for(2)) == 2
+    assert asked == ["http://backend.test:4318/v1/traces"]
+
+
+@pytest.mark.parametrize(
+    ("host", "is_proxied"),
+    [
+        ("backend.test", True),
+        ("10.9.0.1", True),
+        ("10.1.2.3", False),
+        ("tempo.svc.test", False),
+        ("localhost", False),
+        ("127.0.0.2", False),
+    ],
+)
+def test_which_hosts_are_reached_through_the_proxy(monkeypatch, host, is_proxied):
+    variables = {"HTTPS_PROXY": "proxy.test:3128", "NO_PROXY": ".svc.test, 10.1.0.0/16"}
+    monkeypatch.setattr("os.environ", variables)
+    assert proxy_for(URL(f"https://{host}")) == (
+        URL("http://proxy.test:3128") if is_proxied else None
+    )
+    assert proxy_for(URL(f"http://{host}")) is None

@@ -1,16 +1,19 @@
 import gzip
 import json
 import zlib
+from functools import partial
 
+import cramjam
 import grpc
 import pytest
+import requests
 import zstandard
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from tests.support.running import GrpcBackend, Sidecar, eventually
+from tests.support.running import GrpcBackend, Sidecar, Switchable, eventually
 from tests.support.spans import Sketch, document, request, spans_of, wire
 
 JSON = "application/json"
@@ -31,6 +34,19 @@ def pair(shared):
     return shared
 
 
+PACKINGS = [
+    ("zlib", zlib.compress),
+    ("snappy", cramjam.snappy.compress_raw),
+    ("snappy", cramjam.snappy.compress),
+    ("x-snappy-framed", cramjam.snappy.compress),
+    ("lz4", cramjam.lz4.compress),
+]
+
+
+def post_packed(name, pack, sidecar, sketch=WORK):
+    return sidecar.post(bytes(pack(wire(sketch))), Content_Encoding=name)
+
+
 WAYS = {
     "grpc": lambda s: s.send(wire(WORK)),
     "grpc gzip": lambda s: s.send(wire(WORK), compression=grpc.Compression.Gzip),
@@ -38,6 +54,10 @@ WAYS = {
     "http gzip": lambda s: s.post(gzip.compress(wire(WORK)), Content_Encoding="gzip"),
     "http deflate": lambda s: s.post(zlib.compress(wire(WORK)), Content_Encoding="deflate"),
     "http zstd": lambda s: s.post(zstandard.compress(wire(WORK)), Content_Encoding="zstd"),
+    **{
+        f"http {name} by {pack.__name__}": partial(post_packed, name, pack)
+        for name, pack in PACKINGS
+    },
     "json": lambda s: s.post(json.dumps(document(WORK)), content_type=f"{JSON}; charset=utf-8"),
 }
 
@@ -119,3 +139,37 @@ def test_an_empty_request_succeeds_and_the_probes_answer(pair):
     assert sidecar.send(b"") == b""
     assert sidecar.post(b"").status_code == 200
     assert [sidecar.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+
+
+def test_every_compression_stops_at_the_limit_and_names_damage():
+    large = Sketch("large", 0, 1, attributes={"x": "x" * 5 * 2**20})
+    for limit, status in (("1MiB", 413), ("6MiB", 200)):
+        with Sidecar("--max-request", limit) as sidecar:
+            for name, pack in PACKINGS:
+                assert post_packed(name, pack, sidecar, large).status_code == status, name
+                reply = sidecar.post(bytes(pack(wire(WORK)))[:-20], Content_Encoding=name)
+                assert (reply.status_code, f"not valid {name}" in reply.text) == (400, True)
+
+
+def test_the_grpc_health_check_needs_no_token_and_follows_readiness():
+    with Switchable(down=True) as backend:  # noqa: SIM117
+        with Sidecar("--export", backend.url, env={"OTEL_CAUSAL_TOKEN": "t"}) as sidecar:
+            check = sidecar.channel.unary_unary("/grpc.health.v1.Health/Check")
+            assert check(b"") == b"\x08\x01"
+            sidecar.post(wire(WORK), Authorization="Bearer t")
+            sidecar.process.terminate()
+            eventually(lambda: check(b"") == b"\x08\x02")
+
+
+def test_only_named_origins_may_send_from_a_browser(pair):
+    def preflight(sidecar, origin):
+        headers = {"Origin": origin, "Access-Control-Request-Headers": "content-type"}
+        reply = requests.options(f"http://{sidecar.http}/v1/traces", headers=headers, timeout=30)
+        return reply.ok and reply.headers["Access-Control-Allow-Origin"]
+
+    shop = "https://shop.example.com"
+    assert not preflight(pair[0], shop)
+    with Sidecar("--cors-origin", "https://*.example.com/") as sidecar:
+        assert preflight(sidecar, shop) == shop
+        assert not preflight(sidecar, f"{shop}.test")
+        assert sidecar.post(b"\xff", Origin=shop).headers["Access-Control-Allow-Origin"] == shop

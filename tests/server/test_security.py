@@ -1,4 +1,5 @@
 import gzip
+import json
 import ssl
 
 import grpc
@@ -129,6 +130,33 @@ def test_bad_security_settings_stop_start_up_without_quoting_secrets(pem):
     assert "not a PEM certificate" in refusal(export, CERTIFICATE=str(pem["key"]))
     assert "item 1 is not NAME=VALUE" in refusal(export, HEADERS=f"Bearer {SECRET}")
     assert "Percent-encode" in refusal(f"--export=http://me:{SECRET}")
+    named = f"--export=a=grpcs://{free_address()}"
+    assert "an unknown key" in refusal(named, f"--export-option=a.token={SECRET}")
+    assert "--export NAME=URL" in refusal(named, f"--export-option=b.header.key={SECRET}")
+    assert "two exporters are named a" in refusal(named, "--export=a=console")
     assert "is empty" in run("check", "-", env={"OTEL_CAUSAL_TOKEN": ""}).stderr
     assert "cannot read" in refusal("--token-file", SECRET)
     assert "OTEL_EXPORTER_OTLP_ENDPOINT" in refusal(ENDPOINT=f"http://me:{SECRET}@{own}")
+
+
+def test_a_named_exporter_has_its_own_headers_and_tls_and_none_of_the_shared(pem, tmp_path):
+    def backend(name, tls=None):
+        return HttpBackend(lambda data, request: seen.update({name: request.headers["x-key"]}), tls)
+
+    seen, tls = {}, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pem["cert"], pem["key"])
+    with backend("own", tls) as own, backend("bare") as bare, backend("old") as old:
+        config = {
+            "export": [f"own={own.url}", f"bare={bare.url}", old.url],
+            "export_option": {"own.header.X-Key": "a=b, 5%20", "own.certificate": str(pem["ca"])},
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        env = {"OTEL_EXPORTER_OTLP_HEADERS": "x-key=shared"}
+        with Sidecar("--config", tmp_path / "config", "--hold=0", env=env) as sidecar:
+            sidecar.send(DATA)
+            eventually(lambda: sidecar.total("causal_spans_exported_total", exporter="own"))
+            assert sidecar.stop() == 0
+            assert "goes to all" not in sidecar.output
+        assert seen == {"own": "a=b, 5%20", "bare": None, "old": "shared"}
+        with Sidecar("--export", bare.url, "--export", old.url, env=env) as sidecar:
+            assert "OTEL_EXPORTER_OTLP_HEADERS goes to all of 2 backends" in sidecar.output

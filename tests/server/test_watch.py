@@ -2,9 +2,21 @@ import pytest
 
 import otel_causal
 from otel_causal.basics import MS, SECOND
+from otel_causal.skew.solve import solve
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import GrpcBackend, Sidecar, eventually
-from tests.support.spans import START, Sketch, attributes_of, examined, ns, shifts_in, stamp, wire
+from tests.support.spans import (
+    ASK,
+    EARLY,
+    START,
+    Sketch,
+    attributes_of,
+    examined,
+    ns,
+    shifts_in,
+    stamp,
+    wire,
+)
 from tests.support.stepped import Stepped, finish, stream, verdicts
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
@@ -126,3 +138,19 @@ def test_a_real_serve_names_the_clock_everywhere():
         assert "price-1 is 1" in sidecar.get("/").text
         assert "Clock price-1 is now ahead" in sidecar.output
         assert not any("causal.shift_ns" in attributes_of(s) for s in backend.wait_for(1))
+
+
+def test_evidence_on_which_the_solver_fails_is_dropped(monkeypatch):
+    def failing(sample, *more):
+        return 1 / 0 if "b" in {origin.clock for origin in sample.origins} else solve(sample, *more)
+
+    monkeypatch.setattr("otel_causal.server.watch.solve", failing)
+    monkeypatch.setattr("otel_causal.server.faults.log.disabled", True)
+    with Stepped(hold=0) as sidecar:
+        sidecar.take(wire(ASK, EARLY))
+        sidecar.advance(1, survey=True)
+        finish(sidecar, Traffic(1, {"price-1": steady(5)}).run(Traffic.shop, 200), every=5)
+        assert (sidecar.total("causal_faults_total"), verdicts(sidecar)) == (
+            1,
+            {"price-1": "ahead"},
+        )

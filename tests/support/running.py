@@ -136,8 +136,9 @@ class _Backend:
 class GrpcBackend(_Backend):
     """Keeps what it gets. `answer(data, context)` may abort, or return a reply's bytes."""
 
-    def __init__(self, answer=None, credentials=None, options=()):
+    def __init__(self, answer=None, credentials=None, options=(), parses=False):
         super().__init__()
+        self._parser = ExportTraceServiceRequest.FromString if parses else None
         self.answer = answer or (lambda data, context: b"")
         self.url = f"{'grpcs' if credentials else 'grpc'}://{self.address}"
         handlers = [self._handler(signal, service) for signal, service in GRPC_SERVICES.items()]
@@ -150,11 +151,12 @@ class GrpcBackend(_Backend):
     def _handler(self, signal, service):
         def export(data, context):
             self.calls += 1
+            data = data.SerializeToString() if self._parser else data
             reply = self.answer(data, context)
             self.received[signal].append(data)
             return reply or b""
 
-        methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+        methods = {"Export": grpc.unary_unary_rpc_method_handler(export, self._parser)}
         return grpc.method_handlers_generic_handler(service, methods)
 
     def __enter__(self):
@@ -180,7 +182,7 @@ class Switchable(GrpcBackend):
 
 
 class HttpBackend(_Backend):
-    """Keeps what it gets. `answer(data, request)` may return a status and headers to refuse."""
+    """Keeps what it gets. `answer(data, request)` may return a status, headers and a body."""
 
     def __init__(self, answer=None, tls=None):
         super().__init__()
@@ -191,13 +193,14 @@ class HttpBackend(_Backend):
             def do_POST(self):
                 backend.calls += 1
                 data = self.rfile.read(int(self.headers["Content-Length"]))
-                status, headers = (answer and answer(data, self)) or (200, {})
+                status, headers, *body = (answer and answer(data, self)) or (200, {})
                 if status == 200:
                     backend.received[self.path.rpartition("/")[2]].append(data)
                 self.send_response(status)
-                for header in {"Content-Length": "0", **headers}.items():
+                for header in {"Content-Length": len(b"".join(body)), **headers}.items():
                     self.send_header(*header)
                 self.end_headers()
+                self.wfile.writelines(body)
 
             def log_message(self, *_):
                 pass

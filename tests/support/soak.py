@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     faults: Counter
     acknowledged: int
     lost: int  # at the backend that lacks most
-    repeated: float  # as a share of those acknowledged, at the backend that got most
+    repeated: list  # for each backend, as a share of those acknowledged
     peak_mib: float
 
 
@@ -123,7 +123,7 @@ class Soak:
                 eventually(lambda: time.sleep(0.5) or not self._lost(), 150)
             self._note_peak()
         count = len(self.acknowledged)
-        repeated = max(one.ids.total() - len(one.ids) for one in self.backends) / count
+        repeated = [(one.ids.total() - len(one.ids)) / count for one in self.backends]
         return Outcome(Counter(faults), count, self._lost(), repeated, self.peak_mib)
 
     def _lost(self):
@@ -178,6 +178,12 @@ class Soak:
 
     def outage(self):
         self._for_a_while([503, 429])
+
+    def lasting_outage(self):
+        self.backends[0].status = 503
+
+    def recovery(self):
+        self.backends[0].status = 200
 
     def refusal(self):
         self._for_a_while([401, 403, 404, 500])

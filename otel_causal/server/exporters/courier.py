@@ -8,6 +8,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 
 from otel_causal.report.limiter import Limiter
@@ -58,6 +59,8 @@ class Courier:
         self._room_to_sift = settings.max_memory // 4  # in bytes, less those being sifted
         self._sifting = asyncio.Semaphore(_SIFTING_AT_ONCE)
         self._taken, self._resume_at, self._has_complained = 0, 0.0, False
+        self.is_well = asyncio.Event()  # its last answer was no failure of its own
+        self.is_well.set()
         self._telling = Limiter(3, 60, time.monotonic)
 
     async def deliver(self, batch: Batch, step_aside: Callable[[], None]) -> None:
@@ -65,11 +68,14 @@ class Courier:
         refusal, pauses, rest = await self._send(batch), _pauses(*_PARKED), None
         while isinstance(refusal, Declined) and not rest:
             taken = self._taken
-            await self._park(refusal, batch.records, next(pauses))
+            self.is_well.clear()
+            with self._parked(refusal, batch.records):
+                await self._until_well(next(pauses))
             if isinstance(refusal := await self._send(batch), Declined):
                 rest = await self._sample(batch, self._taken > taken)
         if refusal:
-            step_aside()
+            if not isinstance(refusal, TooLarge):  # which is soon dealt with, so keep the order
+                step_aside()
             self._room_to_sift -= len(batch.data)
             await self._sift(rest or _records(batch), refusal)
             self._room_to_sift += len(batch.data)
@@ -83,7 +89,7 @@ class Courier:
         one = records.pop(random.randrange(len(records)))
         return None if await self._send(self._batch([one])) else records
 
-    async def _sift(self, records: Part, refusal: Refusal | None) -> None:
+    async def _sift(self, records: Part, refusal: Refusal | None = None) -> None:
         """Send it by halves, in order, until each record is taken or refused by itself."""
         unsent, in_a_row = [records] * bool(records), Counter[bytes]()
         refused: list[tuple[Part, Refusal]] = []
@@ -106,17 +112,28 @@ class Courier:
         strikes, pauses = 0, _pauses(*_PARKED)
         while declined and strikes < _MOST_STRIKES:
             taken = self._taken
-            await self._park(declined[0][1], sum(len(part) for part, _ in declined), next(pauses))
+            with self._parked(declined[0][1], sum(len(part) for part, _ in declined)):
+                await asyncio.sleep(next(pauses))
             strikes += self._taken > taken
             answers = [(part, await self._send_part(part)) for part, _ in declined]
-            declined = [(part, refusal) for part, refusal in answers if refusal]
+            declined = [(part, why) for part, why in answers if isinstance(why, Declined)]
+            await self._sift(
+                [r for part, why in answers if isinstance(why, Rejected) for r in part]
+            )
         await self._give_up(declined)
 
-    async def _park(self, refusal: Refusal, records: int, seconds: float) -> None:
+    async def _until_well(self, seconds: float) -> None:
+        """A pause, which ends early if another batch gets through."""
+        await asyncio.sleep(shortest := min(seconds, _RETRYING[0]))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.is_well.wait(), seconds - shortest)
+
+    @contextmanager
+    def _parked(self, refusal: Refusal, records: int) -> Iterator[None]:
         self._complain("declines spans; they are kept, and offered again slowly", refusal)
         parked = self._metrics.parked.labels(self._name)
         parked.inc(spans := records * (self._signal == "traces"))
-        await asyncio.sleep(seconds)
+        yield
         parked.dec(spans)
 
     async def _give_up(self, refused: list[tuple[Part, Refusal]]) -> None:
@@ -145,7 +162,8 @@ class Courier:
             self._complain("failed; will keep trying", failure)
             asked = time.monotonic() + min(failure.delay, _LONGEST_DELAY)
             self._resume_at = max(self._resume_at, asked)
-            await asyncio.sleep(next(pauses))
+            self.is_well.clear()
+            await self._until_well(next(pauses))
         if isinstance(failure, TooLarge) and batch.records > 1:
             self.largest = min(self.largest, max(len(batch.data) // 2, _SMALLEST_BATCH))
         if failure is None or isinstance(failure, PartlyTaken):
@@ -177,6 +195,7 @@ class Courier:
 
     def _note_success(self) -> None:
         self._taken += 1
+        self.is_well.set()
         if self._has_complained:
             self._has_complained = False
             log.info("%s is taking batches again.", self._name)

@@ -26,7 +26,7 @@ def _into(decompress: Callable[[Any, Any], int], body: bytes, most: int) -> byte
         try:
             return buffer[: decompress(body, buffer)]
         except cramjam.DecompressionError as error:
-            if "whole buffer" not in str(error) and "smaller than required" not in str(error):
+            if "write whole buffer" not in str(error) and "smaller than required" not in str(error):
                 raise
             return bytes(most)
 

@@ -22,10 +22,14 @@ class Overflow:
         self._resting_until = 0.0
 
     async def store(self, age: float) -> bool:
-        """Some of those that have waited so many seconds; returns whether there were any."""
+        """Some of those that have waited so many seconds, or any if the backend is failing.
+
+        Returns whether there were some.
+        """
         if time.monotonic() < self._resting_until:
             return False
-        queue, latest = self._queue, time.monotonic() - age
+        queue = self._queue
+        latest = time.monotonic() - age * queue.courier.is_well.is_set()
         flying = [one for one in queue.flying if not one.is_stored and one.queued <= latest]
         waiting = self._take_waiting(latest)
         if not (parcels := flying + waiting):
