@@ -51,6 +51,10 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.throughput
 	$(BIN)/python -m tests.bench.window
 	$(BIN)/python -m tests.bench.limits
+	$(BIN)/python -m tests.bench.awkward
+	$(BIN)/python -m tests.bench.distance
+	$(BIN)/python -m tests.bench.soak
+	$(BIN)/python -m tests.bench.soak kills
 	$(BIN)/python -m tests.bench.kafka
 	$(BIN)/python -m tests.bench.replay
 	$(BIN)/python -m tests.bench.stragglers

@@ -12,6 +12,8 @@ exporters:
   otlp_grpc:
     endpoint: otel-causal:4317
     tls: {insecure: true}
+    # Over gRPC, otel-causal cannot read zstd or snappy, and the Collector would drop those spans.
+    compression: gzip
     # A full otel-causal asks for a retry. By default the Collector gives up after five minutes.
     retry_on_failure: {initial_interval: 1s, max_elapsed_time: 0s}
     # Batching here, not in a processor, lets a full queue refuse the sender instead of dropping.

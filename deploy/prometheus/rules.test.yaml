@@ -173,6 +173,40 @@ tests:
               runbook: deploy/runbooks.md#causalexportstalled
       - {alertname: CausalExportStalled, eval_time: 25m}
 
+  - name: an expired key pages once, and a brief 500 not at all
+    interval: 1m
+    input_series:
+      - {series: 'causal_parked_spans{job="g", instance="0", exporter="expired"}', values: 0 9x19 0x9}
+      - {series: 'causal_queue_bytes{job="g", instance="0", exporter="expired"}', values: 0 9x19 0x9}
+      - {series: 'causal_spans_exported_total{job="g", instance="0", exporter="expired"}', values: 5x29}
+      - {series: 'causal_parked_spans{job="g", instance="0", exporter="brief"}', values: 0x12 9 9 0x15}
+    alert_rule_test:
+      - {alertname: CausalExportStalled, eval_time: 15m}
+      - alertname: CausalSpansParked
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: g, exporter: expired}
+            exp_annotations:
+              summary: expired declines spans, which wait for it. Check its key and its URL.
+              runbook: deploy/runbooks.md#causalspansparked
+      - {alertname: CausalSpansParked, eval_time: 25m}
+
+  - name: a sender whose requests are all lost is told; one bad request and retried ones are not
+    interval: 1m
+    input_series:
+      - {series: 'causal_bad_requests_total{job="g", reason="unread"}', values: 0+5x20}
+      - {series: 'causal_bad_requests_total{job="g", reason="undecodable"}', values: 0x11 1x9}
+      - {series: 'causal_bad_requests_total{job="g", reason="crowded"}', values: 0+5x20}
+    alert_rule_test:
+      - {alertname: CausalRequestsRefused, eval_time: 8m}
+      - alertname: CausalRequestsRefused
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, reason: unread}
+            exp_annotations:
+              summary: A sender keeps losing its requests, which are unread.
+              runbook: deploy/runbooks.md#causalrequestsrefused
+
   - name: one lost span is told
     interval: 1m
     input_series:

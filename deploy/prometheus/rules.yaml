@@ -129,12 +129,34 @@ groups:
           runbook: deploy/runbooks.md#causalspansrefused
 
       - alert: CausalExportStalled
-        expr: min_over_time(causal_queue_bytes[5m]) > 0 and rate(causal_spans_exported_total[5m]) == 0
+        expr: |
+          min_over_time(causal_queue_bytes[5m]) > 0 and rate(causal_spans_exported_total[5m]) == 0
+          unless max_over_time(causal_parked_spans[2m]) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} delivers nothing to {{ $labels.exporter }}."
           runbook: deploy/runbooks.md#causalexportstalled
+
+      - alert: CausalSpansParked
+        expr: max by (job, exporter) (max_over_time(causal_parked_spans[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.exporter }} declines spans, which wait for it. Check its key and its URL."
+          runbook: deploy/runbooks.md#causalspansparked
+
+      - alert: CausalRequestsRefused
+        # Senders do not retry these.
+        expr: |
+          sum by (job, reason) (
+            rate(causal_bad_requests_total{reason=~"unread|too_large|undecodable"}[5m])
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A sender keeps losing its requests, which are {{ $labels.reason }}.
+          runbook: deploy/runbooks.md#causalrequestsrefused
 
       - alert: CausalSpansRejected
         expr: sum by (job, exporter) (rate(causal_spans_rejected_total[15m])) > 0
