@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from itertools import count
 
@@ -38,12 +39,16 @@ from otel_causal.units import Address
 
 log = logging.getLogger(__name__)
 
+_MOST_THREADS = 256  # each is started only when all others are busy
+
 
 async def serve(settings: Settings) -> bool:
     """Run until SIGTERM or SIGINT; return whether all that was accepted is safe."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    # Any exporter may block a thread, and the spool must never wait for one.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
     _check_ports(settings)
     security = Security(settings)
     async with AsyncExitStack() as stack:

@@ -147,19 +147,21 @@ class Scripted:
 
 
 @pytest.mark.parametrize("fault", [Declined("500"), RecursionError()])
-def test_what_can_never_succeed_is_given_up_only_once_others_get_through(monkeypatch, fault):
+@pytest.mark.parametrize("names", [["poison"], ["poison", "good"], ["poison", *NAMES]])
+def test_what_can_never_succeed_is_given_up_only_once_others_get_through(monkeypatch, fault, names):
     async def run():
-        delivery = asyncio.create_task(backend.deliver(sketches("poison", "good")))
+        delivery = asyncio.create_task(backend.deliver(sketches(*names)))
         while backend.calls < 100:
             await asyncio.sleep(0.001)
         assert not delivery.done()
-        while not delivery.done():
-            await backend.deliver(sketches("good"))
-            await asyncio.sleep(0.001)
+        await backend.deliver(sketches("later"))
+        await delivery
 
-    backend = Scripted(monkeypatch, lambda names: "poison" in names and fault)
+    backend = Scripted(
+        monkeypatch, lambda sent: (backend.calls <= 100 or "poison" in sent) and fault
+    )
     asyncio.run(run())
-    assert backend.rejected == 1
+    assert (set(backend.taken), backend.rejected) == ({*names[1:], "later"}, 1)
 
 
 @pytest.mark.parametrize("outage", [Declined("401"), Retry("503")])
@@ -170,7 +172,7 @@ def test_an_outage_in_the_middle_of_sifting_loses_nothing(monkeypatch, outage):
     backend = Scripted(monkeypatch, fault)
     monkeypatch.setattr(courier, "_RETRYING", (0, 0))
     asyncio.run(backend.deliver(sketches(*NAMES, "poison")))
-    assert (sorted(backend.taken), backend.rejected) == (sorted(NAMES), 1)
+    assert (set(backend.taken), backend.rejected) == (set(NAMES), 1)
 
 
 @pytest.mark.parametrize(("memory", "calls"), [(2**28, range(1000, 1100)), (2**10, range(100))])

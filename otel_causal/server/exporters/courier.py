@@ -59,13 +59,18 @@ class Courier:
         self._room_to_sift = settings.max_memory // 4  # in bytes, less those being sifted
         self._sifting = asyncio.Semaphore(_SIFTING_AT_ONCE)
         self._taken, self._resume_at, self._has_complained = 0, 0.0, False
+        self._refused_batches = 0
+        self._welcome: Part = []  # a record that was taken since those were refused
         self.is_well = asyncio.Event()  # its last answer was no failure of its own
         self.is_well.set()
         self._telling = Limiter(3, 60, time.monotonic)
 
     async def deliver(self, batch: Batch, step_aside: Callable[[], None]) -> None:
         """`step_aside` is called if the trouble lies in this batch, so that others can pass it."""
-        refusal, pauses, rest = await self._send(batch), _pauses(*_PARKED), None
+        if not (refusal := await self._send(batch)):
+            return
+        self._refused_batches += 1
+        pauses, rest = _pauses(*_PARKED), None
         while isinstance(refusal, Declined) and not rest:
             taken = self._taken
             self.is_well.clear()
@@ -79,6 +84,8 @@ class Courier:
             self._room_to_sift -= len(batch.data)
             await self._sift(rest or _records(batch), refusal)
             self._room_to_sift += len(batch.data)
+        self._refused_batches -= 1
+        self._welcome = self._welcome if self._refused_batches else []
 
     async def _sample(self, batch: Batch, takes_others: bool) -> Part | None:
         """Some backends answer bad data with 500. If one record alone is taken, that is the case
@@ -114,13 +121,17 @@ class Courier:
             taken = self._taken
             with self._parked(declined[0][1], sum(len(part) for part, _ in declined)):
                 await asyncio.sleep(next(pauses))
-            strikes += self._taken > taken
+            strikes += self._taken > taken or await self._takes_what_it_took()
             answers = [(part, await self._send_part(part)) for part, _ in declined]
             declined = [(part, why) for part, why in answers if isinstance(why, Declined)]
             await self._sift(
                 [r for part, why in answers if isinstance(why, Rejected) for r in part]
             )
         await self._give_up(declined)
+
+    async def _takes_what_it_took(self) -> bool:
+        """With no other traffic, a copy of one record tells bad data from a failing backend."""
+        return bool(self._welcome) and not await self._attempt(self._batch(self._welcome))
 
     async def _until_well(self, seconds: float) -> None:
         """A pause, which ends early if another batch gets through."""
@@ -169,7 +180,7 @@ class Courier:
         if failure is None or isinstance(failure, PartlyTaken):
             rejected = min(failure.rejected, batch.records) if failure else 0
             self._count(batch.records - rejected, rejected, str(failure))
-            self._note_success()
+            self._note_success(batch)
         elif isinstance(failure, Rejected) or (isinstance(failure, Declined) and self._parks):
             return failure
         elif isinstance(failure, Declined):
@@ -193,7 +204,9 @@ class Courier:
             self._has_complained = True
             log.warning("%s %s: %s", self._name, what, failure)
 
-    def _note_success(self) -> None:
+    def _note_success(self, batch: Batch) -> None:
+        if self._refused_batches and not self._welcome:
+            self._welcome = _records(batch)[:1]
         self._taken += 1
         self.is_well.set()
         if self._has_complained:

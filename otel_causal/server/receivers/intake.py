@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -66,12 +67,13 @@ class Intake:
         room = max(settings.max_memory // 4, settings.largest_request) + _SPARE_ROOM
         self.uploads = Uploads(room, pipeline.make_room)
         self._large = asyncio.Lock()  # one at a time, since each is copied on its way
+        self._thread = ThreadPoolExecutor(1)  # which a sender that gives up cannot free early
         self._telling = Limiter(10, 60, time.monotonic)
 
     async def export(self, signal: Signal, authorization: str, question: str, read: Read) -> Answer:
         """`question` is the sender's part in an exchange of times, if it has one."""
         received = time.time_ns()
-        upload = Upload(asyncio.timeout(self._settings.upload_timeout / SECOND))
+        upload = Upload(asyncio.timeout(self._settings.upload_timeout / SECOND or None))
         try:
             if not self._security.allows(authorization):
                 raise Refusal(HTTPStatus.UNAUTHORIZED, "unauthorised", NO_TOKEN)
@@ -99,7 +101,8 @@ class Intake:
         if data is not None:
             return await self._hand_over(self._decoded(signal, data, body.is_json), upload)
         try:
-            request = await asyncio.to_thread(self._decoded_large, signal, body)
+            loop = asyncio.get_running_loop()
+            request = await loop.run_in_executor(self._thread, self._decoded_large, signal, body)
             del body
             return await self._hand_over(request, upload)
         finally:

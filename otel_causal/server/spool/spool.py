@@ -41,6 +41,8 @@ class Spool:
             raise OverLimit("the request is too large for the spool, even when that is empty")
         if request.signal != "traces" and self._disk.store.size > settings.max_spool // 2:
             raise pipeline.refusal(request, "spool", "the rest of the spool is kept for spans")
+        if sum([one.size for one, _ in self._unwritten]) > settings.max_memory // 8:
+            raise pipeline.refusal(request, "spool", "the spool's disk is too slow")
         written: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._unwritten.append((request, written))
         self._disk.wake.set()
