@@ -18,6 +18,7 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
+from otel_causal.server.spool.store import Store
 from tests.support.running import (
     GrpcBackend,
     HttpBackend,
@@ -259,6 +260,14 @@ def use_up(disk):
     with suppress(OSError), (disk / "other").open("ab", buffering=0) as other:
         while other.write(bytes(512)):
             pass
+
+
+def test_on_a_full_disk_any_requests_can_be_deleted_while_others_stay(small_disk):
+    with closing(Store(small_disk, 2**30)) as store:
+        ids = [store.write([("traces", bytes(size))])[0] for size in [3000, 40_000] * 100]
+        use_up(small_disk)
+        store.delete(random.Random(1).sample(ids, 150))
+        assert len(store.read(0, 2**30, ["traces"], inside=True)) == 50
 
 
 @pytest.mark.parametrize("filled_by", ["this release", "a release that kept no room"])

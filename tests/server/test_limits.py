@@ -96,10 +96,13 @@ def test_an_upload_has_a_deadline():
 
 def test_stalled_uploads_give_way_to_small_requests():
     with Sidecar("--max-memory=8MiB", "--max-request=4MiB") as sidecar, ExitStack() as stack:
+        small = stall(stack, sidecar, 10)
         for _ in range(10):
             stall(stack, sidecar, 3 * MIB)
             assert sidecar.post(WORK).ok
         eventually(lambda: sidecar.total("causal_bad_requests_total", reason="crowded") >= 6)
+        small.sendall(b"\0")
+        assert b" 400 " in small.recv(99)  # it was read to its end
 
 
 def test_stalled_calls_lose_their_turn():
