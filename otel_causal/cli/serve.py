@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import ctypes
 import logging
+import platform
 import sys
 
 import click
@@ -9,12 +11,22 @@ from otel_causal.cli.options import with_settings
 from otel_causal.report.words import printable
 from otel_causal.settings import Settings
 
+_M_ARENA_MAX = -8  # in malloc.h
+
 
 class _Printable(logging.Formatter):
     """Names from spans and backends' errors reach the log; they must stay on their line."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record))
+
+
+def _tune_the_runtime() -> None:
+    # numpy lets go of the interpreter at each step, and waits this long for a busy thread.
+    sys.setswitchinterval(0.0002)
+    # glibc would give each thread a heap, and keep in each the most that it ever held.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 @click.command()
@@ -32,6 +44,5 @@ def serve(settings: Settings) -> int:
     logging.getLogger("otel_causal").setLevel(logging.INFO)
     # aiohttp logs a traceback, with the offending header, for each malformed request.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
-    # numpy lets go of the interpreter at each step, and waits this long for a busy thread.
-    sys.setswitchinterval(0.0002)
+    _tune_the_runtime()
     return 0 if uvloop.run(app.serve(settings)) else 1

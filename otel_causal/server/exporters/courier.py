@@ -51,7 +51,9 @@ class Courier:
         metrics: Metrics,
         rejects: Rejects | None,
     ) -> None:
-        self.largest = min(LARGEST_REQUEST, settings.max_memory // 8)  # of a merged batch
+        # Of a merged batch. Each exporter has a few in flight, which it copies on their way.
+        share = settings.max_memory // (32 * max(len(settings.export), 1))
+        self.largest = min(max(share, _SMALLEST_BATCH), LARGEST_REQUEST)
         self._name, self._signal, self._sender = name, signal, sender
         self._metrics, self._rejects = metrics, rejects
         # A backend for traces alone answers metrics and logs with 404 for ever.
