@@ -76,7 +76,7 @@ class Settings:
         "spooled",
     )
     cors_origin: tuple[str, ...] = _setting(
-        str,
+        units.origin,
         "ORIGIN",
         "Let this site's pages send spans; * matches any text. Repeatable.",
         many=True,

@@ -90,6 +90,12 @@ def one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+def origin(text: str) -> str:
+    if text != "*" and not re.fullmatch(r"[\w*+.-]+://[^/]+/?", text):
+        raise ValueError("expected a scheme and a host, such as https://*.example.com")
+    return text.lower().rstrip("/")
+
+
 def address(text: str) -> Address:
     host, _, port = text.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:

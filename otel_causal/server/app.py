@@ -59,10 +59,26 @@ async def serve(settings: Settings) -> bool:
         senders = Senders(settings, os.environ, exchanges)
         stack.push_async_callback(senders.close)
         senders.open()
+        if store and store.has_backlog:
+            store = _unless_it_would_be_lost(
+                store, bool(settings.export) or "console" not in senders
+            )
         sidecar = _Sidecar(settings, senders, store, exchanges)
         await sidecar.listen(stack, security)
         _announce(settings, list(senders))
         return await sidecar.run(stop)
+
+
+def _unless_it_would_be_lost(store: Store, has_exporter: bool) -> Store | None:
+    """A forgotten --export must not send a spool's backlog to the console, which keeps nothing."""
+    if has_exporter:
+        log.info("Sending what the spool holds from before: %d KiB.", store.size // 1024)
+        return store
+    log.warning(
+        "The spool holds spans from before, and there is no --export for them, so it is left as"
+        " it is and not used. To discard them, give --export console."
+    )
+    return None
 
 
 class _Sidecar:
@@ -151,13 +167,10 @@ class _Sidecar:
 
     def _report_what_is_left(self) -> bool:
         """Returns whether all of it is safe."""
-        spans = self._exporters.undelivered_spans
         if self._has_more() and self._spool:
-            log.warning(
-                "At least %d undelivered spans stay in the spool for the next start.", spans
-            )
+            log.warning("The spans that are undelivered stay in the spool for the next start.")
         elif self._has_more():
-            log.error("Gave up with %d spans undelivered.", spans)
+            log.error("Gave up with %d spans undelivered.", self._exporters.undelivered_spans)
             return False
         return True
 

@@ -86,6 +86,8 @@ def test_parking_is_a_setting(tmp_path, park, spooled, count):
     with backend, serving(backend, "--park", park, *["--spool", tmp_path] * spooled) as sidecar:
         sidecar.send(sketches(*NAMES))
         eventually(lambda: sidecar.total(f"causal_{count}") == 40)
+    kept = [names_in(path.read_bytes()) for path in tmp_path.glob("rejected/*.pb")]
+    assert kept == [NAMES] * spooled
 
 
 def test_logs_that_a_backend_has_no_place_for_are_not_parked(tmp_path):
@@ -101,6 +103,28 @@ def test_a_span_that_a_backend_answers_with_500_holds_up_no_other(tmp_path):
         sidecar.send(sketches(*NAMES[:20], "poison", *NAMES[20:]))
         assert sorted(span.name for span in backend.wait_for(40)) == sorted(NAMES)
         eventually(lambda: sidecar.total("causal_parked_spans") == 1)
+
+
+def test_a_parked_span_does_not_keep_the_rest_of_its_batch(tmp_path):
+    backend = refusing(500, lambda data: b"poison" in data)
+    large = [name + "x" * 10_000 for name in NAMES]
+    with backend, serving(backend, "--spool", tmp_path) as sidecar:
+        sidecar.send(sketches(*large, "poison"))
+        eventually(lambda: sidecar.total("causal_parked_spans") == 1)
+        assert sidecar.total("causal_queue_bytes") < 10_000
+        eventually(lambda: sidecar.total("causal_spool_bytes") < 100_000)
+    with GrpcBackend() as backend, serving(backend, "--spool", tmp_path):
+        assert [span.name for span in backend.wait_for(1)] == ["poison"]
+
+
+def test_a_start_with_no_exporter_leaves_the_spool_alone(tmp_path):
+    with Sidecar("--spool", tmp_path, "--hold=1h") as sidecar:
+        sidecar.send(sketches(*NAMES))
+    with Sidecar("--spool", tmp_path, "--hold=0") as sidecar:
+        assert sidecar.stop() == 0
+        assert "there is no --export for them" in sidecar.output
+    with GrpcBackend() as backend, serving(backend, "--spool", tmp_path):
+        assert [span.name for span in backend.wait_for(40)] == NAMES
 
 
 def test_a_slow_backend_gets_several_batches_at_once():
@@ -137,7 +161,7 @@ class Scripted:
         self.taken += names
 
     def deliver(self, data):
-        return self.courier.deliver(Batch("traces", data, count_records(data)), lambda: None)
+        return self.courier.deliver(Batch("traces", data, count_records(data)), lambda _: None)
 
     @property
     def rejected(self):

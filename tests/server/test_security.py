@@ -133,6 +133,16 @@ def test_bad_security_settings_stop_start_up_without_quoting_secrets(pem):
     named = f"--export=a=grpcs://{free_address()}"
     assert "an unknown key" in refusal(named, f"--export-option=a.token={SECRET}")
     assert "--export NAME=URL" in refusal(named, f"--export-option=b.header.key={SECRET}")
+    for url, option, told in [
+        ("http://", "protocol=grpc", "a.protocol contradicts the URL's http://"),
+        ("grpc://", "protocol=http/json", "a.protocol contradicts"),
+        ("http://", "certificate=ca.pem", "a.certificate contradicts"),
+        ("https://", "insecure=true", "a.insecure contradicts"),
+        ("http://me:x@", f"header.Authorization={SECRET}", "the URL has a login too"),
+        ("http://", "header.Content-Length=3", "content-length is set for each request"),
+    ]:
+        assert told in refusal(f"--export=a={url}{free_address()}", f"--export-option=a.{option}")
+    assert "a scheme and a host" in refusal("--cors-origin=example.com")
     assert "two exporters are named a" in refusal(named, "--export=a=console")
     assert "is empty" in run("check", "-", env={"OTEL_CAUSAL_TOKEN": ""}).stderr
     assert "cannot read" in refusal("--token-file", SECRET)

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 Part = list[tuple[Envelope, bytes]]  # some records of a batch
 Refusal = Rejected | Declined
+Refused = list[tuple[Part, Refusal]]
 
 _RETRYING, _PARKED = (0.2, 5), (1, 30)  # the first and the longest pause, in seconds
 _LONGEST_DELAY = 300
@@ -67,11 +68,22 @@ class Courier:
         self.is_well.set()
         self._telling = Limiter(3, 60, time.monotonic)
 
-    async def deliver(self, batch: Batch, step_aside: Callable[[], None]) -> None:
-        """`step_aside` is called if the trouble lies in this batch, so that others can pass it."""
+    async def deliver(self, batch: Batch, step_aside: Callable[[Batch], None]) -> None:
+        """If the trouble lies in this batch, `step_aside` is called with what is left of it, so
+        that others can pass it and have its room."""
         if not (refusal := await self._send(batch)):
             return
         self._refused_batches += 1
+        if declined := await self._sort_out(batch, refusal, step_aside):
+            step_aside(batch := self._batch(_records_in(declined)))
+            await self._insist(declined)
+        self._refused_batches -= 1
+        self._welcome = self._welcome if self._refused_batches else []
+
+    async def _sort_out(
+        self, batch: Batch, refusal: Refusal | None, step_aside: Callable[[Batch], None]
+    ) -> Refused:
+        """Returns the records that are declined by themselves."""
         pauses, rest = _pauses(*_PARKED), None
         while isinstance(refusal, Declined) and not rest:
             taken = self._taken
@@ -80,14 +92,14 @@ class Courier:
                 await self._until_well(next(pauses))
             if isinstance(refusal := await self._send(batch), Declined):
                 rest = await self._sample(batch, self._taken > taken)
-        if refusal:
-            if not isinstance(refusal, TooLarge):  # which is soon dealt with, so keep the order
-                step_aside()
-            self._room_to_sift -= len(batch.data)
-            await self._sift(rest or _records(batch), refusal)
-            self._room_to_sift += len(batch.data)
-        self._refused_batches -= 1
-        self._welcome = self._welcome if self._refused_batches else []
+        if not refusal:
+            return []
+        if not isinstance(refusal, TooLarge):  # which is soon dealt with, so keep the order
+            step_aside(batch)
+        self._room_to_sift -= len(batch.data)
+        declined = await self._sift(rest or _records(batch), refusal)
+        self._room_to_sift += len(batch.data)
+        return declined
 
     async def _sample(self, batch: Batch, takes_others: bool) -> Part | None:
         """Some backends answer bad data with 500. If one record alone is taken, that is the case
@@ -98,10 +110,13 @@ class Courier:
         one = records.pop(random.randrange(len(records)))
         return None if await self._send(self._batch([one])) else records
 
-    async def _sift(self, records: Part, refusal: Refusal | None = None) -> None:
-        """Send it by halves, in order, until each record is taken or refused by itself."""
+    async def _sift(self, records: Part, refusal: Refusal | None = None) -> Refused:
+        """Send it by halves, in order, until each record is taken, rejected, or declined by itself.
+
+        Returns the last.
+        """
         unsent, in_a_row = [records] * bool(records), Counter[bytes]()
-        refused: list[tuple[Part, Refusal]] = []
+        refused: Refused = []
         while unsent:
             part = unsent.pop()
             resource = part[0][0][0]
@@ -115,9 +130,9 @@ class Courier:
                 refused.append((part, refusal))
             refusal = None
         await self._give_up([one for one in refused if isinstance(one[1], Rejected)])
-        await self._insist([one for one in refused if isinstance(one[1], Declined)])
+        return [one for one in refused if isinstance(one[1], Declined)]
 
-    async def _insist(self, declined: list[tuple[Part, Refusal]]) -> None:
+    async def _insist(self, declined: Refused) -> None:
         strikes, pauses = 0, _pauses(*_PARKED)
         while declined and strikes < _MOST_STRIKES:
             taken = self._taken
@@ -126,7 +141,7 @@ class Courier:
             strikes += self._taken > taken or await self._takes_what_it_took()
             answers = [(part, await self._send_part(part)) for part, _ in declined]
             declined = [(part, why) for part, why in answers if isinstance(why, Declined)]
-            await self._sift(
+            declined += await self._sift(
                 [r for part, why in answers if isinstance(why, Rejected) for r in part]
             )
         await self._give_up(declined)
@@ -149,17 +164,19 @@ class Courier:
         yield
         parked.dec(spans)
 
-    async def _give_up(self, refused: list[tuple[Part, Refusal]]) -> None:
-        if not refused:
-            return
-        records = [record for part, _ in refused for record in part]
-        reasons = [*dict.fromkeys(str(why) for _, why in refused)][:_MOST_REASONS]
+    async def _give_up(self, refused: Refused) -> None:
+        if refused:
+            reasons = [*dict.fromkeys(str(why) for _, why in refused)][:_MOST_REASONS]
+            await self._reject(self._batch(_records_in(refused)), reasons)
+
+    async def _reject(self, batch: Batch, reasons: list[str]) -> None:
         told = reasons[0]
         if self._rejects:
-            data, reasons = whole(in_runs(records)), [f"{self._name}: {why}" for why in reasons]
-            path = await asyncio.to_thread(self._rejects.keep, self._signal, data, reasons)
-            told += f". They are kept in {path}" if path else ". There is no room to keep them"
-        self._count(0, len(records), told)
+            reasons = [f"{self._name}: {why}" for why in reasons]
+            path = await asyncio.to_thread(self._rejects.keep, self._signal, batch.data, reasons)
+            kept = f"They are kept in {path} until newer ones need the room"
+            told += f". {kept if path else 'There is no room to keep them'}"
+        self._count(0, batch.records, told)
 
     async def _send_part(self, part: Part) -> Refusal | None:
         async with self._sifting:
@@ -185,7 +202,9 @@ class Courier:
             self._note_success(batch)
         elif isinstance(failure, Rejected) or (isinstance(failure, Declined) and self._parks):
             return failure
-        elif isinstance(failure, Declined):
+        elif isinstance(failure, Declined) and self._signal == "traces":
+            await self._reject(batch, [str(failure)])
+        elif isinstance(failure, Declined):  # not kept, or they would push the spans out
             self._count(0, batch.records, str(failure))
         else:  # unforeseen, so keep the spans; its text may hold a secret
             return Declined(type(failure).__name__)
@@ -232,6 +251,10 @@ def _pauses(first: float, longest: float) -> Iterator[float]:
 
 def _records(batch: Batch) -> Part:
     return [(envelope, record) for envelope, run in runs_of(batch.data) for record in run]
+
+
+def _records_in(refused: Refused) -> Part:
+    return [record for part, _ in refused for record in part]
 
 
 def _cut(part: Part, between_resources: bool) -> int:

@@ -12,6 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+from yarl import URL
+
 from otel_causal.basics import InputError
 from otel_causal.server.security import tls_context
 from otel_causal.spans.schema import Signal
@@ -19,6 +21,7 @@ from otel_causal.spans.schema import Signal
 PREFIX = "OTEL_EXPORTER_OTLP_"
 _HEADER = re.compile(r"\s*([A-Za-z0-9._-]+)\s*=\s*([ -~]*?)\s*")
 _FILES = "certificate", "client_certificate", "client_key"
+_FRAMING = {"content-length", "content-encoding", "transfer-encoding"}
 _KEYS = *_FILES, "compression", "timeout", "protocol", "insecure"
 
 # For a key: what the user calls it, and its value.
@@ -36,6 +39,22 @@ class Options:
         )
         if bool(self.cert) != bool(self.key):
             raise InputError(f"set both {' and '.join(lookup(key)[0] for key in _FILES[1:])}")
+
+    def refuse_what_contradicts(self, url: URL) -> None:
+        """For a named exporter, whose options can be meant for no other."""
+        is_http, is_plain = url.scheme.startswith("http"), url.scheme in ("http", "grpc")
+        contradictions = {
+            "protocol": self.protocol and (self.protocol == "grpc") == is_http,
+            "certificate": self.authority and is_plain,
+            "client_certificate": self.cert and is_plain,
+            "insecure": self.is_insecure and url.scheme in ("https", "grpcs"),
+        }
+        for key in filter(contradictions.get, contradictions):
+            raise InputError(f"{self._lookup(key)[0]} contradicts the URL's {url.scheme}://")
+        if url.user and "authorization" in self.headers:
+            raise InputError(f"{self._lookup('header.authorization')[0]}: the URL has a login too")
+        for header in self.headers.keys() & _FRAMING:
+            raise InputError(f"{self._lookup(f'header.{header}')[0]} is set for each request")
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -104,6 +123,6 @@ def _headers(source: str, items: Iterable[str]) -> dict[str, str]:
     headers = {}
     for number, item in enumerate(items, 1):
         if not (match := _HEADER.fullmatch(item)):
-            raise InputError(f"{source}: item {number} is not NAME=VALUE")
+            raise InputError(f"{source}: item {number} is not NAME=VALUE, in printable ASCII")
         headers[match[1].lower()] = match[2]
     return headers

@@ -87,12 +87,16 @@ class Queue:
         return parcel
 
     async def _deliver(self, parcel: Parcel) -> None:
-        def step_aside() -> None:
+        def step_aside(rest: Batch) -> None:
+            if rest is not parcel.batch:
+                parcel.batch, parcel.is_stored = rest, False  # a spool will keep only these
+                self.cost += parcel.cost - self.flying[parcel]
+                self.flying[parcel] = parcel.cost
             self._in_the_way.discard(parcel)
             self._wake.set()
 
         await self.courier.deliver(parcel.batch, step_aside)
-        step_aside()
+        step_aside(parcel.batch)
         self.cost -= self.flying.pop(parcel)
         parcel.is_delivered = True
         parcel.settle()

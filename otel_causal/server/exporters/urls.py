@@ -128,6 +128,8 @@ class Senders(dict[str, Sender]):
                 endpoint_in(self._environ, options) if text is None else (text, False)
             )
             url = _network_url(endpoint.replace("dns:///", "dns://", 1))
+            if name:
+                options.refuse_what_contradicts(url)
             target = Address(url.host or "", url.explicit_port or _DEFAULT_PORTS[url.scheme])
             labels[signal] = f"{url.scheme}://{target}"
             self._refuse_a_loop(labels[signal], target)

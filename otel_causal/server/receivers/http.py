@@ -23,7 +23,7 @@ _REJECTED = {"traces": "Spans", "metrics": "DataPoints", "logs": "LogRecords"}
 class HttpReceiver:
     def __init__(self, settings: Settings, intake: Intake) -> None:
         self._intake, self._limit = intake, settings.largest_request
-        self._origins = [origin.lower().rstrip("/") for origin in settings.cors_origin]
+        self._origins = settings.cors_origin
         self.application = web.Application()
         for signal in SIGNALS:
             self.application.router.add_post(f"/v1/{signal}", partial(self._export, signal))

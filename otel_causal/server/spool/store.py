@@ -77,8 +77,7 @@ class Store:
             self._lock = (folder / "lock").open("a")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._open_or_replace()
-            if self._db.execute("SELECT 1 FROM requests LIMIT 1").fetchall():
-                log.info("Sending what the spool holds from before: %d KiB.", self.size // 1024)
+            self.has_backlog = bool(self._db.execute("SELECT 1 FROM requests LIMIT 1").fetchall())
         except BlockingIOError:
             raise InputError(f"the spool {folder} is in use by another process") from None
         except (OSError, sqlite3.Error) as error:
