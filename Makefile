@@ -29,11 +29,9 @@ interop: $(READY)
 	$(BIN)/python -m tests.interop.programs
 	$(BIN)/pytest -q tests/interop
 
-# A real Jaeger behind `serve`, and its adjuster beside our repair. Needs Go.
+# Jaeger's adjuster beside our repair. Needs Go.
 jaeger: $(READY)
-	$(BIN)/python -m tests.jaeger.server
-	$(BIN)/pytest -q tests/jaeger
-	$(BIN)/python -m tests.jaeger.compare
+	$(BIN)/python -m tests.bench.jaeger
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from otel_causal.sdk.collective import collective
     from otel_causal.sdk.decorator import causal_span
     from otel_causal.sdk.instrumentor import instrument, uninstrument
+    from otel_causal.sources.backends.backend import Backend as Backend
 
     __version__: str
 else:
@@ -30,6 +31,7 @@ else:
     # both takes time and fails on an OTEL_PROPAGATORS that was meant for the application.
     # An application, in turn, must not load numpy.
     _MODULES = {
+        "Backend": "sources.backends.backend",
         "InputError": "basics",
         "Report": "report.objects",
         "check": "library",

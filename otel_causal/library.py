@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -16,11 +16,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_causal import units
 from otel_causal.basics import InputError
-from otel_causal.processor.capture import Capture
+from otel_causal.processor.capture import Capture, Findings
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.objects import Report, report_of
+from otel_causal.report.source_words import nothing_found
 from otel_causal.report.words import counted, listed, moment
 from otel_causal.settings import Settings
+from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of, trace_in
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import read_files
@@ -28,7 +30,17 @@ from otel_causal.spans.encode import Run, whole
 from otel_causal.spans.json_format import from_json, to_json
 from otel_causal.spans.model import YEAR_2000
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | ExportTraceServiceRequest | Iterable[Source]"
+Source: TypeAlias = (
+    "str | os.PathLike[str] | Backend | bytes | ExportTraceServiceRequest | Iterable[Source]"
+)
+
+
+class Scope(NamedTuple):
+    """Which traces the user wants."""
+
+    since: int | None = None
+    until: int | None = None
+    trace: str | None = None  # the one to explain, in hex
 
 
 def check(
@@ -39,19 +51,19 @@ def check(
     backdated: Iterable[str] = (),
     since_ns: int | None = None,
     until_ns: int | None = None,
+    trace: str | None = None,
 ) -> Report:
     """Find effects before their causes, and name the wrong clock.
 
-    A source is the path of a file or a folder, an OTLP request as a message or as its bytes, or a
-    list of those. Together they form one capture. Unusable input raises InputError.
+    A source is the path of a file or a folder, a Backend or its address, an OTLP request as a
+    message or as its bytes, or a list of those. Together they form one capture. Unusable input
+    raises InputError.
     """
     settings = _settings(reference, threshold_ns, resolution_ns, backdated)
-    _check_nanoseconds(since_ns=since_ns or 0, until_ns=until_ns or 0)
-    if any(0 < (time or 0) < YEAR_2000 for time in (since_ns, until_ns)):
-        raise InputError("since_ns and until_ns are nanoseconds since 1970, as time.time_ns() is")
-    capture = _read(sources, Capture(settings))
-    narrow_for_examining(capture, since_ns, until_ns)
-    report = report_of(capture.examine())
+    pages = [one for one in (trace, *sources) if isinstance(one, str) and trace_in(one)]
+    scope = _scope(since_ns, until_ns, trace or next(iter(pages), None))
+    capture = _read(sources or pages, Capture(settings), scope)
+    report = report_of(examine(capture, scope))
     report.caveats.extend(notes_on(capture))
     return report
 
@@ -64,18 +76,21 @@ def repair(
     backdated: Iterable[str] = (),
     max_shift_ns: int = Settings.max_shift,
     undo: bool = False,
+    since_ns: int | None = None,
+    until_ns: int | None = None,
 ) -> list[ExportTraceServiceRequest]:
     """New requests with every span of the sources, those of wrong clocks moved and marked.
 
     The sources are as for `check`, and are not changed. `undo` takes back an earlier repair.
+    The period says what to fetch from a backend; other sources are repaired whole.
     """
     settings = _settings(reference, threshold_ns, resolution_ns, backdated, max_shift_ns)
-    capture = _read(sources, Capture(settings, keep_bytes=True, raw_times=True))
+    capture = Capture(settings, keep_bytes=True, raw_times=True)
+    _read(sources, capture, _scope(since_ns, until_ns))
     if undo:
         take_back(capture)
     else:
-        narrow_for_examining(capture)
-        CaptureRepair(capture, capture.examine())
+        CaptureRepair(capture, examine(capture, Scope()))
     return [_message(runs) for runs in capture.requests()]
 
 
@@ -83,6 +98,9 @@ def notes_on(capture: Capture) -> Iterator[str]:
     """What was passed over in reading it."""
     if capture.bad_spans:
         yield f"Not judged: {counted(len(capture.bad_spans), 'span')} with bad ids."
+    if capture.broken_spans:
+        spans = counted(capture.broken_spans, "span")
+        yield f"Not judged: {spans} that the log cuts short or mixes with other lines."
     if capture.bad_stamps:
         yield f"Ignored {counted(capture.bad_stamps, 'malformed stamp')}."
     services = {origin.service for origin in capture.origins}
@@ -90,20 +108,43 @@ def notes_on(capture: Capture) -> Iterator[str]:
         yield f"--resolution names no service here: {listed(sorted(absent))}."
 
 
-def narrow_for_examining(
-    capture: Capture, since: int | None = None, until: int | None = None
-) -> None:
-    """Refuse a period or a reference that the capture does not have."""
+def examine(capture: Capture, scope: Scope, advance: Callable[[int], object] = int) -> Findings:
+    """Refuses a period, a reference or a trace that the capture does not have."""
+    since, until, trace = scope
     if since is not None and until is not None and since > until:
         raise InputError("the period ends before it begins")
     first, last = map(moment, capture.extent())
-    if not capture.narrow(since, until).spans:
+    if not capture.narrow(since, until, also=trace).spans:
         raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
     reference, clocks = capture.settings.reference, {origin.clock for origin in capture.origins}
     if reference and reference.clock not in clocks:
         raise InputError(
             f"the reference {reference.clock} is not among the clocks: {listed(sorted(clocks))}"
         )
+    findings = capture.examine(advance)
+    if trace:
+        findings.asked = capture.one(trace)
+        findings.survey.blame(findings.asked.violations)
+    return findings
+
+
+def fetch(
+    backend: Backend, capture: Capture, scope: Scope, **listeners: Callable[[Any], object]
+) -> None:
+    """Refuses an empty period, which must not pass for a healthy one."""
+    from otel_causal.sources.backends.fetch import Fetch  # aiohttp is slow to load
+
+    Fetch(backend, capture, scope.since, scope.until, scope.trace, **listeners).run()
+    if not capture.fetched[-1].traces:
+        raise InputError(nothing_found(capture.fetched[-1]))
+
+
+def _scope(since: int | None, until: int | None, trace: str | None = None) -> Scope:
+    _check_nanoseconds(since_ns=since or 0, until_ns=until or 0)
+    if any(0 < (time or 0) < YEAR_2000 for time in (since, until)):
+        raise InputError("since_ns and until_ns are nanoseconds since 1970, as time.time_ns() is")
+    since, until = (None if time is None else int(time) for time in (since, until))
+    return Scope(since, until, None if trace is None else trace_id_of(str(trace)))
 
 
 def _settings(
@@ -141,10 +182,12 @@ def _check_nanoseconds(**values: object) -> None:
             raise InputError(f"{name}: expected a whole number of nanoseconds, not {value!r}")
 
 
-def _read(sources: Iterable[Source], capture: Capture) -> Capture:
+def _read(sources: Iterable[Source], capture: Capture, scope: Scope) -> Capture:
     for number, source in enumerate(_flattened(sources), 1):
         if isinstance(source, Path):
             read_files(files_in([source]), capture)
+        elif isinstance(source, Backend):
+            fetch(source, capture, scope)
         else:
             with at(f"source {number} (for a file, pass its path)"):
                 capture.add(source)
@@ -153,10 +196,14 @@ def _read(sources: Iterable[Source], capture: Capture) -> Capture:
     return capture
 
 
-def _flattened(source: Any) -> Iterator[Path | bytes]:
+def _flattened(source: Any) -> Iterator[Path | Backend | bytes]:
     if isinstance(source, str) and (not source or "\n" in source or source[0] == "{"):
         raise InputError(f"a string must be the path of a file or a folder, not {source[:20]!r}")
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, Backend):
+        yield source
+    elif isinstance(source, str) and is_address(source):
+        yield Backend(source)
+    elif isinstance(source, str | os.PathLike):
         yield Path(source)
     elif isinstance(source, bytes | bytearray | memoryview):
         yield bytes(source)

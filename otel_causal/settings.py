@@ -36,7 +36,7 @@ class Spec(NamedTuple):
     help: str
     default: str | None = None
     many: bool = False
-    serve_only: bool = True
+    used_by: str = "serve"  # the groups of commands, of serve, judge, fetch and check
     secret: bool = False  # has no flag, which any user of the machine could read
 
 
@@ -120,7 +120,9 @@ class Settings:
         units.size, "SIZE", "Cap on a file exporter's two files together.", "1GiB"
     )
     max_series: int = _setting(units.count, "N", "Most label sets for each metric.", "1000")
-    max_clocks: int = _setting(units.count, "N", "Most clocks tracked.", "10000", serve_only=False)
+    max_clocks: int = _setting(
+        units.count, "N", "Most clocks tracked.", "10000", used_by="serve judge"
+    )
     clock: str | None = _setting(
         str, "NAME", "This machine's clock, as its spans name it.  [default: the host's name]"
     )
@@ -128,34 +130,64 @@ class Settings:
         units.reference,
         "CLOCK[=OFFSET]",
         "A clock known to be right, or to be this far ahead, in place of the majority.",
-        serve_only=False,
+        used_by="serve judge",
     )
     threshold: int = _setting(
-        units.duration, "DURATION", "The least offset worth blaming.", "1ms", serve_only=False
+        units.duration, "DURATION", "The least offset worth blaming.", "1ms", used_by="serve judge"
     )
     slow_percent: float = _setting(
         units.percent,
         "N",
         "The least lateness that counts, as a share of a step.",
         "3",
-        serve_only=False,
+        used_by="serve judge",
     )
     max_shift: int = _setting(
-        units.duration, "DURATION", "The most that repair moves a span.", "1h", serve_only=False
+        units.duration,
+        "DURATION",
+        "The most that repair moves a span.",
+        "1h",
+        used_by="serve judge",
     )
     resolution: tuple[tuple[str, int], ...] = _setting(
         units.service_duration,
         "SERVICE=DURATION",
         "How coarse a service's times are, in place of the guess. Repeatable.",
         many=True,
-        serve_only=False,
+        used_by="serve judge",
     )
     backdated: tuple[str, ...] = _setting(
         str,
         "SPAN_NAME",
         "Spans that may rightly start before their cause. Repeatable.",
         many=True,
-        serve_only=False,
+        used_by="serve judge",
+    )
+
+    trace_url: str | None = _setting(
+        units.trace_url,
+        "TEMPLATE",
+        "Link each trace in the report to this address, with its id in place of {trace_id}.",
+        used_by="serve check",
+    )
+    header: tuple[str, ...] = _setting(
+        str, "'NAME: VALUE'", "Send this header to --from. Repeatable.", many=True, used_by="fetch"
+    )
+    ca_file: Path | None = _setting(
+        Path, "FILE", "Trust this PEM authority for --from, not the system's.", used_by="fetch"
+    )
+    max_traces: int = _setting(
+        units.count, "N", "Most traces to fetch; past that, a sample.", "5000", used_by="fetch"
+    )
+    max_answer: int = _setting(
+        units.size, "SIZE", "Largest answer, after decompression.", "64MiB", used_by="fetch"
+    )
+    timeout: int = _setting(
+        units.duration,
+        "DURATION",
+        "How long --from may take over an answer.",
+        "60s",
+        used_by="fetch",
     )
 
     @property

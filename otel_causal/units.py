@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from otel_causal.basics import MS, SECOND, US
 
 _NANOSECONDS = {"ns": 1, "us": US, "ms": MS, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
+_NANOSECONDS["d"] = 24 * _NANOSECONDS["h"]
 _BYTES = {"": 1, "b": 1}
 for _power, _prefix in enumerate("kmg", 1):
     _BYTES |= {f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
@@ -45,14 +47,27 @@ def duration(text: str) -> int:
 
 
 def moment(text: str) -> int:
-    """Unix time may be in seconds or any finer unit that traces use; its size tells which."""
+    """A time, or a duration back from now.
+
+    Unix time may be in seconds or any finer unit that traces use; its size tells which.
+    """
     if re.fullmatch(r"\d{9,19}(\.\d+)?", text):
         scale = next(n for n in (SECOND, MS, US, 1) if Decimal(text) * n < 10**19)
         return int(Decimal(text) * scale)
     try:
-        parsed = datetime.fromisoformat(text)
+        if re.fullmatch(r"now|(now)?-?([\d.]+[a-z]+)+", text):
+            back = sum(map(duration, re.findall(r"[\d.]+[a-z]+", text)))
+            return max(time.time_ns() - back, 0)
+        return iso_time(text)
     except ValueError:
-        raise ValueError("expected a time such as 2026-03-01T14:05:00Z, or Unix time") from None
+        raise ValueError(
+            "expected a duration back from now such as 1h, a time such as 2026-03-01T14:05:00Z,"
+            " or Unix time"
+        ) from None
+
+
+def iso_time(text: str) -> int:
+    parsed = datetime.fromisoformat(text)
     since_1970 = parsed.replace(tzinfo=parsed.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
     return since_1970 // timedelta(microseconds=1) * US
 
@@ -94,6 +109,16 @@ def origin(text: str) -> str:
     if text != "*" and not re.fullmatch(r"[\w*+.-]+://[^/]+/?", text):
         raise ValueError("expected a scheme and a host, such as https://*.example.com")
     return text.lower().rstrip("/")
+
+
+def trace_url(text: str) -> str:
+    text = re.sub("(?i)%7Btrace_id%7D", "{trace_id}", text.strip())  # as a browser copies it
+    if not re.match(r"(?i)https?://[^/@]+(/|$)", text) or "{trace_id}" not in text:
+        raise ValueError(
+            "expected an address with {trace_id} and no login, such as"
+            " https://jaeger.example.com/trace/{trace_id}"
+        )
+    return text
 
 
 def address(text: str) -> Address:

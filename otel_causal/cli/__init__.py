@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import cast
 
@@ -54,6 +56,15 @@ def main() -> None:
         _fail(error.format_message())
     except (InputError, OSError) as error:
         _fail(str(error))
+
+
+@contextmanager
+def surviving_closed_pipes() -> Iterator[None]:
+    """While a command uses sockets, or a server that hangs up would end it in silence."""
+    before = hasattr(signal, "SIGPIPE") and signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    yield
+    if before is signal.SIG_DFL:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
 
 def _fail(message: str) -> None:

@@ -9,8 +9,9 @@ import click
 
 from otel_causal.basics import InputError
 from otel_causal.cli import options
+from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
-from otel_causal.cli.output import check_target, write_whole
+from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.replay.data import MOST_EVENTS
@@ -24,28 +25,22 @@ from otel_causal.skew.repair import Repairer
 
 
 @click.command()
-@options.paths_argument
+@click.option(
+    "--trace", metavar="ID", help="Say why this trace looks wrong. Its page's address will do."
+)
 @options.format_option
 @options.html_option
-@options.period_options
-@options.with_settings()
-def check(
-    paths: tuple[Path, ...],
-    output_format: str,
-    html: Path | None,
-    since: int | None,
-    until: int | None,
-    settings: Settings,
-) -> int:
-    """Find effects before their causes in trace files, and name the wrong clock.
+@with_input("check")
+def check(source: Input, output_format: str, html: Path | None, settings: Settings) -> int:
+    """Find effects before their causes in a backend or in files, and name the wrong clock.
 
-    FILE may be a folder, or - for standard input.
+    FILE may be a folder, or - for standard input. With --from, the period is the last hour unless
+    --since or --until is given.
     """
-    if html:
-        check_target(html, paths)
+    source.check_target(html)
     progress = Progress()
-    capture = load(paths, Capture(settings), progress)
-    findings = examine(capture, progress, since, until)
+    capture = load(source, Capture(settings), progress)
+    findings = examine(capture, progress, source.scope)
     if html:
         write_whole(html, [_page(capture, findings)])
     if output_format == "json":
@@ -61,6 +56,8 @@ def _page(capture: Capture, findings: Findings) -> str:
     for violation in findings.violations:
         by_trace[violation.effect.trace].append(violation)
     worst = capture.whole(worst_traces(by_trace))
+    if (asked := findings.asked) and asked.violations:
+        worst = [asked, *(trace for trace in worst if trace.key != asked.key)]
     views = [trace_view(trace, repairer.preview(trace)) for trace in worst if trace.violations]
     data = page_data(findings, views, live=False)
     if worst and 2 * len(worst[0].spans) <= MOST_EVENTS:

@@ -1,38 +1,62 @@
-"""Read a command's files into a capture, and examine it."""
+"""Read a command's input into a capture, and examine it."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Sequence
-from pathlib import Path
+import json
+from contextlib import nullcontext
+from typing import Any
 
-import click
-
+from otel_causal import library
 from otel_causal.basics import InputError
+from otel_causal.cli import surviving_closed_pipes
+from otel_causal.cli.input import Input
+from otel_causal.cli.output import writing
 from otel_causal.cli.progress import Progress
-from otel_causal.library import narrow_for_examining, notes_on
 from otel_causal.processor.capture import Capture, Findings
-from otel_causal.report.words import printable
+from otel_causal.report.source_words import what_is_missing, what_was_read
+from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import read_files
 
 
-def load(paths: Sequence[Path], capture: Capture, progress: Progress) -> Capture:
+def load(source: Input, capture: Capture, progress: Progress) -> Capture:
+    if source.backend:
+        _fetch(source, source.backend, capture, progress)
     gc.disable()  # spans form no cycles, and the collector's passes grow with their number
-    files = files_in(paths)
+    files = files_in(source.paths)
     with progress.reading(files) as advance:
         read_files(files, capture, advance)
     capture.close()
-    for note in notes_on(capture):
-        click.echo(printable(note), err=True)
+    for note in library.notes_on(capture):
+        progress.tell(note)
     if not capture.spans:
-        raise InputError(f"{', '.join(map(str, paths))}: no spans found")
+        names = [*map(str, source.paths), *(fetched.url for fetched in capture.fetched)]
+        raise InputError(f"{', '.join(names)}: no spans found")
     return capture
 
 
-def examine(
-    capture: Capture, progress: Progress, since: int | None = None, until: int | None = None
-) -> Findings:
-    narrow_for_examining(capture, since, until)
+def _fetch(source: Input, backend: Backend, capture: Capture, progress: Progress) -> None:
+    def on_trace(document: Any) -> None:
+        if saved:
+            saved.write(json.dumps(document, separators=(",", ":")) + "\n")
+        advance(1)
+
+    with (
+        writing(source.save) if source.save else nullcontext() as saved,
+        progress.fetching() as advance,
+        surviving_closed_pipes(),
+    ):
+        library.fetch(backend, capture, source.scope, on_trace=on_trace, tell=progress.tell)
+
+
+def tell_what_was_fetched(capture: Capture, progress: Progress) -> None:
+    """For a command with no report to say it in."""
+    for fetched in capture.fetched:
+        for line in (what_was_read(fetched), *what_is_missing(fetched)):
+            progress.tell(line)
+
+
+def examine(capture: Capture, progress: Progress, scope: library.Scope) -> Findings:
     with progress.over_spans("Judging", capture.spans) as advance:
-        return capture.examine(advance)
+        return library.examine(capture, scope, advance)

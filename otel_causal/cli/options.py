@@ -36,17 +36,20 @@ html_option = click.option(
 
 def period_options(command: Command) -> Command:
     for flag, side in (("--until", "before"), ("--since", "after")):
-        text = f"Only traces with a span at or {side} this time: ISO 8601 (UTC by default) or Unix."
+        text = (
+            f"Only traces with a span at or {side} this time: a duration ago such as 1h,"
+            " ISO 8601 (UTC by default) or Unix."
+        )
         command = click.option(flag, metavar="TIME", type=units.moment, help=text)(command)
     return command
 
 
-def with_settings(serving: bool = False) -> Callable[[Command], Command]:
+def with_settings(*groups: str) -> Callable[[Command], Command]:
     """Give a command a flag for each of its settings, and pass it the merged `settings`."""
     specs = {
         name: spec
         for name, spec in config.SPECS.items()
-        if (serving or not spec.serve_only) and not spec.secret
+        if {*groups} & {*spec.used_by.split()} and not spec.secret
     }
 
     def decorate(command: Command) -> Command:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from otel_causal.basics import InputError
 from otel_causal.sources.files import files_in
@@ -20,12 +22,18 @@ def check_target(target: Path, inputs: Iterable[Path]) -> None:
 
 
 def write_whole(target: Path, chunks: Iterable[str]) -> None:
+    with writing(target) as file:
+        file.writelines(chunks)
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[TextIO]:
     is_stream = target.exists() and not target.is_file()  # a pipe cannot be replaced
     real = target if is_stream else target.resolve()
     partial = real if is_stream else real.with_name(f".{real.name}.{os.getpid()}.partial")
     try:
         with partial.open("w", encoding="utf-8") as file:
-            file.writelines(chunks)
+            yield file
         if not is_stream:
             partial.replace(real)
     except OSError as error:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import click
 
+from otel_causal.report.words import printable
+
 Advance = Callable[[int], None]
 
 
@@ -24,6 +26,12 @@ class Progress:
     def reading(self, files: list[Path]) -> AbstractContextManager[Advance]:
         total = sum(file.stat().st_size for file in files if file.is_file())
         return self._stage(lambda size: f"Reading: {size / 1e6:,.0f} MB", total)
+
+    def fetching(self) -> AbstractContextManager[Advance]:
+        return self._stage(lambda traces: f"Fetching: {traces:,} traces", 0)
+
+    def tell(self, text: str) -> None:
+        click.echo("\r\x1b[K" * self._live + printable(text), err=True)
 
     def over_spans(self, verb: str, total: int) -> AbstractContextManager[Advance]:
         return self._stage(lambda spans: f"{verb}: {spans:,} spans", total)

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import click
 
-from otel_causal.cli import options
-from otel_causal.cli.loading import examine, load
-from otel_causal.cli.output import check_target, write_whole
+from otel_causal.basics import InputError
+from otel_causal.cli.input import Input, with_input
+from otel_causal.cli.loading import examine, load, tell_what_was_fetched
+from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
+from otel_causal.library import Scope
 from otel_causal.processor.capture import Capture
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.clock_words import verdict_sentence
@@ -23,7 +25,6 @@ _LINE_BYTES = 2**18
 
 
 @click.command()
-@options.paths_argument
 @click.option(
     "-o",
     "--output",
@@ -33,16 +34,19 @@ _LINE_BYTES = 2**18
     help="Where to write OTLP JSON lines.",
 )
 @click.option("--undo", is_flag=True, help="Restore the times that an earlier repair moved.")
-@options.with_settings()
-def repair(paths: tuple[Path, ...], output: Path, undo: bool, settings: Settings) -> int:
+@with_input()
+def repair(source: Input, output: Path, undo: bool, settings: Settings) -> int:
     """Move the spans of wrong clocks to where they belong, visibly and reversibly."""
-    check_target(output, paths)
+    if not source.backend and source.scope != Scope():
+        raise InputError("--since and --until go with --from; files are repaired whole")
+    source.check_target(output)
     progress = Progress()
-    capture = load(paths, Capture(settings, keep_bytes=True, raw_times=True), progress)
+    capture = load(source, Capture(settings, keep_bytes=True, raw_times=True), progress)
+    tell_what_was_fetched(capture, progress)
     if undo:
         lines, left = [f"Restored {counted(take_back(capture), 'span')}."], 0
     else:
-        findings = examine(capture, progress)
+        findings = examine(capture, progress, Scope())
         with progress.over_spans("Repairing", capture.spans) as advance:
             done = CaptureRepair(capture, findings, advance)
         lines, left = list(_summary(findings.survey, done)), done.violations_left

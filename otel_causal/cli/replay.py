@@ -12,8 +12,9 @@ import click
 
 from otel_causal.basics import InputError
 from otel_causal.cli import options
-from otel_causal.cli.loading import examine, load
-from otel_causal.cli.output import check_target, write_whole
+from otel_causal.cli.input import Input, with_input
+from otel_causal.cli.loading import examine, load, tell_what_was_fetched
+from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture
 from otel_causal.replay import data as replay_data
@@ -41,9 +42,11 @@ class _Answer:
 
 
 @click.command()
-@options.paths_argument
-@click.option("--trace", metavar="ID", help="Replay this trace, rather than all of them together.")
-@options.period_options
+@click.option(
+    "--trace",
+    metavar="ID",
+    help="Replay this trace, rather than all of them together. Its page's address will do.",
+)
 @click.option("--step", is_flag=True, default=None, help="Choose each event from the frontier.")
 @click.option("--seed", type=int, help="Print a random possible order.")
 @click.option(
@@ -67,8 +70,8 @@ class _Answer:
 @click.option("--ignore-times", is_flag=True, help="Order events by their causes alone.")
 @options.format_option
 @options.html_option
-@options.with_settings()
-def replay(paths: tuple[Path, ...], html: Path | None, settings: Settings, **given: Any) -> int:
+@with_input()
+def replay(source: Input, html: Path | None, settings: Settings, **given: Any) -> int:
     """Show the orders in which the events of traces could really have happened.
 
     With no other option, prints one. A, B and X are selectors: a span's name, or terms such as
@@ -76,13 +79,13 @@ def replay(paths: tuple[Path, ...], html: Path | None, settings: Settings, **giv
     """
     if sum(given[question] is not None for question in _QUESTIONS) > 1:
         raise InputError("ask one thing at a time: an order, a count, a relation or a property")
-    if html:
-        check_target(html, paths)
+    source.check_target(html)
     progress = Progress()
-    capture = load(paths, Capture(settings, keep_bytes=True, raw_times=True), progress)
-    findings = examine(capture, progress, given["since"], given["until"])
+    capture = load(source, Capture(settings, keep_bytes=True, raw_times=True), progress)
+    tell_what_was_fetched(capture, progress)
+    findings = examine(capture, progress, source.scope)
     history = Replay(
-        chosen_traces(capture, given["trace"]),
+        chosen_traces(capture, source.scope.trace),
         findings,
         given["order_by"],
         given["per"],

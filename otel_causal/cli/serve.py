@@ -30,7 +30,7 @@ def _tune_the_runtime() -> None:
 
 
 @click.command()
-@with_settings(serving=True)
+@with_settings("serve")
 def serve(settings: Settings) -> int:
     """Receive OTLP, flag what contradicts causality, and forward it."""
     # These would slow `--help`, which loads every command.

@@ -10,6 +10,7 @@ import numpy as np
 
 from otel_causal.basics import InputError
 from otel_causal.cli import options
+from otel_causal.cli.input import Input
 from otel_causal.cli.loading import load
 from otel_causal.cli.output import check_target, write_whole
 from otel_causal.cli.progress import Progress
@@ -63,7 +64,7 @@ _PATH = click.Path(path_type=Path)
 )
 @options.format_option
 @options.html_option
-@options.with_settings()
+@options.with_settings("judge")
 def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, **given: Any) -> int:
     """Tell a slow rank from a slow fabric and from a wrong clock.
 
@@ -111,7 +112,7 @@ def _load(
 ) -> tuple[list[Span], list[str]]:
     progress, spans = Progress(), []
     if others:
-        capture = load(others, Capture(settings, raw_times=True), progress)
+        capture = load(Input(others), Capture(settings, raw_times=True), progress)
         spans = capture.narrow(since, until).collectives
     if not profiles:
         return spans, []

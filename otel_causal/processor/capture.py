@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from otel_causal.basics import MS
+from otel_causal.basics import MS, InputError
 from otel_causal.processor.processor import Processor
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
@@ -21,10 +21,25 @@ from otel_causal.spans.kernels import Column, Records, distinct, run_starts
 from otel_causal.spans.model import Origin, Span, Violation
 from otel_causal.spans.request import read_request
 from otel_causal.spans.scan import BYTES_AT_ONCE
-from otel_causal.spans.table import SPAN, trace_keys
+from otel_causal.spans.table import SPAN, trace_key, trace_keys
 
 _MOST_ROWS = 250_000
 _SPANS_AT_ONCE = 2**16
+
+
+@dataclass
+class Fetched:
+    """How much of a backend's traces a capture has."""
+
+    backend: str
+    url: str
+    since: int
+    until: int
+    services: list[str]  # empty for all
+    traces: int
+    is_sample: bool
+    missing: list[str]  # phrases
+    trace_url: str | None
 
 
 @dataclass
@@ -38,6 +53,12 @@ class Findings:
     violations: list[Violation] = field(default_factory=list)
     was_repaired: bool = False
     partial_traces: int = 0  # of which their backend gave only some spans
+    fetched: list[Fetched] = field(default_factory=list)
+    trace_url: str | None = None
+    asked: Trace | None = None  # the one that the user asked about
+
+    def link(self, trace_id: str) -> str | None:
+        return self.trace_url and self.trace_url.replace("{trace_id}", trace_id)
 
 
 class Capture:
@@ -54,7 +75,8 @@ class Capture:
         self.origins: set[Origin] = set()
         self.collectives: list[Span] = []
         self.bad_spans: list[Run] = []
-        self.bad_stamps = self.partial_traces = 0
+        self.bad_stamps = self.partial_traces = self.broken_spans = 0
+        self.fetched: list[Fetched] = []
         self.judgements: list[Judgement] = []  # kept with the bytes, for repair
         # Each trace, in the order of their starts, and how many spans it has.
         self.traces, self._sizes = np.zeros(0, np.uint64), np.zeros(0, int)
@@ -95,12 +117,13 @@ class Capture:
         starts = self._column(lambda spans: spans["start"][spans["start"] != 0])
         return (int(starts.min()), int(starts.max())) if len(starts) else (0, 0)
 
-    def narrow(self, since: int | None, until: int | None) -> Capture:
+    def narrow(self, since: int | None, until: int | None, also: str | None = None) -> Capture:
         """To whole traces, so that no edge is cut. A trace counts if any of its spans overlaps."""
         if since is not None or until is not None:
             inside = self._column(
                 lambda s: trace_keys(s)[overlaps(s["start"], s["end"], since, until)]
             )
+            inside = np.append(inside, np.array([_key(also)] if also else [], np.uint64))
             self.processor.memory.keep_only(inside := distinct(inside))
             kept = set(inside.tolist())
             self.collectives = [span for span in self.collectives if span.trace in kept]
@@ -144,6 +167,9 @@ class Capture:
             violations=violations,
             was_repaired=bool(self._column(lambda spans: spans["shift"] != 0).any()),
             partial_traces=self.partial_traces,
+            fetched=self.fetched,
+            trace_url=settings.trace_url
+            or (self.fetched[0].trace_url if len(self.fetched) == 1 else None),
         )
 
     def _batches(self) -> list[Column]:
@@ -156,6 +182,12 @@ class Capture:
         if self.bad_spans:
             yield self.bad_spans
 
+    def one(self, trace_id: str) -> Trace:
+        if not (found := self.whole([_key(trace_id)])):
+            traces = f"{len(self.traces):,} trace{'s' * (len(self.traces) != 1)}"
+            raise InputError(f"no trace {trace_id} among the {traces} read")
+        return found[0]
+
     def whole(self, traces: Column | list[int]) -> list[Trace]:
         """These traces as objects, once the capture has been examined."""
         judgement = self.processor.revisit(np.array(traces, np.uint64))
@@ -163,6 +195,10 @@ class Capture:
         for span, causes in judgement.causes().items():
             found[span.turn].causes[span] = causes
         return list(found.values())
+
+
+def _key(digits: str) -> int:
+    return trace_key(bytes.fromhex(digits.zfill(32)))
 
 
 def _must_be_judged_again(findings: Findings) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
@@ -26,10 +25,10 @@ from otel_causal.replay.words import reasons
 from otel_causal.report.words import counted, listed
 from otel_causal.rules.trace import Trace
 from otel_causal.settings import Settings
+from otel_causal.sources.backends.backend import trace_id_of
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import read_files
 from otel_causal.spans.model import Span
-from otel_causal.spans.table import trace_key
 from otel_causal.spans.values import of_span
 
 _LOOSENED = "Times contradict causes by under 1 ms, so events that close are left unordered."
@@ -217,11 +216,7 @@ def chosen_traces(capture: Capture, trace_id: str | None) -> list[Trace]:
         if not capture.spans:
             raise InputError("no spans to replay")
         return capture.whole(capture.traces)
-    wanted = trace_id.strip().zfill(32)
-    is_id = re.fullmatch("[0-9a-fA-F]{32}", wanted)
-    if traces := capture.whole([trace_key(bytes.fromhex(wanted))] if is_id else []):
-        return traces
-    raise InputError(f"no trace {trace_id} among the {counted(len(capture.traces), 'trace')} read")
+    return [capture.one(trace_id_of(trace_id))]
 
 
 def _number(key: str, value: str) -> Decimal:

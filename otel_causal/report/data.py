@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from otel_causal.processor.capture import Findings
+from otel_causal.processor.capture import Fetched, Findings
+from otel_causal.report import trace_words
 from otel_causal.report.clock_words import explanation
 from otel_causal.report.terminal import caveats, headline
 from otel_causal.rules.habits import Habits
+from otel_causal.rules.trace import Trace
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.spans.model import Violation
 
@@ -22,9 +24,33 @@ def check_report(findings: Findings) -> dict[str, Any]:
         "edges": findings.tally.edges,
         "cross_clock_edges": sum(findings.tally.cross_clock.values()),
         "unresolved_edges": findings.tally.unresolved,
-        "violations": [_violation(violation) for violation in findings.violations],
+        "violations": [_violation(findings, one) for one in findings.violations],
         "hops": hops(findings),
         **clocks_report(findings.survey),
+        "fetched": list(map(_fetched, findings.fetched)),
+        "trace": findings.asked and _asked(findings, findings.asked),
+    }
+
+
+def _fetched(found: Fetched) -> dict[str, Any]:
+    return {
+        "backend": found.backend,
+        "url": found.url,
+        "since_ns": found.since,
+        "until_ns": found.until,
+        "traces": found.traces,
+        "is_sample": found.is_sample,
+        "missing": found.missing,
+    }
+
+
+def _asked(findings: Findings, trace: Trace) -> dict[str, Any]:
+    trace_id = trace.spans[0].trace_id.hex()
+    return {
+        "trace_id": trace_id,
+        "trace_url": findings.link(trace_id),
+        "summary": trace_words.answer(trace, findings.survey),
+        "violations": [_violation(findings, one) for one in trace.violations],
     }
 
 
@@ -83,7 +109,7 @@ def hops(findings: Findings) -> list[dict[str, Any]]:
     ]
 
 
-def _violation(violation: Violation) -> dict[str, Any]:
+def _violation(findings: Findings, violation: Violation) -> dict[str, Any]:
     return {
         "rule": violation.rule,
         "class": violation.category,
@@ -94,4 +120,5 @@ def _violation(violation: Violation) -> dict[str, Any]:
         "cause_clock": violation.cause.origin.clock,
         "by_ns": violation.by_ns,
         "blamed_clock": violation.blamed,
+        "trace_url": findings.link(violation.effect.trace_id.hex()),
     }

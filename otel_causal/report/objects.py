@@ -22,6 +22,7 @@ class Violation:
     cause_clock: str
     by_ns: int
     blamed_clock: str | None = None
+    trace_url: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,25 @@ class Habit:
 
 
 @dataclass(frozen=True, slots=True)
+class Fetched:
+    backend: Literal["jaeger", "zipkin", "tempo"]
+    url: str
+    since_ns: int
+    until_ns: int
+    traces: int
+    is_sample: bool
+    missing: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    trace_id: str
+    trace_url: str | None
+    summary: str
+    violations: list[Violation]
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """Its `repr` leaves out the lists, which may be too long for a notebook's cell."""
 
@@ -88,12 +108,17 @@ class Report:
     contradictions: list[tuple[str, str]] = field(repr=False)
     incidents: list[Incident] = field(repr=False)
     habits: list[Habit] = field(repr=False)
+    fetched: list[Fetched] = field(default_factory=list, repr=False)
+    trace: Trace | None = field(default=None, repr=False)
 
 
 def report_of(findings: Findings) -> Report:
     data = check_report(findings)
-    data["violations"] = [Violation(category=v.pop("class"), **v) for v in data["violations"]]
-    for key, kind in (("hops", Hop), ("incidents", Incident), ("habits", Habit)):
+    for part in filter(None, (data, data["trace"])):
+        part["violations"] = [Violation(category=v.pop("class"), **v) for v in part["violations"]]
+    data["trace"] = data["trace"] and Trace(**data["trace"])
+    kinds = {"hops": Hop, "incidents": Incident, "habits": Habit, "fetched": Fetched}
+    for key, kind in kinds.items():
         data[key] = [kind(**fields) for fields in data[key]]
     for clock in data["clocks"]:
         clock["steps"] = [Step(**step) for step in clock["steps"]]

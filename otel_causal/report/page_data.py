@@ -10,7 +10,8 @@ import numpy as np
 
 from otel_causal.basics import MS
 from otel_causal.processor.capture import Findings
-from otel_causal.report import clock_words, data, terminal, words
+from otel_causal.report import clock_words, data, source_words, terminal, trace_words, words
+from otel_causal.report.words import severity
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.survey import Clock
 from otel_causal.spans.model import Span, Violation
@@ -28,6 +29,8 @@ def page_data(findings: Findings, traces: list[dict[str, Any]], live: bool) -> d
         "summary": terminal.headline(findings),
         "status": terminal.status(findings),
         "caveats": list(terminal.caveats(findings)),
+        "answer": findings.asked and trace_words.answer(findings.asked, findings.survey),
+        "read": [source_words.what_was_read(one) for one in findings.fetched if not one.is_sample],
         "live": live,
         "totals": {
             "spans": findings.spans,
@@ -43,7 +46,7 @@ def page_data(findings: Findings, traces: list[dict[str, Any]], live: bool) -> d
         "timeline": timeline,
         "hops": hops[:_MOST_ROWS],
         "more_hops": len(hops[_MOST_ROWS:]),
-        "traces": traces,
+        "traces": [trace | {"url": findings.link(trace["trace_id"])} for trace in traces],
     }
 
 
@@ -75,10 +78,6 @@ def _timeline(findings: Findings) -> list[list[int]]:
         np.column_stack([2 * buckets + 1 << bits - 1, *counts]).astype(int).tolist()
     )
     return found
-
-
-def severity(violation: Violation) -> tuple[bool, int]:
-    return violation.category in ("skew", "likely"), violation.by_ns
 
 
 def worst_traces(violating: Mapping[int, list[Violation]]) -> list[int]:

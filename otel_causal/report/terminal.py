@@ -9,23 +9,25 @@ from typing import Literal
 
 from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Findings
-from otel_causal.report import clock_words, words
+from otel_causal.report import clock_words, source_words, trace_words, words
 from otel_causal.report.words import counted
 from otel_causal.rules.rules import IMPLAUSIBLE_TIME
 from otel_causal.rules.tally import label
 from otel_causal.skew.survey import Clock
-from otel_causal.spans.model import Violation
+from otel_causal.spans.model import Span, Violation
 
 _MOST_CLOCKS, _MOST_HOPS = 10, 12
 
 
 def render(findings: Findings) -> str:
     lines = [
+        *_asked(findings),
         headline(findings),
         f"Found {counted(findings.tally.violations, 'violation')} on"
         f" {counted(findings.tally.edges, 'edge')}"
         f" ({sum(findings.tally.cross_clock.values()):,} between clocks),"
         f" in {counted(findings.spans, 'span')} of {counted(findings.traces or 0, 'trace')}.",
+        *(source_words.what_was_read(one) for one in findings.fetched if not one.is_sample),
         *_clocks(findings),
         *_section("Incidents:", map(clock_words.incident, findings.survey.incidents)),
         *_section("Habits, which are no skew:", clock_words.habits(findings.survey.habits)),
@@ -34,6 +36,21 @@ def render(findings: Findings) -> str:
     for caveat in caveats(findings):
         lines += ["", caveat]
     return "\n".join(map(words.printable, lines))
+
+
+def _asked(findings: Findings) -> Iterator[str]:
+    if not (trace := findings.asked):
+        return
+    worst = sorted(trace.violations, key=words.severity, reverse=True)
+    told = (f"{violation.rule}: {words.sentence(violation)}" for violation in worst)
+    answer = trace_words.answer(trace, findings.survey)
+    yield from _section(answer, told) if worst else [answer]
+    yield from _link(findings, trace.spans[0])
+    yield from ("", "In all the traces that were read:")
+
+
+def _link(findings: Findings, span: Span) -> list[str]:
+    return [f"  {url}"] if (url := findings.link(span.trace_id.hex())) else []
 
 
 def status(findings: Findings) -> Literal["ok", "problem", "unknown"]:
@@ -85,6 +102,10 @@ def _unblamed(findings: Findings) -> str:
 
 
 def caveats(findings: Findings) -> Iterator[str]:
+    for fetched in findings.fetched:
+        if fetched.is_sample:
+            yield source_words.what_was_read(fetched)
+        yield from source_words.what_is_missing(fetched)
     if not findings.tally.hops and not findings.survey.clocks:
         yield words.NO_CROSS_CLOCK_EDGE
     if unheard := clock_words.unheard_reference(findings.survey):
@@ -176,6 +197,7 @@ def _hops(findings: Findings) -> Iterator[str]:
         else:
             yield f"within {key[0]}: {counted(len(violations), 'violation')}"
         yield f"  {worst.rule}: {words.sentence(worst)}"
+        yield from _link(findings, worst.effect)
         if worst.blamed and worst.category != "skew":
             yield f"  The clock of {worst.blamed} explains it."
         elif worst.category != "skew":

@@ -224,10 +224,15 @@ function tracesSection(data, width) {
   return section(
     "traces", "Worst traces", null,
     traces.length > 1 && choices("trace", "Trace", options),
-    html("p", { class: "witness" }, trace.sentence),
+    html("p", { class: "witness" }, trace.sentence, " ", traceLink(trace)),
     trace.spans.length > 0 && traceFigure(trace, isRepaired, data.clocks, width),
     leftOut(trace.more_spans, "span"),
   );
+}
+
+function traceLink({ url }) {
+  const attributes = { href: url, target: "_blank", rel: "noreferrer", "data-key": "trace-link" };
+  return url && html("a", attributes, "Open this trace");
 }
 
 function traceLabel(trace) {

@@ -60,6 +60,10 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
+def severity(violation: Violation) -> tuple[bool, int]:
+    return violation.category in ("skew", "likely"), violation.by_ns
+
+
 def sentence(violation: Violation) -> str:
     told = _SENTENCES[violation.rule].format(
         effect=_span(violation.effect), cause=_span(violation.cause), by=duration(violation.by_ns)

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from otel_causal.basics import InputError
+from otel_causal.connections import redacted
 from otel_causal.report.limiter import Limiter
-from otel_causal.server.exporters.sender import redacted
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import hmac
 import ssl
-from pathlib import Path
 
 import grpc
 
 from otel_causal.basics import InputError
+from otel_causal.connections import read_file, tls_context
 from otel_causal.settings import Settings
 
 NO_TOKEN = "a valid bearer token is required"
@@ -51,32 +51,3 @@ def _token(settings: Settings) -> bytes | None:
     if not token or not token.isascii() or not token.isprintable():
         raise InputError(f"{settings.token_file}: expected a token, as one line of ASCII")
     return token.encode()
-
-
-def read_file(path: Path, what: str = "a TLS file") -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        # A key or token pasted in place of its path must not reach the log.
-        shown = path if path.suffix in (".pem", ".crt", ".key", ".txt") else what
-        raise InputError(f"cannot read {shown}: {error.strerror}") from None
-
-
-def tls_context(
-    purpose: ssl.Purpose, authority: Path | None, cert: Path | None, key: Path | None
-) -> ssl.SSLContext:
-    """Also how files meant for gRPC are checked, since it accepts bad ones in silence."""
-    for path in filter(None, (authority, cert, key)):
-        read_file(path)
-    try:
-        context = ssl.create_default_context(purpose, cafile=authority)
-    except ssl.SSLError:
-        raise InputError(f"{authority}: not a PEM certificate") from None
-    try:
-        if cert:
-            context.load_cert_chain(cert, key, password="")
-    except ssl.SSLError:
-        raise InputError(
-            f"{cert} and {key}: not a PEM certificate and the unencrypted key that matches it"
-        ) from None
-    return context

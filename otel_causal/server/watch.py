@@ -163,7 +163,8 @@ class Watch:
         tally = Tally()
         for period in list(self._tallies.values()):
             tally.absorb(period, self._settings.max_series)
-        return Findings(tally.spans, None, tally, sorted(self._unnamed), self.survey, self._sample)
+        unnamed, url = sorted(self._unnamed), self._settings.trace_url
+        return Findings(tally.spans, None, tally, unnamed, self.survey, self._sample, trace_url=url)
 
     def page_data(self) -> dict[str, Any]:
         return page_data(self.findings(), list(self._views.values())[::-1], live=True)

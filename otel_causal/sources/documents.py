@@ -15,16 +15,22 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _decoder = json.JSONDecoder()
 
 
+def text_of(head: bytes) -> str:
+    return head.decode(json.detect_encoding(head), "replace")
+
+
+def lines_of(stream: io.BufferedReader) -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors="replace")
+
+
 def is_json(head: bytes) -> bool:
     """Protobuf may begin with a newline and a brace too, but control bytes soon follow."""
-    return bool(_OPENS_JSON.fullmatch(head[:256].decode(json.detect_encoding(head), "replace")))
+    return bool(_OPENS_JSON.fullmatch(text_of(head[:256])))
 
 
 def documents(stream: io.BufferedReader) -> Iterator[tuple[int, Any]]:
     """Each document, after the number of the line on which it starts."""
-    encoding = json.detect_encoding(stream.peek(4))
-    lines = io.TextIOWrapper(stream, encoding, errors="replace")
-    one_a_line = False
+    lines, one_a_line = lines_of(stream), False
     for number, line in enumerate(lines, 1):
         try:
             found = list(_parse(line.rstrip("\n"), number))

@@ -17,7 +17,7 @@ from otel_causal.basics import InputError
 
 STANDARD_INPUT = Path("-")
 GZIP_MAGIC, ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_HEAD = 2**16
+HEAD = 2**16  # bytes that `peek` shows
 
 Progress = Callable[[int], object]
 
@@ -100,4 +100,4 @@ def opened(path: Path, progress: Progress | None = None) -> Iterator[io.Buffered
 
 
 def _buffered(read: Callable[[int], bytes], progress: Progress | None = None) -> io.BufferedReader:
-    return cast(io.BufferedReader, io.BufferedReader(_Reader(read, progress), _HEAD))
+    return cast(io.BufferedReader, io.BufferedReader(_Reader(read, progress), HEAD))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -10,22 +11,30 @@ from typing import Any
 import zstandard
 
 from otel_causal.basics import InputError
-from otel_causal.sources.documents import documents, is_json
+from otel_causal.sources.console import MARK, PART, console_span, is_console
+from otel_causal.sources.documents import documents, is_json, lines_of, text_of
 from otel_causal.sources.fields import at
-from otel_causal.sources.files import ZSTD_MAGIC
+from otel_causal.sources.files import HEAD, ZSTD_MAGIC
 from otel_causal.sources.jaeger import is_jaeger, jaeger_requests
+from otel_causal.sources.logs import Broken, objects_in
+from otel_causal.sources.machines import with_machines
+from otel_causal.sources.tagged import request_of
 from otel_causal.sources.zipkin import is_zipkin, zipkin_request
 from otel_causal.spans.json_format import from_json
 from otel_causal.spans.wire import varint
 
 UNKNOWN_FORMAT = (
     "not in a known format. Known: OTLP as JSON, JSON lines or protobuf (raw or length-prefixed),"
-    " Tempo's API replies, Jaeger JSON and Zipkin v2 JSON; each plain, gzip or zstd."
-    " PyTorch profiles are for `stragglers`"
+    " Tempo's API replies, Jaeger JSON, Zipkin v2 JSON, and a log of the Python SDK's console"
+    " exporter; each plain, gzip or zstd. PyTorch profiles are for `stragglers`"
 )
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
 _OTHER_SIGNALS = {"resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs"}
+_KNOWN_KEY = re.compile(r'"(resource(Spans|Metrics|Logs|_[a-z]+)|batches|processes|traceI[dD])"')
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")  # which protobuf has, and no log
+_SPANS_AT_ONCE = 500
 _PIECE, _LARGEST_MESSAGE = 2**20, 2**31
+_FRAME_OPENINGS = b"\n", b"{", b"(", b"\0"
 _LARGEST_FRAME = 2**27  # keeps a length's first byte below any that opens text or a request
 
 
@@ -33,19 +42,59 @@ class PartialTrace(bytes):
     """A request that Tempo gave with the status PARTIAL: it left some of the trace out."""
 
 
+class BrokenSpan(bytes):
+    """An empty request, in place of a span of which a log has only a part."""
+
+
 def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
     """Each request's protobuf bytes, after a phrase that says where it stands."""
     head = stream.peek(256)
-    if is_json(head):
+    is_framed = int.from_bytes(head[:4]) < _LARGEST_FRAME and head[4:5] in _FRAME_OPENINGS
+    if not is_framed and _is_log(head):
+        yield from _from_log(stream)
+    elif is_json(head):
         for line, document in documents(stream):
-            yield from _converted(f"line {line}", document)
-    elif int.from_bytes(head[:4]) < _LARGEST_FRAME and head[4:5] in (b"\n", b"{", b"(", b"\0"):
+            yield from converted(f"line {line}", document)
+    elif is_framed:
         yield from _frames(stream)
     elif head.startswith(b"\n") and head.strip():
         yield from (("read as one protobuf message", piece) for piece in _pieces(stream))
     elif head.strip():
-        opening = head.strip().splitlines()[0][:20].decode(errors="replace")
-        raise InputError(f"begins with {opening!r}, so it is {UNKNOWN_FORMAT}")
+        raise _unknown(head)
+
+
+def _unknown(head: bytes) -> InputError:
+    opening = head.strip().splitlines()[0][:20].decode(errors="replace")
+    return InputError(f"begins with {opening!r}, so it is {UNKNOWN_FORMAT}")
+
+
+def _is_log(head: bytes) -> bool:
+    """A log's other lines may look like JSON, or be JSON, and its spans may come far down."""
+    text = text_of(head)
+    is_protobuf = _CONTROL.search(text if text.startswith("\n") else text[:256])
+    if is_protobuf or not text.strip() or re.match(r"\s*\[\s*[{\[]", text):
+        return False
+    is_other_json = text.lstrip("\ufeff \t\r\n").startswith("{") and _KNOWN_KEY.search(text)
+    return bool(MARK.search(text)) or (len(head) >= HEAD and not is_other_json)
+
+
+def _from_log(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
+    head, spans, found = stream.peek(256), [], 0
+    for line, document in objects_in(lines_of(stream)):
+        place = f"line {line}"
+        if is_console(document):
+            with at(place):
+                spans.append(console_span(document))
+            if not (found := found + 1) % _SPANS_AT_ONCE:
+                yield place, request_of(spans)
+                spans = []
+        elif isinstance(document, Broken) and PART.search(document.text):
+            yield place, BrokenSpan()
+        elif isinstance(document, dict) and "resourceSpans" in document:
+            yield from converted(place, document)
+    if not found:
+        raise _unknown(head)
+    yield "the last spans", request_of(spans)
 
 
 def _pieces(stream: io.BufferedReader) -> Iterator[bytes]:
@@ -74,12 +123,12 @@ def _frames(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
             data = zstandard.ZstdDecompressor().stream_reader(data).read(_LARGEST_FRAME)
         if data.startswith(b"{"):
             for _, document in documents(io.BufferedReader(io.BytesIO(data))):
-                yield from _converted(place, document)
+                yield from converted(place, document)
         else:
             yield place, data
 
 
-def _converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:
+def converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:
     with at(place):
         for request in _from_list(document) if isinstance(document, list) else _from_one(document):
             yield place, request
@@ -88,7 +137,7 @@ def _converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:
 def _from_list(items: list[Any]) -> Iterator[bytes]:
     """Zipkin's spans, or a list of what could stand alone: its traces, or `jq -s` output."""
     if any(map(is_zipkin, items)):
-        yield zipkin_request(items)
+        yield from _from_one(items)
         return
     for number, item in enumerate(items, 1):
         with at(f"item {number}"):
@@ -99,13 +148,15 @@ def _from_one(document: Any) -> Iterator[bytes]:
     if document in ([], {}):
         return
     if isinstance(document, list) and any(map(is_zipkin, document)):
-        yield zipkin_request(document)
+        yield with_machines(zipkin_request(document))
     elif not isinstance(document, dict):
         raise InputError(UNKNOWN_FORMAT)
     elif is_zipkin(document):
-        yield zipkin_request([document])
+        yield with_machines(zipkin_request([document]))
     elif is_jaeger(document):
-        yield from jaeger_requests(document)
+        yield from map(with_machines, jaeger_requests(document))
+    elif is_console(document):
+        yield request_of([console_span(document)])
     else:
         yield from _from_otlp(document)
 
@@ -117,6 +168,8 @@ def _from_otlp(document: dict[str, Any]) -> Iterator[bytes]:
     document = inner if isinstance(inner, dict) else document
     if _OTLP_KEYS & document.keys():
         request = from_json("traces", document)
+        if inner or "batches" in document:  # plain OTLP reads as it does in `serve`
+            request = with_machines(request)
         yield PartialTrace(request) if is_partial else request
     elif not _OTHER_SIGNALS & document.keys():
         raise InputError(UNKNOWN_FORMAT)

@@ -58,6 +58,10 @@ def _is_adjusted_otlp(document: Record) -> bool:
     )
 
 
+def was_adjusted(trace: Record) -> bool:
+    return any(_adjustment(span.get("warnings") or []) for span in trace["spans"])
+
+
 def _is_trace(value: object) -> bool:
     return (
         isinstance(value, dict)

@@ -108,7 +108,7 @@ def collector():
 
 
 def jaeger():
-    """Jaeger 2.12, from its v1.75.0 module. A long build, so only `make jaeger` asks for it."""
+    """Jaeger 2.12, from its v1.75.0 module."""
     package, version = "github.com/jaegertracing/jaeger/cmd/jaeger", "v1.75.0"
 
     def install(folder):
@@ -120,6 +120,22 @@ def jaeger():
         output_of(go, "build", "-o", "jaeger", package, cwd=folder)
 
     return _installed("jaeger", version, install) / "jaeger"
+
+
+def jaeger_1():
+    """Too old to give raw times in a search."""
+    return _from_conda_forge("jaeger-all-in-one", "1.31.0")
+
+
+def zipkin():
+    artifact = "io.zipkin:zipkin-server:3.5.1:jar:exec"
+
+    def install(folder):
+        folder.mkdir()
+        mvn, goal = _on_path("mvn", "install Maven"), _COPY_JARS.removesuffix("-dependencies")
+        output_of(mvn, "-B", "-q", goal, f"-Dartifact={artifact}", f"-DoutputDirectory={folder}")
+
+    return next(_installed("zipkin", artifact, install).glob("*.jar"))
 
 
 def java_agent():
@@ -183,3 +199,6 @@ if __name__ == "__main__":  # ahead of the tests, whose time limit a build would
     java_agent()
     node_modules()
     pytorch()
+    jaeger()
+    jaeger_1()
+    zipkin()

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from otel_causal.report.page import render_page
 from tests.interop.browser import chromium, faint_texts, overflows, visit
 from tests.support.running import Sidecar, eventually, run
-from tests.support.spans import Sketch, wire
+from tests.support.spans import Sketch, trace_id, wire
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 FLEETS = {
@@ -206,3 +206,25 @@ def test_the_live_page_refreshes_and_keeps_the_readers_place(browser, tmp_path):
         refresh(page)
         expect(page.locator("#freshness")).to_contain_text("No answer")
         expect(page.locator("h1")).to_contain_text("cart-1 is")
+
+
+def test_the_trace_that_was_asked_about_leads_and_links_to_its_backend(browser, tmp_path):
+    traffic, path = fleet("offset"), tmp_path / "page.html"
+    trace = next(work.trace_id.hex() for work in traffic.work if work.host == "cart-1")
+    template = 'https://jaeger.example.com/trace/{trace_id}?q="><b>'
+    flags = "--trace", trace, "--trace-url", template, "--html", path
+    run("check", traffic.write(tmp_path / "capture"), *flags)
+    with visit(browser, path.as_uri()) as page:
+        expect(page.locator("h1")).to_contain_text(f"Trace {trace} looks wrong")
+        link = page.get_by_role("link", name="Open this trace")
+        expect(link).to_have_attribute("href", template.replace("{trace_id}", trace))
+        assert not faint_texts(page)
+
+
+def test_the_live_page_links_its_traces(browser):
+    with Sidecar("--hold=0", "--trace-url=https://jaeger.example.com/trace/{trace_id}") as sidecar:
+        sidecar.send(wire(*SKETCHES["instants"]))
+        eventually(lambda: "jaeger.example.com" in sidecar.get("/").text)
+        with visit(browser, f"http://{sidecar.admin}/") as page:
+            link = f"https://jaeger.example.com/trace/{trace_id('trace').hex()}"
+            expect(page.get_by_role("link", name="Open this trace")).to_have_attribute("href", link)

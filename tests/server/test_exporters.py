@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from yarl import URL
 
-from otel_causal.server.exporters.proxy import proxy_for
+from otel_causal.connections import proxy_for
 from otel_causal.server.status import retry_trailers
 from otel_causal.spans.encode import count_records
 from otel_causal.spans.json_format import from_json

@@ -22,12 +22,14 @@ function dataIn(source) {
   return JSON.parse(source.getElementById("data").textContent);
 }
 
-function heading({ summary, status, caveats, live }) {
+function heading({ summary, status, caveats, live, answer, read = [] }) {
   return html(
     "header", { class: status },
     html("p", { class: "masthead" },
       badge(STATUSES[status], status), html("span", {}, "otel-causal"), live && freshness()),
-    html("h1", {}, summary),
+    html("h1", {}, answer ?? summary),
+    answer && note(`In all the traces that were read: ${summary}`),
+    read.map((text) => note(text)),
     caveats.length > 0 && html("ul", { class: "caveats" }, caveats.map((text) => html("li", {}, text))),
   );
 }

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import grpc
 
+from otel_causal.connections import redacted
 from otel_causal.server.exchange import HEADER
 from otel_causal.server.exporters.options import Options
 from otel_causal.server.exporters.sender import (
@@ -16,7 +17,6 @@ from otel_causal.server.exporters.sender import (
     Retry,
     TooLarge,
     raise_for_partial_success,
-    redacted,
 )
 from otel_causal.server.status import retry_delay
 from otel_causal.spans.schema import GRPC_SERVICES

@@ -6,16 +6,14 @@ import asyncio
 import base64
 import gzip
 import io
-import time
-from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 
 import aiohttp
 from yarl import URL
 
+from otel_causal.connections import proxy_for, redacted, seconds_to_wait
 from otel_causal.server.exchange import HEADER
 from otel_causal.server.exporters.options import Options
-from otel_causal.server.exporters.proxy import proxy_for
 from otel_causal.server.exporters.sender import (
     Batch,
     Declined,
@@ -23,7 +21,6 @@ from otel_causal.server.exporters.sender import (
     Retry,
     TooLarge,
     raise_for_partial_success,
-    redacted,
 )
 from otel_causal.server.status import response_of_json, status_message
 from otel_causal.spans.json_format import to_json
@@ -93,7 +90,7 @@ class HttpSender:
         said = redacted(status_message(body) or reply.reason or "", self._secrets)
         reason = f"HTTP {reply.status} from {self._url.path}: {said}"
         if reply.status in _RETRYABLE:
-            return Retry(reason, _seconds(reply.headers.get("Retry-After", "")))
+            return Retry(reason, seconds_to_wait(reply.headers.get("Retry-After", "")))
         if reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or "body too large" in said:
             return TooLarge(reason)
         return Rejected(reason) if reply.status in _ABOUT_THE_DATA else Declined(reason)
@@ -101,10 +98,3 @@ class HttpSender:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
-
-
-def _seconds(retry_after: str) -> float:
-    if retry_after.isdecimal():
-        return float(retry_after)
-    date = parsedate_tz(retry_after)
-    return mktime_tz(date) - time.time() if date else 0

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from yarl import URL
 
 from otel_causal.basics import InputError
-from otel_causal.server.security import tls_context
+from otel_causal.connections import tls_context
 from otel_causal.spans.schema import Signal
 
 PREFIX = "OTEL_EXPORTER_OTLP_"

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from google.protobuf.message import DecodeError
 
+from otel_causal.connections import redacted
 from otel_causal.spans.schema import Response, Signal
 
 
@@ -51,13 +52,6 @@ class Sender(Protocol):
     async def send(self, batch: Batch) -> object: ...
 
     async def close(self) -> None: ...
-
-
-def redacted(reason: str, secrets: Iterable[str]) -> str:
-    """A backend's error may quote the credentials that it was sent."""
-    for word in (word for secret in secrets for word in secret.split() if len(word) > 3):
-        reason = reason.replace(word, "***")
-    return reason[:300]
 
 
 def raise_for_partial_success(reply: bytes, secrets: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from otel_causal.basics import SECOND, US
 from otel_causal.sources.formats import requests_in
 from otel_causal.spans.model import CLIENT, SERVER
-from tests.jaeger.server import running_jaeger, spans_in
+from tests.interop.jaeger import running_jaeger, spans_in
 from tests.support.running import Sidecar, eventually, run
 from tests.support.spans import START, Sketch, span_id, spans_of, trace_id, wire
 from tests.support.traffic import Traffic, steady

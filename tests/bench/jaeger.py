@@ -1,4 +1,4 @@
-"""Our repair and Jaeger's adjuster against simulated truth: python -m tests.jaeger.compare"""
+"""Our repair and Jaeger's adjuster against simulated truth: python -m tests.bench.jaeger"""
 
 from collections import defaultdict
 from statistics import quantiles
@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import otel_causal
 from otel_causal.basics import MS, US
 from tests.bench.accuracy import FLEETS, hop_errors_us
-from tests.jaeger.server import running_jaeger, spans_in
+from tests.interop.jaeger import running_jaeger, spans_in
 from tests.support.spans import attributes_of, put, shifts_in
 from tests.support.traffic import Traffic, steady
 

@@ -1,0 +1,1 @@
+"""Jaeger, Zipkin and Tempo, read through their query APIs."""

@@ -1,0 +1,59 @@
+"""Tell which backend is at an address, by asking each API for its services."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from otel_causal.basics import InputError
+from otel_causal.sources.backends.apis import Api, JaegerV1, JaegerV3, Tempo, Zipkin
+from otel_causal.sources.backends.client import Client, Unexpected
+
+_APIS: dict[str | None, tuple[type[Api], ...]] = {
+    None: (JaegerV3, JaegerV1, Zipkin, Tempo),
+    "jaeger": (JaegerV3, JaegerV1),
+    "jaeger-v3": (JaegerV3,),
+    "jaeger-v1": (JaegerV1,),
+    "zipkin": (Zipkin,),
+    "tempo": (Tempo,),
+}
+
+
+@contextmanager
+def expecting_its_shape() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise Unexpected("it answers with JSON of another shape than that API's", 200) from None
+
+
+async def detect(client: Client, kind: str | None, start: int, end: int) -> tuple[Api, list[str]]:
+    """The API to use, and its services."""
+    failures, last_resort = [], None
+    for api in (one(client) for one in _APIS[kind]):
+        try:
+            with expecting_its_shape():
+                services = await api.services(start, end)
+        except Unexpected as failure:
+            failures.append(failure)
+            continue
+        if isinstance(api, JaegerV3) and not await api.gives_raw_times():
+            last_resort = api, services
+        elif isinstance(api, JaegerV1) or not last_resort:
+            return api, services
+    if last_resort:
+        return last_resort
+    raise _no_backend(kind, failures)
+
+
+def _no_backend(kind: str | None, failures: list[Unexpected]) -> InputError:
+    """A refusal says more than a wrong answer does, and that says more than "not found"."""
+    ranks = {401: 0, 403: 0, 200: 2, 404: 3}
+    failure = min(failures, key=lambda one: ranks.get(one.status, 1))
+    if failure.status not in (200, 404):
+        return failure
+    wanted = f"{kind.partition('-')[0].title()}'s" if kind else "a Jaeger, Zipkin or Tempo"
+    return InputError(
+        f"this is not {wanted} query API: {failure}. Jaeger's is usually on port 16686, Zipkin's"
+        " on 9411 and Tempo's on 3200"
+    )
