@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -25,7 +25,7 @@ from otel_causal.settings import Settings
 from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of, trace_in
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import files_in
-from otel_causal.sources.spans import read_files
+from otel_causal.sources.spans import Scope, read_backend, read_files
 from otel_causal.spans.encode import Run, whole
 from otel_causal.spans.json_format import from_json, to_json
 from otel_causal.spans.model import YEAR_2000
@@ -33,14 +33,6 @@ from otel_causal.spans.model import YEAR_2000
 Source: TypeAlias = (
     "str | os.PathLike[str] | Backend | bytes | ExportTraceServiceRequest | Iterable[Source]"
 )
-
-
-class Scope(NamedTuple):
-    """Which traces the user wants."""
-
-    since: int | None = None
-    until: int | None = None
-    trace: str | None = None  # the one to explain, in hex
 
 
 def check(
@@ -94,6 +86,12 @@ def repair(
     return [_message(runs) for runs in capture.requests()]
 
 
+def refuse_an_empty_period(capture: Capture) -> None:
+    """It must not pass for a healthy one."""
+    if not capture.fetched[-1].traces:
+        raise InputError(nothing_found(capture.fetched[-1]))
+
+
 def notes_on(capture: Capture) -> Iterator[str]:
     """What was passed over in reading it."""
     if capture.bad_spans:
@@ -126,17 +124,6 @@ def examine(capture: Capture, scope: Scope, advance: Callable[[int], object] = i
         findings.asked = capture.one(trace)
         findings.survey.blame(findings.asked.violations)
     return findings
-
-
-def fetch(
-    backend: Backend, capture: Capture, scope: Scope, **listeners: Callable[[Any], object]
-) -> None:
-    """Refuses an empty period, which must not pass for a healthy one."""
-    from otel_causal.sources.backends.fetch import Fetch  # aiohttp is slow to load
-
-    Fetch(backend, capture, scope.since, scope.until, scope.trace, **listeners).run()
-    if not capture.fetched[-1].traces:
-        raise InputError(nothing_found(capture.fetched[-1]))
 
 
 def _scope(since: int | None, until: int | None, trace: str | None = None) -> Scope:
@@ -187,7 +174,8 @@ def _read(sources: Iterable[Source], capture: Capture, scope: Scope) -> Capture:
         if isinstance(source, Path):
             read_files(files_in([source]), capture)
         elif isinstance(source, Backend):
-            fetch(source, capture, scope)
+            read_backend(source, capture, scope)
+            refuse_an_empty_period(capture)
         else:
             with at(f"source {number} (for a file, pass its path)"):
                 capture.add(source)

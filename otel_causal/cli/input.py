@@ -14,9 +14,9 @@ import click
 from otel_causal.basics import InputError
 from otel_causal.cli import options
 from otel_causal.cli.output import check_target
-from otel_causal.library import Scope
 from otel_causal.settings import Settings
 from otel_causal.sources.backends.backend import KINDS, Backend, is_address, trace_id_of, trace_in
+from otel_causal.sources.spans import Scope
 
 _OPTIONS: tuple[Callable[[options.Command], options.Command], ...] = (
     click.argument("paths", metavar="[FILE]...", nargs=-1),

@@ -14,10 +14,9 @@ from otel_causal.cli.input import Input
 from otel_causal.cli.output import writing
 from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture, Findings
-from otel_causal.report.source_words import what_is_missing, what_was_read
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.files import files_in
-from otel_causal.sources.spans import read_files
+from otel_causal.sources.spans import Scope, read_backend, read_files
 
 
 def load(source: Input, capture: Capture, progress: Progress) -> Capture:
@@ -47,16 +46,10 @@ def _fetch(source: Input, backend: Backend, capture: Capture, progress: Progress
         progress.fetching() as advance,
         surviving_closed_pipes(),
     ):
-        library.fetch(backend, capture, source.scope, on_trace=on_trace, tell=progress.tell)
+        read_backend(backend, capture, source.scope, on_trace=on_trace, tell=progress.tell)
+        library.refuse_an_empty_period(capture)  # before it replaces an earlier --save
 
 
-def tell_what_was_fetched(capture: Capture, progress: Progress) -> None:
-    """For a command with no report to say it in."""
-    for fetched in capture.fetched:
-        for line in (what_was_read(fetched), *what_is_missing(fetched)):
-            progress.tell(line)
-
-
-def examine(capture: Capture, progress: Progress, scope: library.Scope) -> Findings:
+def examine(capture: Capture, progress: Progress, scope: Scope) -> Findings:
     with progress.over_spans("Judging", capture.spans) as advance:
         return library.examine(capture, scope, advance)

@@ -8,16 +8,17 @@ import click
 
 from otel_causal.basics import InputError
 from otel_causal.cli.input import Input, with_input
-from otel_causal.cli.loading import examine, load, tell_what_was_fetched
+from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
-from otel_causal.library import Scope
 from otel_causal.processor.capture import Capture
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.clock_words import verdict_sentence
+from otel_causal.report.source_words import what_is_missing, what_was_read
 from otel_causal.report.words import counted, listed, printable
 from otel_causal.settings import Settings
 from otel_causal.skew.survey import Survey
+from otel_causal.sources.spans import Scope
 from otel_causal.spans.encode import pack
 from otel_causal.spans.json_format import to_json
 
@@ -42,7 +43,8 @@ def repair(source: Input, output: Path, undo: bool, settings: Settings) -> int:
     source.check_target(output)
     progress = Progress()
     capture = load(source, Capture(settings, keep_bytes=True, raw_times=True), progress)
-    tell_what_was_fetched(capture, progress)
+    for fetched in capture.fetched:
+        progress.tell(" ".join([what_was_read(fetched), *what_is_missing(fetched)]))
     if undo:
         lines, left = [f"Restored {counted(take_back(capture), 'span')}."], 0
     else:

@@ -13,7 +13,7 @@ import click
 from otel_causal.basics import InputError
 from otel_causal.cli import options
 from otel_causal.cli.input import Input, with_input
-from otel_causal.cli.loading import examine, load, tell_what_was_fetched
+from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture
@@ -82,7 +82,6 @@ def replay(source: Input, html: Path | None, settings: Settings, **given: Any) -
     source.check_target(html)
     progress = Progress()
     capture = load(source, Capture(settings, keep_bytes=True, raw_times=True), progress)
-    tell_what_was_fetched(capture, progress)
     findings = examine(capture, progress, source.scope)
     history = Replay(
         chosen_traces(capture, source.scope.trace),

@@ -22,12 +22,13 @@ from otel_causal.replay.properties import Result, State
 from otel_causal.replay.selector import Selector, value_of
 from otel_causal.replay.walk import Walk, explore, order_by, seeded_order
 from otel_causal.replay.words import reasons
+from otel_causal.report import source_words
 from otel_causal.report.words import counted, listed
 from otel_causal.rules.trace import Trace
 from otel_causal.settings import Settings
-from otel_causal.sources.backends.backend import trace_id_of
+from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of
 from otel_causal.sources.files import files_in
-from otel_causal.sources.spans import read_files
+from otel_causal.sources.spans import Scope, read_backend, read_files
 from otel_causal.spans.model import Span
 from otel_causal.spans.values import of_span
 
@@ -40,7 +41,7 @@ class Relation(NamedTuple):
 
 
 def load(
-    *paths: str | os.PathLike[str],
+    *paths: str | os.PathLike[str] | Backend,
     trace: str | None = None,
     since_ns: int | None = None,
     until_ns: int | None = None,
@@ -49,8 +50,13 @@ def load(
     ignore_times: bool = False,
 ) -> Replay:
     capture = Capture(Settings(), keep_bytes=True, raw_times=True)
-    read_files(files_in(map(Path, paths)), capture)
-    findings = capture.close().narrow(since_ns, until_ns).examine()
+    scope = Scope(since_ns, until_ns, None if trace is None else trace_id_of(trace))
+    for path in paths:
+        if isinstance(path, Backend) or is_address(str(path)):
+            read_backend(path if isinstance(path, Backend) else Backend(str(path)), capture, scope)
+        else:
+            read_files(files_in([Path(path)]), capture)
+    findings = capture.close().narrow(*scope).examine()
     return Replay(chosen_traces(capture, trace), findings, order_by, per, ignore_times)
 
 
@@ -77,7 +83,7 @@ class Replay:
     ) -> None:
         builder = Builder(traces, findings.survey)
         self._order, self._starts = builder.order, builder.starts
-        self.caveats = [_LOOSENED] if slack else []
+        self.caveats = [*source_words.caveats(findings.fetched), *[_LOOSENED] * bool(slack)]
         readings = self._readings(findings)
         builder.add_causes(with_messages=not readings)
         if slack is not None:

@@ -21,6 +21,13 @@ def what_was_read(fetched: Fetched) -> str:
     return f"Read every trace that {_holds(fetched)}."
 
 
+def caveats(sources: list[Fetched]) -> Iterator[str]:
+    for fetched in sources:
+        if fetched.is_sample:
+            yield what_was_read(fetched)
+        yield from what_is_missing(fetched)
+
+
 def what_is_missing(fetched: Fetched) -> Iterator[str]:
     for phrase in fetched.missing:
         yield f"Traces are missing from what {fetched.backend.title()} gave: {phrase}."

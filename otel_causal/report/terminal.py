@@ -102,10 +102,7 @@ def _unblamed(findings: Findings) -> str:
 
 
 def caveats(findings: Findings) -> Iterator[str]:
-    for fetched in findings.fetched:
-        if fetched.is_sample:
-            yield source_words.what_was_read(fetched)
-        yield from source_words.what_is_missing(fetched)
+    yield from source_words.caveats(findings.fetched)
     if not findings.tally.hops and not findings.survey.clocks:
         yield words.NO_CROSS_CLOCK_EDGE
     if unheard := clock_words.unheard_reference(findings.survey):

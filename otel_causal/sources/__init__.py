@@ -1,1 +1,1 @@
-"""Files, as OTLP requests."""
+"""Files and backends, as OTLP requests."""

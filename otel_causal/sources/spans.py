@@ -1,24 +1,39 @@
-"""The spans in a set of files."""
+"""The spans in a set of files, or in a backend."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from otel_causal.processor.capture import Capture
+from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import Progress, opened
 from otel_causal.sources.formats import BrokenSpan, PartialTrace, requests_in
+
+
+class Scope(NamedTuple):
+    """Which traces the user wants."""
+
+    since: int | None = None
+    until: int | None = None
+    trace: str | None = None  # the one to explain, in hex
+
+
+def read_backend(
+    backend: Backend, into: Capture, scope: Scope, **listeners: Callable[[Any], object]
+) -> None:
+    from otel_causal.sources.backends.fetch import Fetch  # aiohttp is slow to load
+
+    Fetch(backend, into, scope.since, scope.until, scope.trace, **listeners).run()
 
 
 def read_files(files: list[Path], into: Capture, progress: Progress | None = None) -> None:
     for path in files:
         with opened(path, progress) as stream:
             for place, request in requests_in(stream):
-                add_request(place, request, into)
-
-
-def add_request(place: str, request: bytes, into: Capture) -> None:
-    with at(place):
-        into.add(request)
-    into.partial_traces += isinstance(request, PartialTrace)
-    into.broken_spans += isinstance(request, BrokenSpan)
+                with at(place):
+                    into.add(request)
+                into.partial_traces += isinstance(request, PartialTrace)
+                into.broken_spans += isinstance(request, BrokenSpan)

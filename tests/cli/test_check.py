@@ -41,6 +41,7 @@ def test_json_holds_the_witness():
             "cause_clock": "a",
             "by_ns": 7 * MS,
             "blamed_clock": None,
+            "trace_url": None,
         }
     ]
 

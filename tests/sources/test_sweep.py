@@ -9,6 +9,7 @@ import pytest
 import otel_causal
 from otel_causal import Backend
 from otel_causal.basics import MS, SECOND
+from otel_causal.replay import load
 from tests.support.backends import JaegerOnCassandra, Tempo
 from tests.support.spans import START, Sketch, spans_of, trace_id, wire
 from tests.support.traffic import Traffic, steady
@@ -129,6 +130,13 @@ def test_a_trace_that_tempo_cuts_short_is_reported():
     with Tempo(singles([0, 5000])) as tempo:
         tempo.partial.add(ONE)
         assert "1 trace as PARTIAL" in " ".join(otel_causal.check(tempo.url, **PERIOD).caveats)
+
+
+def test_replay_says_when_it_has_only_a_sample():
+    with Tempo(singles(range(9))) as tempo:
+        history = load(Backend(tempo.url, max_traces=3), **PERIOD)
+    assert len(history.events) == 6
+    assert "a sample of 3 traces" in history.caveats[0]
 
 
 def test_it_works_where_a_loop_already_runs_as_in_a_notebook():

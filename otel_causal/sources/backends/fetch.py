@@ -19,8 +19,7 @@ from otel_causal.sources.backends.client import Client
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
 from otel_causal.sources.backends.sweep import Sweep
 from otel_causal.sources.fields import at
-from otel_causal.sources.formats import converted
-from otel_causal.sources.spans import add_request
+from otel_causal.sources.formats import PartialTrace, converted
 from otel_causal.spans.schema import WHOLE
 from otel_causal.spans.values import text
 
@@ -109,7 +108,9 @@ class Fetch:
         try:
             requests = list(converted(f"trace {trace_id}", document))
             for place, request in requests:
-                add_request(place, request, self.into)
+                with at(place):
+                    self.into.add(request)
+                self.into.partial_traces += isinstance(request, PartialTrace)
         except InputError as error:
             self._unreadable.append(self._client.without_secrets(str(error)))
             return []
