@@ -281,5 +281,6 @@ def _parse(name: str, value: Any, source: str) -> Any:
         try:
             parsed.append(spec.parse(str(item)))
         except ValueError as error:
-            raise InputError(f"{source}: {error}, not {item!r}") from None
+            given = "" if "@" in str(item) else f", not {item!r}"  # it may hold a login
+            raise InputError(f"{source}: {error}{given}") from None
     return tuple(parsed) if spec.many else parsed[0]

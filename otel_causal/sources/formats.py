@@ -31,7 +31,7 @@ UNKNOWN_FORMAT = (
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
 _OTHER_SIGNALS = {"resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs"}
 _KNOWN_KEY = re.compile(r'"(resource(Spans|Metrics|Logs|_[a-z]+)|batches|processes|traceI[dD])"')
-_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")  # which protobuf has, and no log
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")  # which protobuf has, and text seldom
 _SPANS_AT_ONCE = 500
 _PIECE, _LARGEST_MESSAGE = 2**20, 2**31
 _FRAME_OPENINGS = b"\n", b"{", b"(", b"\0"
@@ -71,11 +71,12 @@ def _unknown(head: bytes) -> InputError:
 def _is_log(head: bytes) -> bool:
     """A log's other lines may look like JSON, or be JSON, and its spans may come far down."""
     text = text_of(head)
-    is_protobuf = _CONTROL.search(text if text.startswith("\n") else text[:256])
+    is_protobuf = text.startswith("\n") and _CONTROL.search(text)
     if is_protobuf or not text.strip() or re.match(r"\s*\[\s*[{\[]", text):
         return False
     is_other_json = text.lstrip("\ufeff \t\r\n").startswith("{") and _KNOWN_KEY.search(text)
-    return bool(MARK.search(text)) or (len(head) >= HEAD and not is_other_json)
+    may_be_one = len(head) >= HEAD and not is_other_json and not _CONTROL.search(text[:256])
+    return may_be_one or bool(MARK.search(text))
 
 
 def _from_log(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:

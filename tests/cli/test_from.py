@@ -159,7 +159,8 @@ def test_traces_are_linked_by_the_template():
         assert f"\n  {link}\n" in check(tempo.url, "--trace-url", template).stdout
         (violation,) = json.loads(check(tempo.url, "--format=json").stdout)["violations"]
         assert violation["trace_url"] is None
-        assert "with {trace_id}" in refusal(tempo.url, "--trace-url=javascript:{trace_id}")
+        for bad in ("javascript:{trace_id}", f"https://me:{SECRET}@a/{{trace_id}}", "https://a/"):
+            assert "with {trace_id}" in refusal(tempo.url, "--trace-url", bad)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ def prefixed(prefix, text):
 LOGS = {
     "alone": ONE + TWO,
     "among other lines": NOISE + ONE + NOISE + TWO + NOISE,
+    "after a NUL": "\n".join(["starting \0", ONE, TWO]),
     "after a blank line": "\n" + ONE + TWO,
     "far down": "[INFO] starting\n" * 9000 + ONE + TWO,
     "after JSON logs": '{"level": "info"}\n' * 9000 + ONE + TWO,

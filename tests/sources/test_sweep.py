@@ -78,6 +78,36 @@ def test_a_sample_is_spread_over_time_and_has_the_quiet_service(server):
     assert min(fifths[n] for n in range(5)) >= 15
 
 
+@pytest.mark.parametrize("cap", [10, 20, 100])
+def test_every_trace_is_found_though_the_backend_quietly_lowers_the_limit(cap):
+    def lower(request):
+        request.query["limit"] = min(int(request.query.get("limit", 0)), cap)
+
+    with JaegerOnCassandra(singles(range(-3_000_000, 3_000_000, 3000)), fault=lower) as jaeger:
+        found = otel_causal.check(jaeger.url, **PERIOD)
+    assert (found.traces, found.fetched[0].missing) == (2000, [])
+
+
+@pytest.mark.parametrize("cap", [10**6, 256, 100])
+def test_searches_end_though_the_backend_ignores_their_period(cap):
+    def ignore(request):
+        limit = min(int(request.query.get("limit", 0)), cap)
+        request.query |= {"start": START // SECOND - 9, "end": START // SECOND + 9, "limit": limit}
+
+    with Tempo(singles(range(300)), fault=ignore) as tempo:
+        found = otel_causal.check(tempo.url, **PERIOD)
+    assert found.traces == min(cap, 300)
+    assert "however short the period" in found.caveats[0]
+    assert len(tempo.requests) < 2000
+
+
+def test_a_burst_among_many_services_is_read_whole_from_a_long_period():
+    requests = [data for host in range(80) for data in singles([1, 2, 3], f"h{host}")]
+    with Tempo(requests) as tempo:
+        found = otel_causal.check(tempo.url, since_ns=START - 99 * HOUR, until_ns=START + HOUR)
+    assert (found.traces, found.fetched[0].missing) == (240, [])
+
+
 def test_a_period_longer_than_tempo_allows_is_cut():
     with Tempo(singles([0, -20 * 24 * 3_600_000])) as tempo:
         found = otel_causal.check(tempo.url, since_ns=START - 720 * HOUR, until_ns=START + HOUR)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from otel_causal.basics import MS, SECOND, US
@@ -82,7 +84,7 @@ class JaegerV1(Api):
         ]
         # Before 1.65 a search is adjusted whatever we ask, but one trace is not.
         found = {trace["traceID"]: None if was_adjusted(trace) else trace for trace in traces}
-        warning = str(errors[0]["msg"]) if (errors := reply.get("errors")) else ""
+        warning = f"it said: {errors[0]['msg']}" if (errors := reply.get("errors")) else ""
         return Found(found, _is_crowded(search, starts), warning)
 
     async def trace(self, trace_id: str) -> Any:
@@ -141,7 +143,13 @@ class Zipkin(Api):
         traces = _list(await self._get("/api/v2/traces", query | {"limit": search.limit}))
         # Some of a trace's spans may have only the low half of its id.
         ids = [max((span["traceId"] for span in trace), key=len) for trace in traces]
-        return Found(dict(zip(ids, traces, strict=True)))
+        starts = defaultdict(list)
+        for span in chain.from_iterable(traces):
+            service = span.get("localEndpoint", {}).get("serviceName")
+            starts[service].append(span.get("timestamp", 0) * US)
+        asked = [starts[search.service.lower()]] if search.service else starts.values()
+        has_more = any(_is_crowded(search, own) for own in asked)
+        return Found(dict(zip(ids, traces, strict=True)), has_more)
 
     async def trace(self, trace_id: str) -> Any:
         return await self._unless_absent(f"/api/v2/trace/{trace_id}")
@@ -153,9 +161,7 @@ class Tempo(Api):
     async def services(self, start: int, end: int) -> list[str]:
         period = _seconds(max(start, end - self.longest + SECOND), end)
         reply = await self._get("/api/search/tag/service.name/values", period)
-        if not reply.keys() <= {"tagValues", "metrics"} and "tagValues" not in reply:
-            raise KeyError("tagValues")
-        return _names(reply.get("tagValues"))
+        return _names(_tempo_list(reply, "tagValues"))
 
     async def search(self, search: Search) -> Found:
         # TraceQL's strings are Go's, which take JSON's escapes but for surrogates.
@@ -163,7 +169,7 @@ class Tempo(Api):
         query = {"q": f"{{resource.service.name={service}}}" if search.service else "{}"}
         period = _seconds(search.start, search.end)
         reply = await self._get("/api/search", query | period | {"limit": search.limit, "spss": 1})
-        traces = dict.fromkeys(found["traceID"] for found in reply.get("traces") or [])
+        traces = dict.fromkeys(found["traceID"] for found in _tempo_list(reply, "traces"))
         done, jobs = (
             reply.get("metrics", {}).get(key, 0) for key in ("completedJobs", "totalJobs")
         )
@@ -184,6 +190,11 @@ def _list(value: Any) -> list[Any]:
     return value
 
 
+def _tempo_list(reply: dict[str, Any], key: str) -> Any:
+    """It leaves out an empty one."""
+    return [] if reply.keys() <= {"metrics"} else reply[key] or []
+
+
 def _names(value: Any) -> list[str]:
     return sorted({*filter(str.strip, [] if value is None else _list(value))})
 
@@ -194,7 +205,7 @@ def _widened(search: Search) -> tuple[int, int]:
 
 
 def _is_crowded(search: Search, starts: list[int]) -> bool:
-    """On Cassandra, Jaeger looks at three of the service's spans for each trace asked for."""
+    """On Cassandra, Jaeger and Zipkin read three of a service's spans for each trace asked for."""
     first, last = _widened(search)
     return sum(first <= start <= last for start in starts) >= 3 * search.limit
 

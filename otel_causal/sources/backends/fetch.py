@@ -126,7 +126,7 @@ class Fetch:
         if gone := sweep.vanished:
             yield f"{len(gone):,} that it listed but did not give, such as {gone[0]}"
         if sweep.warnings:
-            yield f"perhaps some, as it said: {self._client.without_secrets(sweep.warnings[0])}"
+            yield f"perhaps some, since {self._client.without_secrets(sweep.warnings[0])}"
         absent = [name for name in self.backend.services if name not in sweep.services]
         if absent and not sweep.is_sample:
             others = ", ".join(known[:20]) + ", ..." * (len(known) > 20)

@@ -11,25 +11,33 @@ import asyncio
 import random
 from collections.abc import Callable, Coroutine, Iterable
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-from otel_causal.basics import OverLimit
+from otel_causal.basics import SECOND, OverLimit
 from otel_causal.sources.backends.apis import Api, Search
 from otel_causal.sources.backends.client import AT_ONCE
 from otel_causal.sources.backends.detect import expecting_its_shape
 
 _SLICES, _GROWTH = 16, 4
 _FIRST_LIMITS, _LARGEST_LIMIT = (2, 16), 512
+_LOWEST_CAP, _MOST_OVERSIZED, _MOST_IDLE_ROUNDS = 10, 100, 2
+
+
+class _Answer(NamedTuple):
+    search: Search
+    traces: int | None  # None if it was too large to read
+    is_full: bool
 
 
 class Sweep:
     def __init__(self, api: Api, most: int, keep: Callable[[str, Any], object]) -> None:
         self._api, self._most, self._keep = api, most, keep
-        self._largest = _LARGEST_LIMIT  # lowered if answers prove too large
+        self._largest_limit = _LARGEST_LIMIT  # lowered if answers prove too large
+        self._longest_answer = self._oversized = 0
         self.ids: set[str] = set()
         self.services: set[str] = set()  # those for which a search found something
         self.is_sample = False
-        self.too_large = False  # some trace, or the answer for the shortest period
+        self.too_large = False  # some trace was given up for that
         self.vanished: list[str] = []
         self.warnings: list[str] = []
 
@@ -41,45 +49,69 @@ class Sweep:
         start, end = max(start // grain, 1) * grain, (end // grain + 1) * grain
         periods = list(pairwise([*range(start, end, longest), end]))
         searches = [Search(name, *period, limit) for name in wanted + others for period in periods]
-        while searches and not self.is_sample:
-            full = await self._round(searches)
-            is_spread = len({search.start for search in full}) >= _SLICES
-            if not any(search.service in wanted for search in full):
-                break
-            going_on = [one for one in full if one.service in wanted or not is_spread]
-            searches = [after for one in going_on for after in self._after(one, is_spread)]
+        idle_rounds = 0
+        while not self.is_sample and (needed := sum(one.service in wanted for one in searches)):
+            if idle_rounds >= _MOST_IDLE_ROUNDS and needed > _SLICES**2 * len(wanted):
+                self.warnings.append("its answers stay the same however short the period")
+                return
+            before, answers = len(self.ids), await self._round(searches)
+            idle_rounds = (idle_rounds + 1) * (len(self.ids) == before)
+            is_spread = len({one.search.start for one in answers if one.is_full}) >= _SLICES
+            going_on = [one for one in answers if one.search.service in wanted or not is_spread]
+            searches = [s for one in going_on for s in self._after(one, is_spread, idle_rounds)]
 
-    def _after(self, full: Search, is_spread: bool) -> Iterable[Search]:
-        grain = self._api.grain
-        grains, limit = (full.end - full.start) // grain, min(full.limit, self._largest)
-        if grains > 1 and not (is_spread and full.limit * _GROWTH <= self._largest):
-            cuts = sorted({full.start + grains * n // _GROWTH * grain for n in range(_GROWTH + 1)})
-            return [Search(full.service, *period, limit) for period in pairwise(cuts)]
-        return [full._replace(limit=full.limit * _GROWTH)]
+    def _after(self, answer: _Answer, is_spread: bool, idle_rounds: int) -> list[Search]:
+        search = answer.search
+        if answer.traces is None:
+            return self._after_too_large(search)
+        if not answer.is_full:
+            # A backend that quietly lowers the limit gives its longest answer every time.
+            may_be_cut_off = answer.traces == self._longest_answer >= _LOWEST_CAP
+            return self._parts(search) if may_be_cut_off else []
+        # When shorter periods bring nothing new, the same traces fill them all.
+        should_grow = is_spread and (idle_rounds or search.limit * _GROWTH <= self._largest_limit)
+        grown = search._replace(limit=search.limit * _GROWTH)
+        return [grown] if should_grow else self._parts(search) or [grown]
 
-    async def _round(self, searches: list[Search]) -> list[Search]:
-        """Returns those that came back full. A round that stops half way is spread too."""
+    def _after_too_large(self, search: Search) -> list[Search]:
+        """With a small limit one trace is to blame, and each try downloads it in vain."""
+        if search.limit <= _FIRST_LIMITS[1]:
+            self._oversized += 1
+            if search.end - search.start <= SECOND or self._oversized > _MOST_OVERSIZED:
+                self.too_large = True
+                return []
+        self._largest_limit = min(self._largest_limit, max(search.limit // 2, _FIRST_LIMITS[1]))
+        self.too_large |= not (parts := self._parts(search))
+        return parts
+
+    def _parts(self, search: Search) -> list[Search]:
+        """None, if its period is the shortest that can be asked for."""
+        grain, limit = self._api.grain, min(search.limit, self._largest_limit)
+        grains = (search.end - search.start) // grain
+        cuts = sorted({search.start + grains * n // _GROWTH * grain for n in range(_GROWTH + 1)})
+        return [Search(search.service, *period, limit) for period in pairwise(cuts)] * (grains > 1)
+
+    async def _round(self, searches: list[Search]) -> list[_Answer]:
+        """In no order, so that a round that stops half way is spread too."""
         random.Random(0).shuffle(searches)
-        full, unasked = [], iter(searches)
+        answers, unasked = [], iter(searches)
 
         async def work() -> None:
             for search in unasked:
-                if not self.is_sample and await self._search(search):
-                    full.append(search)
+                if not self.is_sample:
+                    answers.append(await self._search(search))
 
         await _all(work() for _ in range(AT_ONCE))
-        return sorted(full)
+        return sorted(answers, key=lambda answer: answer.search)
 
-    async def _search(self, search: Search) -> bool:
+    async def _search(self, search: Search) -> _Answer:
         try:
             with expecting_its_shape():
                 found = await self._api.search(search)
                 traces = {_whole_id(key): trace for key, trace in found.traces.items()}
         except OverLimit:
-            self._largest = min(self._largest, max(search.limit // 2, _FIRST_LIMITS[1]))
-            can_be_cut = search.end - search.start > self._api.grain
-            self.too_large |= not can_be_cut
-            return can_be_cut
+            return _Answer(search, None, is_full=True)
+        self._longest_answer = max(self._longest_answer, len(traces))
         self.services |= {search.service} if traces else set()
         self.warnings += [found.warning] if found.warning else []
         new = [trace_id for trace_id in traces if trace_id not in self.ids]
@@ -87,7 +119,7 @@ class Sweep:
         self.is_sample |= len(new) > room
         self.ids.update(new[:room])
         await _all(self._take(trace_id, traces[trace_id]) for trace_id in new[:room])
-        return found.has_more or len(traces) >= search.limit
+        return _Answer(search, len(traces), found.has_more or len(traces) >= search.limit)
 
     async def _take(self, trace_id: str, trace: Any) -> None:
         try:
