@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import ssl
 import time
 from collections.abc import Iterable
@@ -80,3 +81,11 @@ def seconds_to_wait(retry_after: str) -> float:
         return float(retry_after)
     date = parsedate_tz(retry_after)
     return mktime_tz(date) - time.time() if date else 0
+
+
+def login_in(url: URL | None) -> tuple[str, str]:
+    """Its Authorization header and its password, both of which are secret; empty for none."""
+    if not url or not url.user:
+        return "", ""
+    password = url.password or ""
+    return f"Basic {base64.b64encode(f'{url.user}:{password}'.encode()).decode()}", password

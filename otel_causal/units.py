@@ -47,7 +47,7 @@ def duration(text: str) -> int:
 
 
 def moment(text: str) -> int:
-    """A time, or a duration back from now.
+    """A time, or a duration back from now; with a plus sign, ahead.
 
     Unix time may be in seconds or any finer unit that traces use; its size tells which.
     """
@@ -55,9 +55,9 @@ def moment(text: str) -> int:
         scale = next(n for n in (SECOND, MS, US, 1) if Decimal(text) * n < 10**19)
         return int(Decimal(text) * scale)
     try:
-        if re.fullmatch(r"now|(now)?-?([\d.]+[a-z]+)+", text):
+        if re.fullmatch(r"now|(now)?[-+]?([\d.]+[a-z]+)+", text):
             back = sum(map(duration, re.findall(r"[\d.]+[a-z]+", text)))
-            return max(time.time_ns() - back, 0)
+            return max(time.time_ns() + (back if "+" in text else -back), 0)
         return iso_time(text)
     except ValueError:
         raise ValueError(

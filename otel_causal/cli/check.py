@@ -13,6 +13,7 @@ from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
+from otel_causal.library import notes_on
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.replay.data import MOST_EVENTS
 from otel_causal.replay.history import Replay
@@ -44,7 +45,9 @@ def check(source: Input, output_format: str, html: Path | None, settings: Settin
     if html:
         write_whole(html, [_page(capture, findings)])
     if output_format == "json":
-        click.echo(json.dumps(check_report(findings)))
+        report = check_report(findings)
+        report["caveats"] += notes_on(capture)
+        click.echo(json.dumps(report))
     else:
         click.echo(terminal.render(findings))
     return 1 if terminal.status(findings) == "problem" else 0

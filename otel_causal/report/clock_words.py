@@ -116,7 +116,14 @@ def _is_past(clock: Clock) -> bool:
 
 
 def _blame(clock: Clock) -> str:
-    return f"{clock.id} {'was' if _is_past(clock) else 'is'} {_amount(clock.offset)}"
+    told = f"{clock.id} {'was' if _is_past(clock) or _lesser(clock) else 'is'}"
+    return f"{told} {_amount(clock.offset)}"
+
+
+def _lesser(clock: Clock) -> Incident | None:
+    """The one that lasts, if it is far from the clock's worst."""
+    lasting = (found for found in clock.incidents if found.lasts)
+    return next((found for found in lasting if 2 * abs(found.peak) < abs(clock.offset or 0)), None)
 
 
 def _apart(clock: Clock) -> str:
@@ -144,6 +151,8 @@ def _history(clock: Clock) -> str:
         last = clock.incidents[-1]
         was = "" if clock.is_blamed else f", before which it was {_amount(last.peak)}"
         return f" It has been right since {moment(last.end)}{was}."
+    if now := _lesser(clock):
+        return f" Since {moment(now.start)} it has been up to {_amount(now.peak)}."
     steps = [
         f"{'forward' if by > 0 else 'back'} {duration(abs(by))} at {moment(at)}"
         for at, by in clock.steps

@@ -30,7 +30,7 @@ def caveats(sources: list[Fetched]) -> Iterator[str]:
 
 def what_is_missing(fetched: Fetched) -> Iterator[str]:
     for phrase in fetched.missing:
-        yield f"Traces are missing from what {fetched.backend.title()} gave: {phrase}."
+        yield f"Missing from {fetched.backend.title()}'s traces: {phrase}."
 
 
 def nothing_found(fetched: Fetched) -> str:

@@ -27,14 +27,14 @@ def render(findings: Findings) -> str:
         f" {counted(findings.tally.edges, 'edge')}"
         f" ({sum(findings.tally.cross_clock.values()):,} between clocks),"
         f" in {counted(findings.spans, 'span')} of {counted(findings.traces or 0, 'trace')}.",
-        *(source_words.what_was_read(one) for one in findings.fetched if not one.is_sample),
+        *map(source_words.what_was_read, findings.fetched),
         *_clocks(findings),
         *_section("Incidents:", map(clock_words.incident, findings.survey.incidents)),
         *_section("Habits, which are no skew:", clock_words.habits(findings.survey.habits)),
         *_hops(findings),
     ]
     for caveat in caveats(findings):
-        lines += ["", caveat]
+        lines += ["", caveat] * (caveat not in lines)
     return "\n".join(map(words.printable, lines))
 
 
@@ -57,7 +57,11 @@ def status(findings: Findings) -> Literal["ok", "problem", "unknown"]:
     is_wrong = any(clock.is_wrong for clock in findings.survey.clocks.values())
     if findings.tally.violations or (is_wrong and not findings.was_repaired):
         return "problem"
-    return "ok" if findings.tally.sees_named_clocks else "unknown"
+    return "ok" if findings.tally.sees_named_clocks and not _has_gaps(findings) else "unknown"
+
+
+def _has_gaps(findings: Findings) -> bool:
+    return any(fetched.missing for fetched in findings.fetched)
 
 
 def headline(findings: Findings) -> str:
@@ -79,9 +83,12 @@ def headline(findings: Findings) -> str:
         return "Cannot tell: no edge joins two clocks."
     if not tally.sees_named_clocks:
         return "Cannot tell: no violation, but the clocks have no usable names."
+    if _has_gaps(findings):
+        return "Cannot tell: no violation in what was read, but some traces are missing."
+    where = " in this sample" * any(fetched.is_sample for fetched in findings.fetched)
     if findings.unnamed:
-        return "No violations, though some clocks have no usable names."
-    return "No violations: every effect follows its cause."
+        return f"No violations{where}, though some clocks have no usable names."
+    return f"No violations{where}: every effect follows its cause."
 
 
 def _unblamed(findings: Findings) -> str:

@@ -29,7 +29,7 @@ def answer(trace: Trace, survey: Survey) -> str:
         return f"{found}. {clock_words.explanation(doubted)}"
     return (
         f"{found}, by up to {duration(worst.by_ns)} between {' and '.join(worst.hop)}, but the"
-        " traffic around it blames neither clock."
+        " other traffic blames neither clock."
     )
 
 
@@ -44,7 +44,7 @@ def _reservation(trace: Trace, survey: Survey, wrong: list[Clock], told: str) ->
         for name, clock in clocks.items()
         if not clock or clock.verdict in ("suspect", "unknown")
     ):
-        return f", but the traffic around it does not vouch for {listed(unsure)}."
+        return f", but the other traffic does not vouch for {listed(unsure)}."
     return ", and its clocks agree."
 
 

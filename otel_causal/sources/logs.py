@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-# What Compose, `kubectl logs --prefix`, `--timestamps` and a node's log files put before a line.
+# What Compose, `kubectl logs --prefix`, `--timestamps`, a node's log files and journalctl put
+# before a line.
 _LINE = re.compile(
     r"(?P<writer>[\w.-]+ +\| |\[pod/\S+\] )?"
+    r"(?:\w{3} [ \d]\d \d\d:\d\d:\d\d \S+ \S+\[\d+\]: )?"
     r"(?:\d{4}-\d\d-\d\dT\S+ (?:std(?:out|err) F )?)?(?P<text>.*)",
     re.DOTALL,
 )

@@ -17,13 +17,13 @@ from otel_causal.spans.values import key_value, text
 
 Name = tuple[str, str]  # a resource attribute
 
-_ADDRESS = "net.host.ip"
+_ADDRESS, _HOST_KEYS = "net.host.ip", ("k8s.node.name", "host.name")
 _ISTIO_NODE = re.compile(r"[a-z]+~([^~]+)~[^~]*~[^~]*")  # kind, address, pod and domain
 
 
 def with_machines(data: bytes) -> bytes:
     """Each such span moves to a copy of its resource that has the name."""
-    if b"node_id" not in data and _ADDRESS.encode() not in data:
+    if not any(key.encode() in data for key in ("node_id", _ADDRESS, *_HOST_KEYS)):
         return data
     try:
         request = WHOLE["traces"].FromString(data)
@@ -83,6 +83,8 @@ def _own_name(span: Any) -> Name | None:
     node = text(tags, "node_id")
     istio = _ISTIO_NODE.fullmatch(node)
     candidates = [
+        # Jaeger's port for Zipkin puts the whole resource on the span.
+        *((key, text(tags, key)) for key in _HOST_KEYS),
         (_ADDRESS, istio[1] if istio else ""),
         (_ADDRESS, text(tags, _ADDRESS).removeprefix("::ffff:")),
         # Other programs use the key for nodes of their own.

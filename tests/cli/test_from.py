@@ -152,6 +152,12 @@ def test_the_proxy_variables_are_obeyed():
     assert {headers["Host"] for *_, headers in proxy.requests} == {"tempo.invalid:3200"}
 
 
+def test_a_proxy_s_login_is_never_shown():
+    with Server(lambda request: (407, request.headers["Proxy-Authorization"].encode())) as proxy:
+        env = {"http_proxy": proxy.url.replace("//", f"//me:{SECRET}@"), "no_proxy": ""}
+        assert refusal("http://tempo.invalid", env=env).endswith("/services: *** ***\n")
+
+
 def test_traces_are_linked_by_the_template():
     template = 'https://grafana.example.com/explore?left={"query":"{trace_id}"}'
     link = template.replace("{trace_id}", trace_id("trace").hex())
@@ -202,7 +208,15 @@ def test_the_address_of_a_page_gives_the_backend(pasted, root, trace):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("1h", 3600), ("1h30m", 5400), ("2d", 172_800), ("now", 0), ("now-90s", 90), ("-5m", 300)],
+    [
+        ("1h", 3600),
+        ("1h30m", 5400),
+        ("2d", 172_800),
+        ("now", 0),
+        ("now-90s", 90),
+        ("-5m", 300),
+        ("+2h", -7200),
+    ],
 )
 def test_a_duration_counts_back_from_now(monkeypatch, text, seconds):
     monkeypatch.setattr(time, "time_ns", lambda: START)

@@ -1,11 +1,12 @@
 """`check --trace`: why does this trace look wrong?"""
 
 import json
+import re
 
 import pytest
 
 import otel_causal
-from otel_causal.basics import SECOND
+from otel_causal.basics import MS, SECOND
 from tests.support.backends import Tempo
 from tests.support.running import run
 from tests.support.spans import START, Sketch, trace_id, wire
@@ -49,7 +50,7 @@ def test_a_wrong_clock_is_named_though_it_inverts_nothing_in_this_trace():
         (Sketch("work", 6, 7, "b", "call"), "does not vouch for a, b."),
         (Sketch("work", 6, 7, "a", "call"), "all its spans are on one clock, a."),
         (Sketch("work", 1, 7, "a", "call"), "has 1 violation. One clock is involved"),
-        (Sketch("work", 1, 7, "b", "call"), "by up to 4.00 ms between a and b, but the traffic"),
+        (Sketch("work", 1, 7, "b", "call"), "by up to 4.00 ms between a and b, but the other"),
     ],
 )
 def test_a_trace_by_itself_blames_and_clears_no_clock(child, told):
@@ -69,3 +70,12 @@ def test_a_backend_gives_the_minutes_around_the_trace_as_evidence():
     assert text.startswith(f"Trace {trace} looks wrong because of a wrong clock. cart-1 is")
     assert round((fetched.until_ns - fetched.since_ns) / SECOND) == 240
     assert {violation["blamed_clock"] for violation in found["trace"]["violations"]} == {"cart-1"}
+
+
+def test_a_clock_s_worst_is_not_told_as_its_present():
+    def error(true):
+        return -900 * MS if true < 100 * SECOND else -20 * MS * (true > 200 * SECOND)
+
+    spans = Traffic(1, {"cart-1": error}).run(Traffic.shop, 900, seconds=300).requests()
+    summary = otel_causal.check(spans).summary
+    assert re.match(r"cart-1 was 900.0 ms behind.* it has been up to 20.0 ms behind", summary)

@@ -79,6 +79,7 @@ LOGS = {
     "in a list": json.dumps([json.loads(ONE), json.loads(TWO)], indent=2),
     "from Windows": (NOISE + ONE + TWO).replace("\n", "\r\n").encode("utf-16"),
     "from kubectl": "".join(prefixed("[pod/a/app] 2026-03-01T14:05:00.1Z ", NOISE + ONE + TWO)),
+    "from journalctl": "".join(prefixed("Mar 01 14:05:00 web-1 app[71]: ", NOISE + ONE + TWO)),
     "from Compose": "".join(
         chain(
             *zip_longest(

@@ -44,6 +44,7 @@ def clocks(tmp_path, content):
         (lambda n: {"node_id": ISTIO.format(n), "net.host.ip": "127.0.0.6"}, "10.1.0.{}"),
         (lambda n: {"net.host.ip": f"::ffff:10.1.0.{n}"}, "10.1.0.{}"),
         (lambda n: {"node_id": f"edge-{n}", "component": "proxy"}, "edge-{}"),
+        (lambda n: {"host.name": f"pay-{n}", "net.host.ip": "10.0.0.1"}, "pay-{}"),
         (lambda n: {"node_id": f"graph-{n}"}, "cart"),
         (lambda n: {"net.host.ip": f"127.0.0.{n}"}, "cart"),
     ],

@@ -132,7 +132,7 @@ def test_a_trace_that_is_too_large_is_said_to_be_missing(server):
     with server(singles([0, 5000]) + singles([2500], "b", spans=99)) as backend:
         found = otel_causal.check(Backend(backend.url, max_answer=3000), **PERIOD)
     assert found.traces == 2
-    assert "missing" in found.caveats[0]
+    assert len(backend.requests) < 300
     assert "--max-answer" in found.caveats[0]
 
 
@@ -159,7 +159,27 @@ def test_what_a_backend_leaves_out_is_reported(told, fault):
 def test_a_trace_that_tempo_cuts_short_is_reported():
     with Tempo(singles([0, 5000])) as tempo:
         tempo.partial.add(ONE)
-        assert "1 trace as PARTIAL" in " ".join(otel_causal.check(tempo.url, **PERIOD).caveats)
+        assert "1 that it marked as PARTIAL" in otel_causal.check(tempo.url, **PERIOD).caveats[0]
+
+
+def test_an_all_clear_says_that_it_is_of_a_sample_and_is_withheld_if_traces_are_missing():
+    with Tempo(Traffic(1).run(Traffic.shop, 60).requests()) as tempo:
+        whole = otel_causal.check(tempo.url, **PERIOD)
+        sample = otel_causal.check(Backend(tempo.url, max_traces=50), **PERIOD)
+        tempo.partial.add(next(iter(tempo.traces)))
+        partial = otel_causal.check(tempo.url, **PERIOD)
+    assert [(one.status, one.summary.partition(":")[0]) for one in (whole, sample, partial)] == [
+        ("ok", "No violations"),
+        ("ok", "No violations in this sample"),
+        ("unknown", "Cannot tell"),
+    ]
+
+
+def test_a_limit_that_no_answer_fits_ends_the_searches():
+    jaeger = JaegerOnCassandra(singles(range(0, 3_000_000, 1000), spans=9))
+    with jaeger, pytest.raises(otel_causal.InputError, match="--max-answer"):
+        otel_causal.check(Backend(jaeger.url, max_answer=500), **PERIOD)
+    assert len(jaeger.requests) < 600
 
 
 def test_replay_says_when_it_has_only_a_sample():

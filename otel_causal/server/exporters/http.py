@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import gzip
 import io
 from http import HTTPStatus
@@ -11,7 +10,7 @@ from http import HTTPStatus
 import aiohttp
 from yarl import URL
 
-from otel_causal.connections import proxy_for, redacted, seconds_to_wait
+from otel_causal.connections import login_in, proxy_for, redacted, seconds_to_wait
 from otel_causal.server.exchange import HEADER
 from otel_causal.server.exporters.options import Options
 from otel_causal.server.exporters.sender import (
@@ -37,10 +36,9 @@ class HttpSender:
         kind = "application/json" if as_json else "application/x-protobuf"
         self._headers = {"content-type": kind} | options.headers
         if url.user:
-            login = base64.b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
-            self._headers["authorization"] = f"Basic {login}"
-        self._secrets = [*options.headers.values(), url.password or "", *url.query.values()]
-        self._secrets.append(self._headers.get("authorization", ""))
+            self._headers["authorization"] = login_in(url)[0]
+        self._secrets = [*options.headers.values(), *url.query.values()]
+        self._secrets += *login_in(url), *login_in(self._proxy)
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, batch: Batch, question: str = "") -> str:

@@ -84,7 +84,7 @@ class JaegerV1(Api):
         ]
         # Before 1.65 a search is adjusted whatever we ask, but one trace is not.
         found = {trace["traceID"]: None if was_adjusted(trace) else trace for trace in traces}
-        warning = f"it said: {errors[0]['msg']}" if (errors := reply.get("errors")) else ""
+        warning = f"it reported: {errors[0]['msg']}" if (errors := reply.get("errors")) else ""
         return Found(found, _is_crowded(search, starts), warning)
 
     async def trace(self, trace_id: str) -> Any:

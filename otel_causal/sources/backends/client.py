@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import json
 import os
 import re
@@ -18,7 +17,7 @@ import aiohttp
 from yarl import URL
 
 from otel_causal.basics import SECOND, InputError, OverLimit
-from otel_causal.connections import proxy_for, redacted, seconds_to_wait, tls_context
+from otel_causal.connections import login_in, proxy_for, redacted, seconds_to_wait, tls_context
 from otel_causal.sources.backends.backend import Backend
 
 AT_ONCE = 4
@@ -48,7 +47,7 @@ class Client:
         url = _address(backend.root)
         self.root, self._backend, self._tell = str(url.with_user(None)).rstrip("/"), backend, tell
         self._headers = _headers(backend.headers, url)
-        self._secrets = [*self._headers.values(), url.password or ""]
+        self._secrets = [*self._headers.values(), *login_in(url), *login_in(proxy_for(url))]
         authority = Path(backend.ca_file) if backend.ca_file else None
         self._tls = tls_context(ssl.Purpose.SERVER_AUTH, authority, None, None)
         self._places, self._resume_at = asyncio.Semaphore(AT_ONCE), 0.0
@@ -169,16 +168,13 @@ def _address(text: str) -> URL:
         if (url := URL(text)).scheme in ("http", "https") and url.host:
             return url
     raise InputError(
-        "expected a backend's address with http:// or https://, such as http://jaeger:16686."
-        " Percent-encode a password"
+        "expected a backend's address with http:// or https://, such as http://jaeger:16686"
+        + ". Percent-encode a password" * ("@" in text)
     )
 
 
 def _headers(given: Mapping[str, str], url: URL) -> dict[str, str]:
-    headers = {}
-    if url.user:
-        login = base64.b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
-        headers["authorization"] = f"Basic {login}"
+    headers = {"authorization": login_in(url)[0]} if url.user else {}
     for number, (name, value) in enumerate(given.items(), 1):
         value = str(value).strip()
         if not (_HEADER_NAME.fullmatch(str(name)) and _HEADER_VALUE.fullmatch(value)):

@@ -55,5 +55,5 @@ def _no_backend(kind: str | None, failures: list[Unexpected]) -> InputError:
     wanted = f"{kind.partition('-')[0].title()}'s" if kind else "a Jaeger, Zipkin or Tempo"
     return InputError(
         f"this is not {wanted} query API: {failure}. Jaeger's is usually on port 16686, Zipkin's"
-        " on 9411 and Tempo's on 3200"
+        " on 9411 and Tempo's on 3200. If it is served under a path, give that too"
     )

@@ -46,7 +46,7 @@ class Fetch:
                 loop.call_soon_threadsafe(task.cancel)
 
     async def _run(self) -> None:
-        self._kept, self._unreadable = 0, list[str]()
+        self._kept, self._partial, self._unreadable = 0, 0, list[str]()
         async with Client(self.backend, self.tell) as self._client:
             with at(self._client.root):
                 self.into.fetched.append(await self._read())
@@ -110,7 +110,7 @@ class Fetch:
             for place, request in requests:
                 with at(place):
                     self.into.add(request)
-                self.into.partial_traces += isinstance(request, PartialTrace)
+                self._partial += isinstance(request, PartialTrace)
         except InputError as error:
             self._unreadable.append(self._client.without_secrets(str(error)))
             return []
@@ -121,6 +121,8 @@ class Fetch:
     def _missing(self, sweep: Sweep, known: list[str]) -> Iterator[str]:
         if sweep.too_large:
             yield "those in answers of over --max-answer"
+        if self._partial:
+            yield f"some spans of {self._partial:,} that it marked as PARTIAL"
         if self._unreadable:
             yield f"{len(self._unreadable):,} that could not be read, such as {self._unreadable[0]}"
         if gone := sweep.vanished:
@@ -130,4 +132,5 @@ class Fetch:
         absent = [name for name in self.backend.services if name not in sweep.services]
         if absent and not sweep.is_sample:
             others = ", ".join(known[:20]) + ", ..." * (len(known) > 20)
-            yield f"any of {', '.join(absent)}; the services that it knows are {others or 'none'}"
+            told = f"it had none for {', '.join(absent)}"
+            yield f"{told}; the services that it knows are {others or 'none'}"
