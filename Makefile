@@ -54,6 +54,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.soak
 	$(BIN)/python -m tests.bench.soak kills
 	$(BIN)/python -m tests.bench.kafka
+	$(BIN)/python -m tests.bench.pages
 	$(BIN)/python -m tests.bench.replay
 	$(BIN)/python -m tests.bench.stragglers
 

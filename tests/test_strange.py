@@ -12,8 +12,7 @@ import otel_causal
 from otel_causal.basics import InputError
 from otel_causal.cli import commands
 from otel_causal.report import data
-from otel_causal.report.page import render_page
-from otel_causal.report.terminal import headline
+from otel_causal.report.verdict import finding_of
 from otel_causal.spans.encode import count_records
 from otel_causal.spans.json_format import from_json
 from tests.support.encodings import Requests
@@ -48,8 +47,8 @@ def test_the_pipeline_judges_and_repairs_all_of_it(seed, caplog):
             sidecar.advance(draw.choice([0, 1, 3]), survey=draw.random() < 0.3)
         sidecar.advance(10, survey=True)
         watch = sidecar.pipeline.watch
-        assert render_page(watch.page_data())
-        assert headline(watch.findings())
+        assert watch.page()
+        assert finding_of(watch.findings()).summary
         json.dumps(data.clocks_report(watch.survey), allow_nan=False)
         assert sidecar.total("causal_spans_unanalysed_total") == 0, caplog.text
         assert sidecar.total("causal_violations_total") > 0

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,8 +18,12 @@ from otel_causal.replay.data import MOST_EVENTS
 from otel_causal.replay.history import Replay
 from otel_causal.report import terminal
 from otel_causal.report.data import check_report
+from otel_causal.report.history import History
 from otel_causal.report.page import render_page
-from otel_causal.report.page_data import page_data, trace_view, worst_traces
+from otel_causal.report.page_data import page_data
+from otel_causal.report.verdict import finding_of
+from otel_causal.report.witnesses import witness, worst_of_each_hop
+from otel_causal.report.words import severity
 from otel_causal.settings import Settings
 from otel_causal.skew.repair import Repairer
 
@@ -50,20 +53,20 @@ def check(source: Input, output_format: str, html: Path | None, settings: Settin
         click.echo(json.dumps(report))
     else:
         click.echo(terminal.render(findings))
-    return 1 if terminal.status(findings) == "problem" else 0
+    return finding_of(findings).exit_status
 
 
 def _page(capture: Capture, findings: Findings) -> str:
+    worst = worst_of_each_hop(findings.violations)
+    if findings.asked and findings.asked.violations:
+        worst.insert(0, max(findings.asked.violations, key=severity))
+    traces = {trace.key: trace for trace in capture.whole([*{one.effect.trace for one in worst}])}
     repairer = Repairer(findings.survey, capture.settings.max_shift, {})
-    by_trace = defaultdict(list)
-    for violation in findings.violations:
-        by_trace[violation.effect.trace].append(violation)
-    worst = capture.whole(worst_traces(by_trace))
-    if (asked := findings.asked) and asked.violations:
-        worst = [asked, *(trace for trace in worst if trace.key != asked.key)]
-    views = [trace_view(trace, repairer.preview(trace)) for trace in worst if trace.violations]
-    data = page_data(findings, views, live=False)
-    if worst and 2 * len(worst[0].spans) <= MOST_EVENTS:
+    witnesses = [witness(one, traces[one.effect.trace], repairer) for one in worst]
+    history = History().add(findings.sample, findings.survey)
+    data = page_data(findings, witnesses, history.bars(), history.tracks)
+    if worst and 2 * len((first := traces[worst[0].effect.trace]).spans) <= MOST_EVENTS:
         with suppress(InputError):  # its evidence may allow no order at all
-            data["replay"] = Replay(worst[:1], findings).page_view()
-    return render_page(data, ["report", "replay"] if "replay" in data else ["report"])
+            data["replay"] = Replay([first], findings).page_view()
+    views = ["report", "replay"] if "replay" in data else ["report"]
+    return render_page(finding_of(findings), data, views)

@@ -22,6 +22,7 @@ from otel_causal.replay import words as replay_words
 from otel_causal.replay.history import Replay, chosen_traces
 from otel_causal.replay.partial_order import Event
 from otel_causal.replay.properties import Result
+from otel_causal.report.finding import Finding
 from otel_causal.report.page import render_page
 from otel_causal.report.words import counted, printable
 from otel_causal.settings import Settings
@@ -35,10 +36,15 @@ class _Answer:
     data: dict[str, Any]
     shown: Sequence[Event] = ()  # the order, or the beginning of one, for the page to suggest
     result: Result | None = None
+    asked: Sequence[Event] = ()  # two events, whose order the page explains
+    failure: str | None = None  # what is wrong at the end of `shown`
 
     @property
-    def fails(self) -> bool:
-        return self.result is not None and self.result.status != "holds"
+    def finding(self) -> Finding:
+        summary = self.lines[0].removesuffix(":")
+        return Finding(
+            self.result.status if self.result else "answer", summary.removesuffix(".") + "."
+        )
 
 
 @click.command()
@@ -102,7 +108,7 @@ def replay(source: Input, html: Path | None, settings: Settings, **given: Any) -
         click.echo(json.dumps(answer.data | {"caveats": history.caveats}))
     else:
         _show(answer.lines)
-    return int(answer.fails)
+    return answer.finding.exit_status
 
 
 def _show(lines: Iterable[str]) -> None:
@@ -112,11 +118,14 @@ def _show(lines: Iterable[str]) -> None:
 def _answer(history: Replay, given: dict[str, Any]) -> _Answer:
     if given["before"]:
         claim = "{!r} always ends before {!r} starts".format(*given["before"])
-        return _checked(claim, history.always_before(*given["before"]))
-    if (selector := given["never_overlap"]) is not None:
-        return _checked(
-            f"spans that match {selector!r} never overlap", history.never_overlap(selector)
+        result, failure = (
+            history.always_before(*given["before"]),
+            "{1} has started before {0} has ended.",
         )
+        return _checked(history, claim, result, failure)
+    if (selector := given["never_overlap"]) is not None:
+        claim = f"spans that match {selector!r} never overlap"
+        return _checked(history, claim, history.never_overlap(selector), "Open at once: {} and {}.")
     if given["ask"]:
         return _related(history, *map(history.event, given["ask"]))
     if given["count"]:
@@ -136,10 +145,18 @@ def _json(events: Sequence[Event]) -> list[dict[str, Any]]:
     return [replay_data.event(event) for event in events]
 
 
-def _checked(claim: str, result: Result) -> _Answer:
+def _checked(history: Replay, claim: str, result: Result, failure: str) -> _Answer:
     data = {"counterexample": _json(result.counterexample), "witnesses": _json(result.witnesses)}
-    lines = list(replay_words.verdict(claim, result))
-    return _Answer(lines, {"status": result.status, **data}, result.counterexample, result)
+    answer = _Answer([], {"status": result.status, **data}, result.counterexample, result)
+    why = []
+    if result.witnesses:
+        first, second = result.witnesses
+        answer.asked = end, _ = history.events[first.index + 1], second
+        answer.failure = failure.format(*(f"{e.name} in {e.process}" for e in (first, second)))
+        why = ["Why the second can start before the first has ended:"]
+        why += [f"  {line}" for line in history.why(end, second)]
+    answer.lines = list(replay_words.verdict(claim, result, why))
+    return answer
 
 
 def _related(history: Replay, first: Event, second: Event) -> _Answer:
@@ -152,8 +169,8 @@ def _related(history: Replay, first: Event, second: Event) -> _Answer:
         {"before": replay_data.event(a), "after": replay_data.event(b), "reason": reason}
         for a, b, reason in steps
     ]
-    lines = [told, *(f"  {line}" for line in replay_words.reasons(steps))]
-    return _Answer(lines, {"relation": order, "steps": chain})
+    lines = [told, *(f"  {line}" for line in history.why(first, second))]
+    return _Answer(lines, {"relation": order, "steps": chain}, asked=(first, second))
 
 
 def _listed(history: Replay, cap: int) -> _Answer:
@@ -195,6 +212,8 @@ def _stepped(history: Replay) -> list[Event]:
 
 def _page(history: Replay, answer: _Answer) -> str:
     view = history.page_view(answer.shown, answer.result.witnesses if answer.result else ())
-    status = "unknown" if answer.result is None else "problem" if answer.fails else "ok"
-    data = {"summary": answer.lines[0].removesuffix(":"), "status": status, "live": False}
-    return render_page(data | {"caveats": history.caveats, "replay": view}, ["replay"])
+    view |= {"asked": [event.index for event in answer.asked], "failure": answer.failure}
+    view["failing"] = len(answer.shown) if answer.failure else 0
+    advice = [replay_words.DECLARE] * (answer.finding.status == "not-ruled-out")
+    data = {"caveats": [*advice, *history.caveats], "replay": view}
+    return render_page(answer.finding, data, ["replay"])

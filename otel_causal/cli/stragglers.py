@@ -88,19 +88,22 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
         _write_aligned(found, profiles, given["align"])
 
     place = attribute(found, rows, counters) if rows else Attribution()
-    sentences = [*straggler_words.findings(found), *place.sentences, *straggler_words.pace(found)]
+    finding = straggler_words.finding_of(found)
+    sentences = [told for told in straggler_words.findings(found) if told not in finding.summary]
+    sentences += [*place.sentences, *straggler_words.pace(found)]
     report = straggler_data.job_report(found) | {"shared": place.places, "waste": None}
     if given["price"] is not None and found.rounds and found.matched:
         report["waste"], told = waste(found, given["price"])
         sentences.append(told)
     caveats = [*(notes or straggler_words.caveats(found)), *place.caveats]
     if html:
-        write_whole(html, [_page(found, sentences, caveats)])
+        data = {"caveats": caveats, "stragglers": straggler_data.heat_map(found, sentences)}
+        write_whole(html, [render_page(finding, data, ["stragglers"])])
     if given["output_format"] == "json":
-        click.echo(json.dumps({"summary": sentences[0], "caveats": caveats, **report}))
+        click.echo(json.dumps({"summary": finding.summary, "caveats": caveats, **report}))
     else:
-        click.echo("\n".join(map(printable, [*sentences, *caveats])))
-    return int(straggler_words.has_findings(found))
+        click.echo("\n".join(map(printable, [finding.summary, *sentences, *caveats])))
+    return finding.exit_status
 
 
 def _load(
@@ -152,12 +155,3 @@ def _write_aligned(found: Diagnosis, profiles: list[Path], folder: Path) -> None
         check_target(target, profiles)
     for profile, target in zip(profiles, targets, strict=True):
         write_whole(target, [aligned_profile(profile, offsets)])
-
-
-def _page(found: Diagnosis, sentences: list[str], caveats: list[str]) -> str:
-    can_tell = found.matched and found.baseline is not None and found.rounds
-    status = "problem" if straggler_words.has_findings(found) else "ok" if can_tell else "unknown"
-    data = {"summary": sentences[0], "status": status, "caveats": caveats, "live": False}
-    return render_page(
-        data | {"stragglers": straggler_data.heat_map(found, sentences[1:])}, ["stragglers"]
-    )

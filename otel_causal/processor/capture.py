@@ -57,6 +57,13 @@ class Findings:
     trace_url: str | None = None
     asked: Trace | None = None  # the one that the user asked about
 
+    max_shift: int = Settings.max_shift
+    waiting: str | None = None  # in `serve`, what for
+
+    @property
+    def is_live(self) -> bool:
+        return self.traces is None
+
     def link(self, trace_id: str) -> str | None:
         return self.trace_url and self.trace_url.replace("{trace_id}", trace_id)
 
@@ -168,6 +175,7 @@ class Capture:
             was_repaired=bool(self._column(lambda spans: spans["shift"] != 0).any()),
             partial_traces=self.partial_traces,
             fetched=self.fetched,
+            max_shift=settings.max_shift,
             trace_url=settings.trace_url
             or (self.fetched[0].trace_url if len(self.fetched) == 1 else None),
         )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from otel_causal.replay.partial_order import Event, PartialOrder
+from otel_causal.replay.words import REASONS, UNJOINED, ClockLimits
 
 MOST_EVENTS = 600
 _MESSAGES = ("parent", "link", "reply", "message")
@@ -24,15 +25,29 @@ def event(found: Event) -> dict[str, Any]:
 
 
 def page_view(
-    order: PartialOrder, suggested: Sequence[Event], marked: Sequence[Event]
+    order: PartialOrder,
+    suggested: Sequence[Event],
+    marked: Sequence[Event],
+    limits: Mapping[str, ClockLimits],
+    corrected: Callable[[Event], int],
 ) -> dict[str, Any]:
     """`suggested` is a whole possible order; `marked` are the spans at fault in it."""
     events = order.events
-    zero = min((found.time_ns for found in events if found.time_ns), default=0)
+    zero = min((corrected(found) for found in events if found.time_ns), default=0)
+
+    def placed(found: Event) -> dict[str, Any]:
+        times = {"time_ns": found.time_ns - zero, "corrected_ns": corrected(found) - zero}
+        known = times if found.time_ns else dict.fromkeys(times)
+        return event(found) | known | {"clock": found.span.origin.clock}
+
     return {
-        "events": [event(e) | {"time_ns": e.time_ns - zero if e.time_ns else None} for e in events],
+        "events": list(map(placed, events)),
         # Nodes past the events are gates: each passes once all before it have.
         "after": order.after,
+        "reasons": [
+            [reason for _, reason in order.edges(node)] for node in range(len(order.after))
+        ],
+        "words": {"reasons": REASONS, "unjoined": UNJOINED, "limits": list(limits.items())},
         "arrows": [
             [first.index, second, reason]
             for first in events

@@ -21,11 +21,12 @@ from otel_causal.replay.partial_order import Event, Step
 from otel_causal.replay.properties import Result, State
 from otel_causal.replay.selector import Selector, value_of
 from otel_causal.replay.walk import Walk, explore, order_by, seeded_order
-from otel_causal.replay.words import reasons
+from otel_causal.replay.words import ClockLimits, limits_of, reasons, why_unordered
 from otel_causal.report import source_words
 from otel_causal.report.words import counted, listed
 from otel_causal.rules.trace import Trace
 from otel_causal.settings import Settings
+from otel_causal.skew.wishes import corrections
 from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import Scope, read_backend, read_files
@@ -69,7 +70,8 @@ class Replay:
         per: str | None = None,
         ignore_times: bool = False,
     ) -> None:
-        self._survey, self._per = findings.survey, per
+        self._survey, self._per, self._ignore_times = findings.survey, per, ignore_times
+        self._corrections: dict[Span, int] = {}
         # `check` allows 1 ms within a clock, as some SDKs' times wander that far even in a process.
         for slack in (None,) if ignore_times else (0, MS):
             self._build(traces, findings, order_by, slack)
@@ -144,7 +146,13 @@ class Replay:
 
     def _corrected_time(self, event: Event) -> int:
         clock = self._survey.clocks.get(event.span.origin.clock)
-        return event.time_ns - (clock.offset or 0 if clock and clock.is_wrong else 0)
+        if not (clock and clock.is_wrong):
+            return event.time_ns
+        if clock.is_steady:
+            return event.time_ns - (clock.offset or 0)
+        if event.span not in self._corrections:
+            self._corrections[event.span] = corrections(self._survey, event.span)[0]
+        return event.time_ns + self._corrections[event.span]
 
     def event(self, selector: str) -> Event:
         """The one event that `start:SELECTOR` or `end:SELECTOR` names."""
@@ -210,7 +218,19 @@ class Replay:
         """Internal: what the page draws, suggesting an order that begins as given."""
         place = {event: index for index, event in enumerate(beginning)}
         order = order_by(self._order, lambda e: (place.get(e, len(place)), self._corrected_time(e)))
-        return replay_data.page_view(self._order, order, marked)
+        return replay_data.page_view(
+            self._order, order, marked, self._limits(), self._corrected_time
+        )
+
+    def why(self, first: Event, second: Event) -> list[str]:
+        """Internal: what orders these two, or why nothing does."""
+        if steps := self.relation(first, second).steps:
+            return list(reasons(steps))
+        return [why_unordered(first, second, self._limits())]
+
+    def _limits(self) -> dict[str, ClockLimits]:
+        clocks = {span.origin.clock: self._survey.clock_of(span.origin) for span in self._starts}
+        return {name: limits_of(name, clock, self._ignore_times) for name, clock in clocks.items()}
 
     def check(self, predicate: Callable[[State], bool], cap: int = 100_000) -> Result:
         """Whether the predicate is true of every state that some possible order passes through."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from otel_causal.replay.partial_order import Event, Reason, Step
 from otel_causal.replay.properties import Result
+from otel_causal.report.clock_words import could_be
+from otel_causal.skew.survey import Clock
 
 _VERBS = {"start": "starts", "end": "ends", "send": "sends", "receive": "receives"}
-_REASONS: dict[Reason, str] = {
+REASONS: dict[Reason, str] = {
     "span": "both belong to one span",
     "parent": "a parent starts before its child",
     "link": "a linked span starts before the one that links to it ends",
@@ -20,7 +23,16 @@ _REASONS: dict[Reason, str] = {
     "replay-clock": "their replay-clock readings say so",
     "declared": "of the declared ordering attribute",
 }
+DECLARE = "If something that leaves no span orders these, declare it with --order-by."
+UNJOINED = "No chain of parents, links, replies or messages joins them"
 _LONGEST_EXCERPT = 12
+
+
+class ClockLimits(NamedTuple):
+    """Why a clock may fail to order two events."""
+
+    within: str  # both are on it
+    between: str  # one is
 
 
 def describe(event: Event) -> str:
@@ -38,10 +50,41 @@ def numbered(events: Sequence[Event], marked: Iterable[Event] = ()) -> Iterator[
 
 def reasons(steps: Iterable[Step]) -> Iterator[str]:
     for before, after, reason in steps:
-        yield f"{describe(before)} before {describe(after)}, because {_REASONS[reason]}"
+        yield f"{describe(before)} before {describe(after)}, because {REASONS[reason]}"
 
 
-def verdict(claim: str, result: Result) -> Iterator[str]:
+def why_unordered(first: Event, second: Event, clocks: Mapping[str, ClockLimits]) -> str:
+    """The page says the same."""
+    one, other = (event.span.origin.clock for event in (first, second))
+    if one == other:
+        return f"{UNJOINED}, and {clocks[one].within}."
+    both = " and ".join(dict.fromkeys((clocks[one].between, clocks[other].between)))
+    return f"{UNJOINED}, and their times do not settle it: {both}."
+
+
+def limits_of(name: str, clock: Clock | None, ignore_times: bool) -> ClockLimits:
+    if ignore_times:
+        return ClockLimits("times are ignored", "times are ignored")
+    if not clock or clock.basis == "unnamed":
+        within = f"they are too close for {name} to order, unless it is several machines"
+        return ClockLimits(within, f"{name} has not been measured against another clock")
+    if clock.basis == "contradictory" or any(by < 0 for _, by in clock.steps):
+        told = f"the clock of {name} was set back or contradicts itself"
+        return ClockLimits(told, told)
+    return ClockLimits(f"they are too close for the clock of {name} to order", _bounds(clock))
+
+
+def _bounds(clock: Clock) -> str:
+    if not clock.is_steady:
+        return f"{clock.id} drifts or steps"
+    if clock.id == clock.reference:
+        return f"{clock.id} is the reference"
+    if clock.low is None and clock.high is None:
+        return f"{clock.id} has not been measured against another clock"
+    return could_be(clock)
+
+
+def verdict(claim: str, result: Result, why: Sequence[str]) -> Iterator[str]:
     if result.status == "holds":
         yield f"Holds in every possible order: {claim}."
         return
@@ -49,9 +92,10 @@ def verdict(claim: str, result: Result) -> Iterator[str]:
         yield f"Broken: every possible order breaks the claim that {claim}."
     else:
         yield f"Not ruled out: some possible orders break the claim that {claim}."
-        yield "If something that leaves no span orders these, declare it with --order-by."
+        yield DECLARE
     for event in result.witnesses:
         yield f'  "{event.name}" in {event.process} (id={event.span_id}, trace {event.trace_id})'
+    yield from why
     order, marked = result.counterexample, {event.span for event in result.witnesses}
     skipped = max(0, len(order) - _LONGEST_EXCERPT)
     excerpt = " (an excerpt; --format json has it all)" if skipped else ""

@@ -37,7 +37,7 @@ def explanation(clock: Clock) -> str:
     if clock.basis == "no-majority":
         return f"{clock.id} is in a group that disagrees and has no clear majority{_apart(clock)}."
     if clock.basis == "unproven":
-        return f"{clock.id} seems {_amount(clock.offset)}, but uneven latency could explain that."
+        return f"{clock.id} seems {amount(clock.offset)}, but uneven latency could explain that."
     if clock.basis == "unbounded":
         return f"{could_be(clock)}. {SETTLE}"
     if clock.is_blamed:
@@ -71,9 +71,10 @@ def unheard_reference(survey: Survey) -> str | None:
     return None
 
 
-def incident(found: Incident) -> str:
-    until = "on" if found.lasts else f"until {moment(found.end)}"
-    return f"{found.clock} was up to {_amount(found.peak)} from {moment(found.start)} {until}."
+def fixed(incidents: list[Incident]) -> str:
+    """The latest first."""
+    told = [f"{one.clock} was up to {amount(one.peak)}" for one in incidents]
+    return f"Fixed at {moment(incidents[0].end)}: {listed(told, 3)}."
 
 
 def could_be(clock: Clock) -> str:
@@ -107,7 +108,7 @@ def contradiction(survey: Survey) -> str:
     )
 
 
-def _amount(offset: int | None) -> str:
+def amount(offset: int | None) -> str:
     return f"{duration(abs(offset or 0))} {'ahead' if (offset or 0) > 0 else 'behind'}"
 
 
@@ -117,7 +118,7 @@ def _is_past(clock: Clock) -> bool:
 
 def _blame(clock: Clock) -> str:
     told = f"{clock.id} {'was' if _is_past(clock) or _lesser(clock) else 'is'}"
-    return f"{told} {_amount(clock.offset)}"
+    return f"{told} {amount(clock.offset)}"
 
 
 def _lesser(clock: Clock) -> Incident | None:
@@ -149,10 +150,10 @@ def _history(clock: Clock) -> str:
     told = f" It drifts by {clock.drift * 1e6:+,.0f} ppm." if clock.drift else ""
     if clock.incidents and _is_past(clock):
         last = clock.incidents[-1]
-        was = "" if clock.is_blamed else f", before which it was {_amount(last.peak)}"
+        was = "" if clock.is_blamed else f", before which it was {amount(last.peak)}"
         return f" It has been right since {moment(last.end)}{was}."
     if now := _lesser(clock):
-        return f" Since {moment(now.start)} it has been up to {_amount(now.peak)}."
+        return f" Since {moment(now.start)} it has been up to {amount(now.peak)}."
     steps = [
         f"{'forward' if by > 0 else 'back'} {duration(abs(by))} at {moment(at)}"
         for at, by in clock.steps

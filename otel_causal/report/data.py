@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from otel_causal.processor.capture import Fetched, Findings
 from otel_causal.report import trace_words
 from otel_causal.report.clock_words import explanation
-from otel_causal.report.terminal import caveats, headline
+from otel_causal.report.verdict import caveats, finding_of
 from otel_causal.rules.habits import Habits
+from otel_causal.rules.tally import hop_of
 from otel_causal.rules.trace import Trace
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.spans.model import Violation
@@ -17,7 +19,7 @@ from otel_causal.spans.model import Violation
 
 def check_report(findings: Findings) -> dict[str, Any]:
     return {
-        "summary": headline(findings),
+        "summary": finding_of(findings).summary,
         "caveats": list(caveats(findings)),
         "spans": findings.spans,
         "traces": findings.traces,
@@ -97,13 +99,17 @@ def clock(found: Clock) -> dict[str, Any]:
 
 
 def hops(findings: Findings) -> list[dict[str, Any]]:
+    margins, worst = findings.survey.margins, defaultdict[tuple[str, str], int](int)
+    for violation in findings.violations:
+        if margins.get(key := hop_of(violation), 0) >= 0:  # the estimator passed over it as a stray
+            worst[key] = min(worst[key], -violation.by_ns)
     return [
         {
             "cause_clock": key[0],
             "clock": key[1],
             "edges": hop.edges,
             "violations": hop.violations,
-            "margin_ns": findings.survey.margins.get(key),
+            "margin_ns": worst.get(key) or margins.get(key),
         }
         for key, hop in sorted(findings.tally.hops.items())
     ]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from otel_causal.processor.capture import Findings
 from otel_causal.report.data import check_report
-from otel_causal.report.terminal import status
+from otel_causal.report.verdict import finding_of
 from otel_causal.skew.survey import Basis, Verdict
 
 
@@ -123,4 +123,6 @@ def report_of(findings: Findings) -> Report:
     for clock in data["clocks"]:
         clock["steps"] = [Step(**step) for step in clock["steps"]]
     data["clocks"] = [Clock(**clock) for clock in data["clocks"]]
-    return Report(status(findings), **data)
+    status = finding_of(findings).status
+    assert status == "ok" or status == "problem" or status == "unknown"  # the rest are of `serve`
+    return Report(status, **data)

@@ -11,9 +11,10 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+from otel_causal.report.finding import Finding
 from otel_causal.report.words import printable
 
-_SHARED = ("helpers.js", "axes.js", "lanes.js", "shell.js")
+_SHARED = ("words.js", "elements.js", "axes.js", "lanes.js", "shell.js")
 _PAGE = """\
 <!doctype html>
 <html lang="en">
@@ -34,25 +35,25 @@ _PAGE = """\
 """
 
 
-def render_page(data: dict[str, Any], views: Sequence[str] = ("report",)) -> str:
-    """`data` holds `summary`, `status`, `caveats`, `live`, and whatever the views read.
+def render_page(finding: Finding, data: dict[str, Any], views: Sequence[str] = ("report",)) -> str:
+    """`data` holds `caveats`, and whatever the views read.
 
-    A view is named by its folder, whose view.js calls `addView`.
+    A view is named by its folder, in whose view/ one script calls `addView`.
     """
-    style, script = _asset("page.css"), _script(views)
+    style, script, data = _asset("page.css"), script_of(views), data | finding.for_a_page()
     return _PAGE.format(
         policy=_policy(style, script, live=bool(data.get("live"))),
         style=style,
         script=script,
-        summary=escape(printable(data["summary"])),
+        summary=escape(printable(finding.summary)),
         # With no "<", no name can end the element or open a comment in it.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
 
 
-def _script(views: Sequence[str]) -> str:
+def script_of(views: Sequence[str]) -> str:
     # Each view has a block of its own, so that two views' names cannot clash.
-    blocks = [f"{{\n{_file(view, 'view.js')}}}\n" for view in views]
+    blocks = [f"{{\n{_view(view)}}}\n" for view in views]
     return "\n".join([*map(_asset, _SHARED), *blocks, "start();\n"])
 
 
@@ -72,10 +73,12 @@ def _digest(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
+@cache
 def _asset(name: str) -> str:
-    return _file("report", f"assets/{name}")
+    return (files("otel_causal") / "report" / "assets" / name).read_text(encoding="utf-8")
 
 
 @cache
-def _file(folder: str, name: str) -> str:
-    return (files("otel_causal") / folder / name).read_text(encoding="utf-8")
+def _view(folder: str) -> str:
+    scripts = sorted((files("otel_causal") / folder / "view").iterdir(), key=lambda one: one.name)
+    return "\n".join(script.read_text(encoding="utf-8") for script in scripts)

@@ -38,8 +38,9 @@ def printable(text: str) -> str:
 
 def duration(ns: float) -> str:
     size = abs(ns)
-    if size >= 7200 * SECOND:
-        return f"{ns / (3600 * SECOND):,.1f} h"
+    for least, unit, name in ((3597, 3600, "h"), (120, 60, "min")):  # 59.95 min would round to 60
+        if size >= least * SECOND:
+            return f"{ns / (unit * SECOND):,.1f}".removesuffix(".0") + f" {name}"
     if size >= SECOND:
         return f"{ns / SECOND:.2f} s"
     if size >= 100 * US:

@@ -9,7 +9,7 @@ import numpy as np
 
 from otel_causal.rules.judgement import Judgement
 from otel_causal.spans.kernels import factorize
-from otel_causal.spans.model import Origin
+from otel_causal.spans.model import Origin, Violation
 
 
 @dataclass(slots=True)
@@ -91,3 +91,7 @@ class Tally:
 
 def label(origin: Origin) -> str:
     return f"{origin.service} (device)" if origin.device else origin.clock
+
+
+def hop_of(violation: Violation) -> tuple[str, str]:
+    return label(violation.cause.origin), label(violation.effect.origin)

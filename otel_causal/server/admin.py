@@ -6,8 +6,7 @@ from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
 from otel_causal.report import data
-from otel_causal.report.page import render_page
-from otel_causal.report.terminal import caveats, headline
+from otel_causal.report.verdict import caveats, finding_of
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
 from otel_causal.server.security import NO_TOKEN, Security
@@ -35,14 +34,13 @@ class Admin:
 
     async def _report(self, request: web.Request) -> web.Response:
         self._require_token(request)
-        page = render_page(self._pipeline.watch.page_data())
-        return web.Response(text=page, content_type="text/html")
+        return web.Response(text=self._pipeline.watch.page(), content_type="text/html")
 
     async def _clocks(self, request: web.Request) -> web.Response:
         self._require_token(request)
         findings = self._pipeline.watch.findings()
         report: dict[str, object] = {
-            "summary": headline(findings),
+            "summary": finding_of(findings).summary,
             "caveats": list(caveats(findings)),
         }
         report |= {"hops": data.hops(findings), **data.clocks_report(findings.survey)}

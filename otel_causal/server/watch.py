@@ -7,7 +7,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from cachetools import TTLCache
 
@@ -15,13 +14,18 @@ from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Findings
 from otel_causal.processor.window import Window
 from otel_causal.report import clock_words
+from otel_causal.report.history import History
 from otel_causal.report.limiter import Limiter
-from otel_causal.report.page_data import MOST_TRACES, page_data, trace_view, worst_traces
+from otel_causal.report.page import render_page
+from otel_causal.report.page_data import page_data
+from otel_causal.report.verdict import finding_of
+from otel_causal.report.words import duration
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
 from otel_causal.server.exchange import Exchanges
 from otel_causal.server.faults import Faults
 from otel_causal.server.incidents import Ledger
+from otel_causal.server.worst import WorstTraces
 from otel_causal.settings import Settings
 from otel_causal.skew.arrivals import Live
 from otel_causal.skew.evidence import Evidence, Sample
@@ -34,6 +38,7 @@ log = logging.getLogger(__name__)
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _CALM_PAUSE = 1, 7, 3  # the last is added while nothing is new
 _TALLY_PERIODS = 5
 _LEAD_SECONDS = 30
+_CHARTED_SECONDS = 100  # of the two minutes for which evidence stays whole
 
 
 class Watch:
@@ -60,10 +65,8 @@ class Watch:
         # The page's totals cover the last `remember`, in a few periods that expire in turn.
         self._tallies: TTLCache[int, Tally] = TTLCache(_TALLY_PERIODS + 1, self._memory, now)
         self._unnamed: TTLCache[str, None] = TTLCache(100, self._memory, now)
-        self._views: TTLCache[tuple[str, str], dict[str, Any]] = TTLCache(
-            MOST_TRACES, self._memory, now
-        )
-        self._viewing = Limiter(MOST_TRACES, 5, now)
+        self._worst, self._history = WorstTraces(self._memory, now), History()
+        self._first_span_at = 0.0  # since there were none
         self._telling = Limiter(50, 600, now)
 
     async def run(self) -> None:
@@ -85,6 +88,7 @@ class Watch:
             live = Live(self._exchanges.clock, self._wall_ns() - evidence.now * SECOND)
             self._sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), live)
             self._tell_changes(survey)
+            self._history.add(self._sample, survey, evidence.now - _CHARTED_SECONDS)
         if survey is None:  # the same evidence would fail again, for as long as it was kept
             self._evidence.clear()
             survey = self._blank()
@@ -130,6 +134,8 @@ class Watch:
                 log.log(level, "Clock %s is now %s: %s", clock.id, clock.verdict, told)
 
     def note_table(self, table: Table) -> None:
+        if not any(tally.spans for tally in self._tallies.values()):
+            self._first_span_at = self._now()
         self._tally().spans += len(table.spans)
         self._unnamed.update(dict.fromkeys(table.unnamed))
         for clock, lead in table.leads.items():
@@ -144,27 +150,36 @@ class Watch:
         return self._tallies.setdefault(period, Tally())
 
     def note_violations(self, judgement: Judgement) -> None:
-        """Draw a few traces now: their spans are about to leave."""
-        violating = judgement.violations
-        for violation in (one for found in violating.values() for one in found):
+        for violation in (one for found in judgement.violations.values() for one in found):
             if violation.blamed:
                 self.at_fault.add(violation.blamed)
             elif not self._unexplained.is_set() and self.survey.matters(violation):
                 self._unexplained.set()
-        small = [
-            turn for turn in worst_traces(violating) if (judgement.turn == turn).sum() < 10_000
-        ]
-        turns = [turn for turn in small if self._viewing.allows(violating[turn][0].hop)]
-        for trace in judgement.traces(turns) if turns else ():
-            view = trace_view(trace, self._window.repairer.preview(trace))
-            self._views[trace.violations[0].hop] = view
+        self._worst.note(judgement, self._window.repairer)
 
     def findings(self) -> Findings:
-        tally = Tally()
+        tally, settings = Tally(), self._settings
         for period in list(self._tallies.values()):
-            tally.absorb(period, self._settings.max_series)
-        unnamed, url = sorted(self._unnamed), self._settings.trace_url
-        return Findings(tally.spans, None, tally, unnamed, self.survey, self._sample, trace_url=url)
+            tally.absorb(period, settings.max_series)
+        return Findings(
+            *(tally.spans, None, tally, sorted(self._unnamed), self.survey, self._sample),
+            trace_url=settings.trace_url,
+            max_shift=settings.max_shift,
+            waiting=self._waiting_for(tally),
+        )
 
-    def page_data(self) -> dict[str, Any]:
-        return page_data(self.findings(), list(self._views.values())[::-1], live=True)
+    def _waiting_for(self, tally: Tally) -> str | None:
+        settings = self._settings
+        if not tally.spans:
+            return f"Waiting for spans, on {settings.grpc} (gRPC) and {settings.http} (HTTP)."
+        if not tally.hops and self._now() - self._first_span_at < settings.hold / SECOND + 1:
+            hold = duration(settings.hold)
+            return f"Waiting to judge the first traces, which are held for {hold} (--hold)."
+        return None
+
+    def page(self) -> str:
+        findings = self.findings()
+        data = page_data(
+            findings, self._worst.witnesses, self._history.bars(), self._history.tracks
+        )
+        return render_page(finding_of(findings), data)

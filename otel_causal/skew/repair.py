@@ -22,7 +22,7 @@ class Repairer:
     """`moved` has the shifts of the traces that were moved, for their late spans and links."""
 
     def __init__(self, survey: Survey, cap: int, moved: MutableMapping[int, Shifts]) -> None:
-        self.survey, self._cap, self._moved = survey, cap, moved
+        self.survey, self.cap, self._moved = survey, cap, moved
         self._off = {clock.id for clock in survey.clocks.values() if has_estimate(clock)}
         self._torn = {c.id for c in survey.clocks.values() if c.basis == "contradictory"}
 
@@ -87,10 +87,10 @@ class Repairer:
         wishes = estimated(self.survey, firsts)
         wishes |= {name: [by] for name, by in settled.items() if name in firsts}
         reach = {name: self._reach(s.origin) for name, s in firsts.items() if name not in settled}
-        free = {name for name, most in reach.items() if most == self._cap} - self._off
+        free = {name for name, most in reach.items() if most == self.cap} - self._off
         centre(self.survey, wishes, comparisons, free)
         # Part of the way to a wish past the cap would be a shift that nothing supports.
-        if any(min(map(abs, wishes[name])) > self._cap for name in reach):
+        if any(min(map(abs, wishes[name])) > self.cap for name in reach):
             return "unsatisfiable", None
         for limits in self._attempts(reach, wishes, constraints):
             freedoms = [
@@ -110,12 +110,10 @@ class Repairer:
         """The most that it may ever move."""
         name, clock = self.survey.name_of(origin), self.survey.clock_of(origin)
         if name in self._off or origin.device:
-            return self._cap
+            return self.cap
         if not origin.named or name == self.survey.reference or name in self._torn:
             return 0
-        return (
-            min(self.survey.threshold, self._cap) if clock and clock.verdict == "ok" else self._cap
-        )
+        return min(self.survey.threshold, self.cap) if clock and clock.verdict == "ok" else self.cap
 
     def _attempts(
         self, reach: dict[str, int], wishes: Wishes, constraints: list[Constraint]
@@ -124,7 +122,7 @@ class Repairer:
         movers = {name for name, wish in wishes.items() if any(wish)}
         if all(found.slack >= 0 or movers.intersection(found[:2]) for found in constraints):
             yield {name: most * (name in movers) for name, most in reach.items()}
-        yield {name: most * (most == self._cap) for name, most in reach.items()}
+        yield {name: most * (most == self.cap) for name, most in reach.items()}
         yield reach
 
     def _constraints(

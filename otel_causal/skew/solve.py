@@ -110,9 +110,12 @@ def _give(clock: Clock, offset: int, threshold: int, arcs: Arcs) -> None:
 
 
 def _margins(arcs: Arcs, clocks: list[str], live: bool) -> dict[Pair, int]:
-    """Each hop's smallest gap."""
+    """Each hop's smallest gap. A server that starts after its reply makes it negative too."""
     names, numbers = _numbered(clocks)
-    arcs = between(some(arcs, arcs.is_edge), numbers)
+    arcs = between(some(arcs, arcs.is_edge | (arcs.gap < 0)), numbers)
+    there, back = (arcs.first, arcs.second), (arcs.second, arcs.first)
+    first, second = np.where(arcs.is_edge, there, back)
+    arcs = arcs._replace(first=first, second=second)
     firsts, hop = factorize(arcs.first * len(names) + arcs.second)
     is_old = live & (arcs.seen + least_in(hop, -arcs.seen)[hop] < -_RECENT_SECONDS)
     least = least_in(hop, np.where(is_old, np.inf, arcs.gap)).tolist()

@@ -7,7 +7,7 @@ import io
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,13 +17,14 @@ from otel_causal.basics import InputError
 
 STANDARD_INPUT = Path("-")
 GZIP_MAGIC, ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_PAGE = b"<!doctype html>"
 HEAD = 2**16  # bytes that `peek` shows
 
 Progress = Callable[[int], object]
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:
-    """The files named, and those under the folders named, less hidden ones."""
+    """The files named, and those under the folders named, less hidden ones and our own pages."""
     files = []
     for path in paths:
         if not path.is_dir():
@@ -32,12 +33,20 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
         inside = [
             file
             for file in sorted(path.rglob("*"))
-            if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts)
+            if file.is_file()
+            and not any(p.startswith(".") for p in file.relative_to(path).parts)
+            and not _is_a_page(file)
         ]
         if not inside:
             raise InputError(f"{path}: the folder holds no files")
         files += inside
     return files
+
+
+def _is_a_page(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as stream:  # an error is told when it is read
+        return stream.read(len(_PAGE)) == _PAGE
+    return False
 
 
 class _Reader(io.RawIOBase):

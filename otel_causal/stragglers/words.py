@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from otel_causal.report.finding import Finding
 from otel_causal.report.words import counted, duration, listed
 from otel_causal.stragglers.diagnose import Diagnosis, Rank
 from otel_causal.stragglers.slowness import LEAST_STEPS
@@ -12,13 +13,30 @@ from otel_causal.stragglers.slowness import LEAST_STEPS
 _MOST_NAMED = 5
 
 
-def has_findings(found: Diagnosis) -> bool:
-    named = found.named("slow") or found.named("absent") or found.slow_groups
-    return bool(named or found.stalled_groups or found.wrong_clocks)
+def finding_of(found: Diagnosis) -> Finding:
+    first, *rest = findings(found)
+    if found.named("slow") or found.named("absent") or found.slow_groups or found.stalled_groups:
+        return Finding("problem", first)
+    if found.wrong_clocks:
+        return Finding("problem", f"{rest[0]} {first}")
+    can_tell = found.matched and found.rounds and len(found.waiting.late) >= LEAST_STEPS
+    return Finding("ok" if can_tell else "unknown", first)
+
+
+def why_not_judged(found: Diagnosis, rank: Rank) -> str | None:
+    """Its verdict is ok only in that nothing was found."""
+    if rank.verdict != "ok":
+        return None
+    if not found.matched:
+        return "the collectives could not be matched"
+    steps = sum(rank.rank in step for step in found.waiting.late.values())
+    if not steps:
+        return "none of its collectives is seen to complete with another rank's"
+    return f"it is in only {counted(steps, 'step')}" if steps < LEAST_STEPS else None
 
 
 def findings(found: Diagnosis) -> list[str]:
-    """The first is the answer."""
+    """The first is about the ranks and the fabric."""
     if not found.matched:
         return [
             f"The collectives could not be matched: no clock offsets fit {found.unfit:,} of"
@@ -123,6 +141,9 @@ def caveats(found: Diagnosis) -> Iterator[str]:
     if found.missing_events:
         ranks = listed([str(rank) for rank in sorted(found.missing_events)], 10)
         yield f"{counted(found.missing_events.total(), 'event')} missing, of ranks {ranks}."
+    unjudged = [str(n) for n, rank in found.ranks.items() if why_not_judged(found, rank)]
+    if 0 < len(unjudged) < len(found.ranks):
+        yield f"Not judged, for being in under {LEAST_STEPS} steps: ranks {listed(unjudged, 10)}."
     if found.uneven_groups:
         yield (
             f"Transfers take over twice as long in {counted(found.uneven_groups, 'group')} as in"

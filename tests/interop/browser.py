@@ -51,14 +51,14 @@ def visit(browser, url, scheme="light", width=1200, tolerated=()):
         page, complaints, requested = tab.new_page(), [], set()
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda request: requested.add(request.url))
+        page.on("request", lambda request: requested.add(request.url.partition("#")[0]))
         page.clock.install()
         page.goto(url)
         assert not complaints, complaints
         yield page
         unexpected = [text for text in complaints if not any(part in text for part in tolerated)]
         assert not unexpected, unexpected
-        assert requested == {url}, requested
+        assert requested == {url.partition("#")[0]}, requested
 
 
 def faint_texts(page):
@@ -66,6 +66,11 @@ def faint_texts(page):
     contrasts = page.evaluate(_CONTRASTS)
     assert contrasts, "the page has no text"
     return [(round(ratio, 2), text) for ratio, text in contrasts if ratio < 4.5]
+
+
+def nonsense(page):
+    drawn = page.locator("main").inner_html()
+    return [word for word in ("NaN", "Infinity", "undefined", "null") if word in drawn]
 
 
 def overflows(page):

@@ -146,16 +146,24 @@ def node():
     return _on_path("node", "install Node.js 20 or later")
 
 
-def node_modules():
-    manifests = [HERE / "languages" / name for name in ("package.json", "package-lock.json")]
+def node_modules(package="languages"):
+    manifests = [HERE / package / name for name in ("package.json", "package-lock.json")]
 
     def install(folder):
         folder.mkdir()
         for manifest in manifests:
             shutil.copy(manifest, folder)
-        output_of(_on_path("npm", "it installs the Node SDK"), "ci", "--ignore-scripts", cwd=folder)
+        output_of(_on_path("npm", "install Node.js"), "ci", "--ignore-scripts", cwd=folder)
 
     return _installed("node", manifests[1].read_text(), install) / "node_modules"
+
+
+def firefox():
+    return _from_conda_forge("firefox", "157.0").with_name("FirefoxApp") / "firefox"
+
+
+def geckodriver():
+    return _from_conda_forge("geckodriver", "0.37.1")
 
 
 def prometheus():
@@ -198,6 +206,9 @@ if __name__ == "__main__":  # ahead of the tests, whose time limit a build would
     aeron_stages()
     java_agent()
     node_modules()
+    node_modules("lint")
+    firefox()
+    geckodriver()
     pytorch()
     jaeger()
     jaeger_1()

@@ -1,12 +1,15 @@
 """The report, from the real `check --html` and `serve`, in a real browser."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
+from otel_causal.report.finding import Finding
 from otel_causal.report.page import render_page
-from tests.interop.browser import chromium, faint_texts, overflows, visit
-from tests.support.running import Sidecar, eventually, run
-from tests.support.spans import Sketch, trace_id, wire
+from tests.interop.browser import chromium, faint_texts, nonsense, overflows, visit
+from tests.support.running import run
+from tests.support.spans import Sketch, wire
 from tests.support.traffic import Traffic, drifting, steady, stepping
 
 FLEETS = {
@@ -16,6 +19,7 @@ FLEETS = {
     "step": ({"cart-1": stepping(0, 60, 8)}, Traffic.shop),
     "far": ({"cart-1": steady(90_000), "login-0": steady(-5)}, Traffic.shop),
     "hours": ({"cart-1": steady(-5 * 3_600_000)}, Traffic.shop),
+    "set back": ({"web-1": stepping(0, 60, -3_600_000)}, Traffic.shop),
     "one-way": ({"detect-0": steady(6)}, Traffic.pipeline),
     "browsers": ({}, Traffic.browser),
 }
@@ -25,7 +29,6 @@ SKETCHES = {
     "instants": [Sketch("call", 5, 5), Sketch("work", 1, 1, host="b", parent="call")],
     "unnamed": [Sketch("call", 5, 9), Sketch("work", 1, 2, host=None, parent="call")],
 }
-REFRESH_MS = 15_000
 
 
 def fleet(name):
@@ -68,8 +71,7 @@ def test_opens_with_the_verdict_and_is_readable(browser, reports, name, scheme, 
         expect(page.locator("h1")).to_have_text(verdict)
         assert not faint_texts(page)
         assert not overflows(page)
-        drawn = page.locator("main").inner_html()
-        assert not [word for word in ("NaN", "Infinity", "undefined", "null") if word in drawn]
+        assert not nonsense(page)
 
 
 def test_follows_the_colour_scheme(browser, reports):
@@ -83,13 +85,14 @@ def test_follows_the_colour_scheme(browser, reports):
 def test_shows_the_wrong_clock_first(browser, reports):
     with visit(browser, reports["drift"][0]) as page:
         titles = [
+            "Wrong when last seen",
             "Clocks",
-            "Incidents",
-            "Habits, which are no skew",
             "Over time",
             "Hops",
             "Worst traces",
-            "Replay of the worst trace",
+            "Habits, which are no skew",
+            "Replay of the first trace",
+            "Are two events ordered?",
         ]
         expect(page.locator("h2")).to_have_text(titles)
         first = page.locator("#clocks tbody tr").first
@@ -122,6 +125,9 @@ def test_repaired_times_have_no_backward_arrow(browser, reports, name):
 def test_a_trace_past_the_cap_has_no_repaired_times(browser, reports):
     with visit(browser, reports["hours"][0]) as page:
         expect(page.get_by_label("Repaired times")).to_be_disabled()
+        told = "a shift of 5 h, which is past --max-shift, 1 h"
+        expect(page.locator("#unrepaired")).to_contain_text(told)
+        expect(page.locator(".concern")).to_contain_text("past --max-shift")
 
 
 def test_a_long_silence_is_cut_out(browser, reports):
@@ -132,11 +138,13 @@ def test_a_long_silence_is_cut_out(browser, reports):
 
 def test_works_from_the_keyboard(browser, reports):
     with visit(browser, reports["offset"][0]) as page:
-        first = page.locator(".witness").inner_text()
+        page.context.grant_permissions(["clipboard-read"])
+        first = page.locator("[data-key=trace-id]").inner_text()
         page.locator(".trace input").first.focus()
-        for key in ("ArrowRight", "Tab", "ArrowRight"):
+        for key in ("ArrowRight", "Tab", "Control+c", "Tab", "ArrowRight"):
             page.keyboard.press(key)
-        expect(page.locator(".witness")).not_to_have_text(first)
+        second = page.locator("[data-key=trace-id]").inner_text()
+        assert page.evaluate("navigator.clipboard.readText()") == second != first
         expect(page.get_by_label("Repaired times")).to_be_focused()
         expect(page.locator("#backward")).to_have_text("No backward arrows")
 
@@ -164,48 +172,10 @@ def test_names_stay_text(browser, tmp_path, name):
 
 
 def test_the_shell_needs_no_view(browser, tmp_path):
-    data = {"summary": "<b>Fine</b>", "status": "ok", "caveats": ["One."], "live": False}
-    (tmp_path / "page.html").write_text(render_page(data, views=()), encoding="utf-8")
+    text = render_page(Finding("ok", "<b>Fine</b>"), {"caveats": ["One."]}, views=())
+    (tmp_path / "page.html").write_text(text, encoding="utf-8")
     with visit(browser, (tmp_path / "page.html").as_uri()) as page:
         expect(page.locator("h1")).to_have_text("<b>Fine</b>")
-
-
-def refresh(page):
-    drawn = page.locator("h1").element_handle()
-    page.clock.fast_forward(REFRESH_MS)
-    eventually(lambda: not drawn.evaluate("node => node.isConnected"))
-
-
-def send(sidecar, traffic):
-    sidecar.send(traffic.request(traffic.work))
-
-
-def test_the_live_page_refreshes_and_keeps_the_readers_place(browser, tmp_path):
-    with (
-        Sidecar("--hold", "0", "--export", f"file:{tmp_path / 'out.jsonl'}") as sidecar,
-        visit(browser, f"http://{sidecar.admin}/", tolerated=["ERR_CONNECTION_REFUSED"]) as page,
-    ):
-        expect(page.locator(".masthead")).to_contain_text("Cannot tell")
-        send(sidecar, fleet("offset"))
-        eventually(lambda: sidecar.get("/clocks").json()["summary"].startswith("cart-1 is"))
-        refresh(page)
-        expect(page.locator("h1")).to_contain_text("cart-1 is")
-
-        page.get_by_role("button", name="Show all 18 clocks").click()
-        page.locator(".trace input").nth(1).check()
-        page.get_by_label("Repaired times").check()
-        witness, place = page.locator(".witness").inner_text(), page.evaluate("scrollY")
-        refresh(page)
-        assert page.evaluate("scrollY") == place > 0
-        expect(page.locator(".witness")).to_have_text(witness)
-        expect(page.locator("#clocks tbody tr")).to_have_count(18)
-        expect(page.get_by_label("Repaired times")).to_be_checked()
-        expect(page.get_by_label("Repaired times")).to_be_focused()
-
-        sidecar.stop()
-        refresh(page)
-        expect(page.locator("#freshness")).to_contain_text("No answer")
-        expect(page.locator("h1")).to_contain_text("cart-1 is")
 
 
 def test_the_trace_that_was_asked_about_leads_and_links_to_its_backend(browser, tmp_path):
@@ -215,16 +185,130 @@ def test_the_trace_that_was_asked_about_leads_and_links_to_its_backend(browser, 
     flags = "--trace", trace, "--trace-url", template, "--html", path
     run("check", traffic.write(tmp_path / "capture"), *flags)
     with visit(browser, path.as_uri()) as page:
-        expect(page.locator("h1")).to_contain_text(f"Trace {trace} looks wrong")
+        expect(page.locator("#answer")).to_contain_text(f"Trace {trace} looks wrong")
         link = page.get_by_role("link", name="Open this trace")
         expect(link).to_have_attribute("href", template.replace("{trace_id}", trace))
         assert not faint_texts(page)
 
 
-def test_the_live_page_links_its_traces(browser):
-    with Sidecar("--hold=0", "--trace-url=https://jaeger.example.com/trace/{trace_id}") as sidecar:
-        sidecar.send(wire(*SKETCHES["instants"]))
-        eventually(lambda: "jaeger.example.com" in sidecar.get("/").text)
-        with visit(browser, f"http://{sidecar.admin}/") as page:
-            link = f"https://jaeger.example.com/trace/{trace_id('trace').hex()}"
-            expect(page.get_by_role("link", name="Open this trace")).to_have_attribute("href", link)
+def data_of(page):
+    return page.evaluate("JSON.parse(document.getElementById('data').textContent)")
+
+
+def column(page, section, number):
+    return page.locator(f"#{section} td:nth-child({number})").all_text_contents()
+
+
+@pytest.mark.parametrize(
+    ("name", "badge", "status"),
+    [("healthy", "All clear", 0), ("offset", "Problem found", 1), ("one-clock", "Cannot tell", 0)],
+)
+def test_the_page_says_what_the_terminal_and_the_exit_status_do(
+    browser, reports, name, badge, status
+):
+    done = run("check", reports[name][0].removeprefix("file://").replace(".html", ".pb"))
+    with visit(browser, reports[name][0]) as page:
+        assert (page.locator(".masthead .badge").inner_text(), done.returncode) == (badge, status)
+        told = page.locator(".concern :is(h3, code), .concern dd:nth-of-type(1)").all_inner_texts()
+        assert len(told) == 5 * status
+        assert all(text in done.stdout for text in told)
+
+
+def test_pods_that_are_off_together_are_said_to_be(browser, tmp_path):
+    def pod(host):
+        return f"{host[:-2]}-6bfdb55ffc-qbc8{'vwx'[int(host[-1])]}"
+
+    traffic = Traffic(1, {"web-0": steady(4), "cart-0": steady(4)}).run(Traffic.shop, 300)
+    traffic.resources = {work.host: {"host.name": pod(work.host)} for work in traffic.work}
+    with visit(browser, report(traffic.write(tmp_path / "in.pb"))[0]) as page:
+        (told,) = page.locator(".concern").all_inner_texts()
+    pair = rf"({pod('web-0')}, {pod('cart-0')}|{pod('cart-0')}, {pod('web-0')})"
+    assert re.search(
+        rf"{pair} are [34]\.\d+ ms ahead.*{pair} agree with each other, against", told, re.S
+    )
+    for part in ("Offsets are relative", "may share a node", "k8s.node.name", "kubectl get pods"):
+        assert part in told
+
+
+def test_each_hop_opens_its_own_worst_traces_and_its_margin_agrees(browser, reports):
+    with visit(browser, reports["far"][0]) as page:
+        page.get_by_role("button", name=re.compile("Show all .* hops")).click()
+        rows = list(zip(*(column(page, "hops", n) for n in range(1, 5)), strict=True))
+        broken = [row for row in rows if row[3] != "0"]
+        assert len(broken) > 8
+        assert broken == [row for row in rows if row[2].startswith("\N{MINUS SIGN}")]
+        for cause, effect, *_ in broken:
+            page.get_by_role("button", name=f"Worst traces of {cause} → {effect}").click()
+            expect(page.locator("#traces h2")).to_be_focused()
+            labels = page.locator(".trace label").all_inner_texts()
+            assert len({*labels}) == 3
+            assert all(label.startswith(f"{cause} → {effect},") for label in labels)
+            assert re.search(
+                f" on {effect} starts .* on {cause}", page.locator(".witness").inner_text()
+            )
+
+
+def test_a_clock_that_is_set_far_back_is_charted_in_the_good_clocks_time(browser, reports):
+    with visit(browser, reports["set back"][0]) as page:
+        expect(page.locator("#time > .note")).to_contain_text("From 2027-01-15 08:00:00 UTC")
+        told = page.locator("#time .rate title").all_text_contents()
+        assert all("08:00:00" <= text[:8] <= "08:02:01" for text in told)
+        assert all(text[:8] > "08:00:50" for text in told if ": 0 of" not in text)
+        assert sum(edges for *_, edges, _ in data_of(page)["bars"]) > 3400
+        assert column(page, "time", 2) == ["1 h behind"]
+        assert not re.search(r"\d{4}\.\d+ s|\.\d{3,} h", page.locator("main").text_content())
+
+
+@pytest.mark.parametrize("width", [320, 1200])
+@pytest.mark.parametrize("form", ["{long}-{n}", "{long}-{n}.{long}", "{n}-{long}"])
+def test_long_names_are_told_apart(browser, tmp_path, form, width):
+    hosts = [form.format(long="gke-production-europe-west4-default-pool", n=n) for n in (7, 8, 9)]
+    spans = [Sketch("0", 9, 20, hosts[0], resource={"service.name": "s"})]
+    spans += [Sketch(h, 1, 2, h, "0", resource={"service.name": "s"}) for h in hosts[1:]]
+    with visit(browser, report(sketched(tmp_path / "in.pb", *spans))[0], width=width) as page:
+        shown = "nodes => nodes.map((node) => node.firstChild.data)"
+        for labels in (page.locator("text.clock"), page.locator("#replay .lanes > svg text")):
+            assert len({*labels.evaluate_all(shown)} - {"s"}) == 3
+        assert not overflows(page)
+
+
+def test_a_thousand_clocks_can_be_searched_and_sorted_at_an_address_that_can_be_shared(
+    browser, tmp_path
+):
+    traffic = Traffic(1, {"db-77": steady(40), "db-412": steady(-9)})
+    for number in range(12_000):
+        traffic.call(f"api-{number * 7 % 499}", f"db-{number % 501}", number * 10**7)
+    traffic.resources["db-412"] = {"service.name": "ledger"}
+    with visit(browser, report(traffic.write(tmp_path / "in.pb"))[0]) as page:
+        page.get_by_role("button", name="Show all 1,000 clocks").click()
+        expect(page.locator("#clocks tbody tr")).to_have_count(1000)
+        search = page.get_by_role("searchbox")
+        search.press_sequentially("LEDGER")
+        assert (column(page, "clocks", 1), column(page, "clocks", 2)) == (["db-412"], ["ledger"])
+        assert set(column(page, "hops", 2)) == {"db-412"}
+        search.fill("db-7")
+        page.locator("#clocks").get_by_role("button", name="Clock", exact=True).click()
+        assert column(page, "clocks", 1)[:3] == ["db-7", "db-70", "db-71"]
+        for _ in range(2):
+            page.locator("#clocks").get_by_role("button", name="Offset").click()
+        assert column(page, "clocks", 1)[0] == "db-77"
+        page.locator("#time").get_by_role("button", name="Zoom").click()
+        page.locator("#hops").get_by_role("button", name="Worst traces of").first.click()
+        page.get_by_label("Repaired times").check()
+        address, seen = page.url, page.locator("main").inner_text()
+    with visit(browser, address) as page:
+        assert page.locator("main").inner_text() == seen
+        expect(page.get_by_label("Repaired times")).to_be_checked()
+        expect(page.locator("#traces h2")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize(
+    "value", ["", "x", "-1", "9-1", "0", "99999999999999-1", "1.1.999", "__proto__", "%3Cimg%3E"]
+)
+def test_any_address_opens(browser, reports, value):
+    keys = "at", "find", "hop", "trace", "times", "period", "steps", "first", "second", "clocks-by"
+    for chosen in (keys, keys[2:]):
+        address = reports["offset"][0] + "#" + "&".join(f"{key}={value}" for key in chosen)
+        with visit(browser, address) as page:
+            expect(page.locator("h1")).to_contain_text("cart-1 is")
+            assert not nonsense(page)

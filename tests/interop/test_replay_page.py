@@ -6,10 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from otel_causal.replay import load
-from tests.interop.browser import chromium, faint_texts, overflows, visit
-from tests.support.running import run
+from otel_causal.replay.words import describe
+from tests.interop.browser import chromium, faint_texts, nonsense, overflows, visit
+from tests.support.running import eventually, run
 from tests.support.spans import Sketch, stamp, wire
-from tests.support.traffic import Traffic, steady
+from tests.support.traffic import Traffic, steady, stepping
 
 # Nothing orders the two holders, though their clocks put one after the other.
 RACE = [
@@ -44,7 +45,7 @@ def failed(tmp_path_factory):
 
 
 def offered(page):
-    return [text.split(" ", 1)[1] for text in page.locator(".offers button").all_text_contents()]
+    return page.locator(".offers button span:not(.note)").all_text_contents()
 
 
 def press(page, name):
@@ -57,7 +58,7 @@ def expect_taken(page, count):
 
 def test_steps_by_click_goes_back_and_resets(browser, plain):
     with visit(browser, plain) as page:
-        expect(page.locator("h2")).to_have_text("Replay")
+        expect(page.locator("#replay h2")).to_have_text("Replay")
         expect(page.locator(".message")).to_have_count(2)
         first = offered(page)
         assert first == ["job starts in on-a on a"]
@@ -77,16 +78,16 @@ def test_steps_by_click_goes_back_and_resets(browser, plain):
 
 def test_works_from_the_keyboard(browser, plain):
     with visit(browser, plain) as page:
-        for key, taken in [("ArrowLeft", 0), ("ArrowRight", 1), ("9", 1), ("Control+1", 1)]:
+        for key, taken in [("b", 0), ("n", 1), ("9", 1), ("Control+1", 1)]:
             page.keyboard.press(key)
             expect_taken(page, taken)
         second = offered(page)[1]
         page.keyboard.press("2")
         expect(page.locator("#progress")).to_contain_text(second)
-        for key, taken in [("ArrowLeft", 1), ("Home", 0)]:
+        for key, taken in [("b", 1), ("r", 0)]:
             page.keyboard.press(key)
             expect_taken(page, taken)
-        page.keyboard.press("End")
+        page.keyboard.press("e")
         assert offered(page) == []
 
 
@@ -94,7 +95,7 @@ def test_a_failed_check_opens_at_its_failure(browser, failed):
     with visit(browser, failed) as page:
         marked = page.locator("#marked")
         expect(marked).to_contain_text("Open at once")
-        expect(page.locator(".stretch.marked text")).to_have_text(["hold-b", "hold-c"])
+        expect(page.locator(".stretch.marked text")).to_contain_text(["hold-b", "hold-c"])
         steps = page.locator(".event.done").count()
         press(page, "Reset")
         for _ in range(steps):
@@ -124,8 +125,8 @@ def test_under_the_clocks_its_frontier_is_the_librarys(browser, tmp_path):
     capture = Traffic(1, {"cart-1": steady(5)}).run(Traffic.shop, 100).write(tmp_path / "in.pb")
     run("check", capture, "--html", tmp_path / "page.html")
     with visit(browser, (tmp_path / "page.html").as_uri()) as page:
-        expect(page.locator("#replay h2")).to_have_text("Replay of the worst trace")
-        page.keyboard.press("ArrowRight")  # outside the section, keys belong to the page
+        expect(page.locator("#replay h2")).to_have_text("Replay of the first trace")
+        page.keyboard.press("n")  # outside the section, keys belong to the page
         expect_taken(page, 0)
         data = page.evaluate("JSON.parse(document.getElementById('data').textContent).replay")
         assert len(data["after"]) > len(data["events"]), "no gate is tested"
@@ -147,14 +148,13 @@ def test_is_readable(browser, failed, scheme, width):
             page.get_by_label(view).check()
             assert not faint_texts(page)
             assert not overflows(page)
-            drawn = page.locator("main").inner_html()
-            assert not [word for word in ("NaN", "Infinity", "undefined", "null") if word in drawn]
+            assert not nonsense(page)
 
 
 def test_the_largest_history_keeps_its_place_in_view(browser, tmp_path):
     spans = [Sketch(f"s{n}", 5 * n, 5 * n + 3, "abc"[n % 3], trace=f"t{n}") for n in range(300)]
     with visit(browser, replayed(tmp_path, spans)) as page:
-        for key in ("End", "ArrowLeft"):
+        for key in ("e", "b"):
             page.keyboard.press(key)
         expect_taken(page, 599)
         expect(page.locator(".event.next")).to_be_in_viewport()
@@ -171,3 +171,84 @@ def test_names_stay_text(browser, tmp_path):
             assert page.locator("img").count() == 0
             assert not overflows(page)
         assert page.evaluate("window.ran") is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "badge", "status", "failure"),
+    [
+        ([], "Answer", 0, None),
+        (["--ask", "start:job", "end:hold-c"], "Answer", 0, None),
+        (["--ask", "end:hold-b", "start:hold-c"], "Answer", 0, None),
+        (
+            ["--before", "hold-b", "hold-c"],
+            "Not ruled out",
+            1,
+            "hold-c in on-c on c has started before hold-b",
+        ),
+        (["--before", "hold-c", "job"], "Broken", 1, "job in on-a on a has started before hold-c"),
+        (["--never-overlap", "hold-*"], "Not ruled out", 1, "Open at once"),
+        (["--before", "hold-b", "later"], "Holds", 0, None),
+    ],
+)
+def test_it_says_what_the_terminal_does(browser, tmp_path, flags, badge, status, failure):
+    url = replayed(tmp_path, [*RACE, Sketch("later", 25, 26, "b", parent="job")], *flags)
+    done = run("replay", tmp_path / "in.pb", *flags)
+    reasons = [
+        line.strip() for line in done.stdout.splitlines() if "because" in line or "No chain" in line
+    ]
+    assert bool(reasons) == bool(failure or "--ask" in flags)
+    with visit(browser, url) as page:
+        assert (page.locator(".masthead .badge").inner_text(), done.returncode) == (badge, status)
+        assert done.stdout.startswith(page.locator("h1").inner_text()[:-1])
+        assert page.locator("#relation li").all_inner_texts() == reasons
+        expect(page.locator("#marked .problem")).to_contain_text([failure] if failure else [])
+        assert not faint_texts(page)
+
+
+def test_any_two_events_get_the_librarys_answer_at_an_address_that_can_be_shared(browser, tmp_path):
+    traffic = Traffic(1, {"cart-1": steady(5)}, stamped=True).run(Traffic.shop, 100)
+    capture, trace = traffic.write(tmp_path / "in.pb"), traffic.work[0].trace_id.hex()
+    run("replay", capture, "--trace", trace, "--html", tmp_path / "page.html")
+    history, chance, orders = load(capture, trace=trace), random.Random(1), set()
+    with visit(browser, (tmp_path / "page.html").as_uri()) as page:
+        for first, second in (chance.sample(history.events, 2) for _ in range(40)):
+            page.get_by_label("First event").select_option(str(first.index))
+            page.get_by_label("Second event").select_option(str(second.index))
+            orders.add(order := history.relation(first, second).order)
+            told = (
+                f"{describe(first)} {'and' if order == 'concurrent' else order} {describe(second)}"
+            )
+            expect(page.locator("#relation b")).to_contain_text(told)
+            assert page.locator("#relation li").all_inner_texts() == history.why(first, second)
+        for _ in range(5):
+            page.locator(".offers button").last.click()
+        address, seen = page.url, page.locator("main").inner_text()
+    assert orders == {"before", "after", "concurrent"}
+    with visit(browser, address) as page:
+        assert page.locator("main").inner_text() == seen
+
+
+@pytest.mark.parametrize("at_seconds", [10, 100])
+def test_it_shows_times_that_allow_for_a_wrong_clock_as_it_then_was(browser, tmp_path, at_seconds):
+    traffic = Traffic(1, {"cart-1": stepping(0, 60, -500)}).run(Traffic.shop, 300)
+    work = next(w for w in traffic.work if w.host == "cart-1" and w.start > at_seconds * 10**9)
+    flags = "--trace", work.trace_id.hex(), "--html", tmp_path / "page.html"
+    run("replay", traffic.write(tmp_path / "in.pb"), *flags)
+    with visit(browser, (tmp_path / "page.html").as_uri() + "#events=all") as page:
+        expect(page.locator(".offers .note")).to_have_text("at 0 us")
+        expect(page.locator(".stretch tspan").first).to_contain_text(" ms")
+        press(page, "Finish")
+        times = page.locator("#replay td:nth-child(4)").all_inner_texts()
+    assert max(float(text.split()[0]) for text in times if text.endswith(" ms")) < 60
+
+
+@pytest.mark.parametrize("focus", ["body", ".moves button", ".lanes .scroller"])
+def test_the_keys_that_scroll_only_scroll(browser, tmp_path, focus):
+    spans = [Sketch(f"s{n}", 5 * n, 5 * n + 3, f"h{n}", trace=f"t{n}") for n in range(40)]
+    with visit(browser, replayed(tmp_path, spans)) as page:
+        page.keyboard.press("n")
+        page.locator(focus).first.focus()
+        for key in ("ArrowRight", "ArrowRight", "ArrowLeft", "Home", "ArrowDown", "End"):
+            page.keyboard.press(key)
+            expect_taken(page, 1)
+        eventually(lambda: page.evaluate("scrollY") > 0)

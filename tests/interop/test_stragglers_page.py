@@ -5,9 +5,14 @@ import random
 import pytest
 from playwright.sync_api import expect
 
+from otel_causal.report.finding import Finding
 from otel_causal.report.page import render_page
+from otel_causal.stragglers import data
+from otel_causal.stragglers.diagnose import diagnose
+from otel_causal.stragglers.job import jobs_in
 from tests.interop.browser import chromium, faint_texts, overflows, visit
-from tests.support.running import eventually
+from tests.support.jobs import Job, request
+from tests.support.running import eventually, run
 
 MS = 10**6
 _PIXELS = """canvas => {
@@ -51,8 +56,9 @@ def job(ranks, steps, slow=None, absent=None, ahead=None):
 
 
 def written(folder, stragglers):
-    data = {"summary": "A summary.", "status": "problem", "caveats": [], "stragglers": stragglers}
-    (file := folder / "page.html").write_text(render_page(data, ["stragglers"]), encoding="utf-8")
+    content = {"caveats": [], "stragglers": stragglers}
+    text = render_page(Finding("problem", "A summary."), content, ["stragglers"])
+    (file := folder / "page.html").write_text(text, encoding="utf-8")
     return file.as_uri()
 
 
@@ -129,3 +135,63 @@ def test_names_stay_text_and_nothing_measured_still_draws(browser, tmp_path):
         expect(page.locator("img")).to_have_count(0)
     with visit(browser, written(tmp_path, job(0, 0))) as page:
         expect(page.locator("h2")).to_have_text(["Findings"])
+
+
+def test_the_map_is_read_from_the_keyboard_at_an_address_that_can_be_shared(browser, tmp_path):
+    with visit(browser, written(tmp_path, job(8, 40, slow=3))) as page:
+        page.keyboard.press("Tab")
+        expect(page.locator("#cell")).to_contain_text("Step 1039 took 130.0 ms. Rank 3 on")
+        for key in ("ArrowDown", "ArrowLeft", "Shift+ArrowLeft", "Shift+ArrowLeft"):
+            page.keyboard.press(key)
+        expect(page.locator("#cell")).to_contain_text("Step 1018 took 100.0 ms. Rank 4 on")
+        address = page.url
+    with visit(browser, address) as page:
+        expect(page.locator("#cell")).to_contain_text("Step 1018 took 100.0 ms. Rank 4 on")
+
+
+def commanded(folder, spans):
+    """The page is written among the inputs, where the next run must pass over it."""
+    (folder / "capture").write_bytes(request(spans))
+    first, again = (run("stragglers", folder, "--html", folder / "page.html") for _ in range(2))
+    assert (again.returncode, again.stdout) == (first.returncode, first.stdout), again.stderr
+    return (folder / "page.html").as_uri(), first
+
+
+@pytest.mark.parametrize(("ranks", "steps"), [(8, 450), (1104, 5)])
+def test_a_long_or_a_wide_job_is_shown_whole(browser, tmp_path, ranks, steps):
+    with visit(browser, commanded(tmp_path, Job(ranks=ranks, steps=steps).spans)[0]) as page:
+        found = page.evaluate("JSON.parse(document.getElementById('data').textContent).stragglers")
+        assert (len(found["rows"]), len(found["steps"])) == (ranks, steps)
+        expect(page.locator("#heat > .note").first).to_contain_text(f"{ranks:,} ranks")
+
+
+def test_a_job_that_is_too_large_says_what_is_left_out(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr(data, "_MOST_ROWS", 10)
+    monkeypatch.setattr(data, "_MOST_CELLS", 100)
+    (simulated,) = jobs_in(Job(ranks=16, steps=30).spans)
+    with visit(browser, written(tmp_path, data.heat_map(diagnose(simulated, MS, 3), []))) as page:
+        expect(page.locator("#heat")).to_contain_text("the latest 10 of 30 steps")
+        expect(page.locator("#ranks")).to_contain_text("Not shown: 6 more ranks")
+
+
+@pytest.mark.parametrize(
+    ("options", "badge", "status", "unjudged"),
+    [
+        ({}, "All clear", 0, "it is in only 2 steps"),
+        ({"steps": 2}, "Cannot tell", 0, "it is in only 2 steps"),
+        ({"completes": False}, "Cannot tell", 0, "none of its collectives is seen to complete"),
+        ({"ahead_ms": {1: 50}}, "Problem found", 1, "it is in only 2 steps"),
+    ],
+)
+def test_a_rank_that_was_not_judged_is_not_ok(browser, tmp_path, options, badge, status, unjudged):
+    spans = Job(ranks=24, **options).spans
+    url, done = commanded(
+        tmp_path, [s for s in spans if s.collective.rank or s.collective.step < 2]
+    )
+    with visit(browser, url + "#ranks-by=Rank") as page:
+        assert (page.locator(".masthead .badge").inner_text(), done.returncode) == (badge, status)
+        assert page.locator("h1").inner_text() == done.stdout.splitlines()[0]
+        assert ("wrong clock" in page.locator("h1").inner_text()) == bool(status)
+        first, second, *_ = column_of_table(page, 3)
+    assert first.startswith(f"Not judged {unjudged}")
+    assert (second == "ok") == (badge != "Cannot tell")

@@ -3,9 +3,8 @@
 const DAY_MS = 86_400_000;
 const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10800, 21600, 43200];
 const DECADES = [
-  ...[1, 10, 100].flatMap((n) => [n * MS, n * SECOND]),
-  1000 * SECOND, 3 * HOUR, 30 * HOUR, 300 * HOUR,
-].sort((a, b) => a - b);
+  MS, 10 * MS, 100 * MS, SECOND, 10 * SECOND, 2 * MINUTE, 20 * MINUTE, 3 * HOUR, 30 * HOUR, 300 * HOUR,
+];
 
 function linear([low, high], [from, to]) {
   return (value) => from + ((value - low) / (high - low || 1)) * (to - from);
@@ -26,7 +25,8 @@ const tickLabel = (ns, step) =>
 
 function durationScale(domain, range, count) {
   const least = (domain[1] - domain[0]) / count;
-  const step = least > HOUR ? HOUR * roundStep(least / HOUR) : roundStep(least);
+  const unit = least > 20 * MINUTE ? HOUR : least > 20 * SECOND ? MINUTE : 1;
+  const step = unit * roundStep(Math.max(least / unit, 1));
   const ticks = multiples(domain, step).map((ns) => [ns, tickLabel(ns, step)]);
   return Object.assign(linear(domain, range), { ticks });
 }

@@ -44,7 +44,11 @@ function brokenScale(stretches, [left, right]) {
   const parts = stretches.map(([start, end]) => {
     const width = (room * (end - start)) / total, from = left;
     left += width + BREAK_WIDTH;
-    return { start, end, x: durationScale([start, end], [from, from + width], width / 110 || 1) };
+    // After a break, ticks count from there: an hour and some milliseconds would fit no label.
+    const zero = start === stretches[0][0] ? 0 : start;
+    const own = durationScale([start - zero, end - zero], [from, from + width], width / 110 || 1);
+    const ticks = own.ticks.map(([ns, label]) => [ns + zero, zero ? `+${label}` : label]);
+    return { start, end, x: Object.assign((ns) => own(ns - zero), { ticks }) };
   });
   const x = (ns) => (parts.find((part) => ns <= part.end) ?? parts.at(-1)).x(ns);
   const breaks = parts.slice(1).map((part, index) => [parts[index].end, part.start]);
@@ -78,13 +82,13 @@ function stack(spans) {
   return [[...lanes.values()], top];
 }
 
-function laneBand(lane, index, gutter, width, remark) {
+function laneBand(lane, index, gutter, width, remark, name) {
   const told = lane.shift ? `${gutter > 130 ? "moved " : ""}${signed(lane.shift)}` : remark;
-  const line = (kind, text, y) =>
-    svg("text", { class: kind, x: 8, y: lane.top + y }, fitted(text, gutter - 16), tooltip(text));
+  const line = (kind, text, y, shown = fitted(text, gutter - 16)) =>
+    svg("text", { class: kind, x: 8, y: lane.top + y }, shown, tooltip(text));
   return [
     index % 2 === 0 && svg("rect", { class: "lane", y: lane.top, width, height: lane.height, rx: 4 }),
-    line("clock", lane.clock, told ? 17 : 24),
+    line("clock", lane.clock, told ? 17 : 24, name),
     told && line(lane.shift ? "remark ok" : "remark problem", told, 32),
   ];
 }
@@ -177,11 +181,12 @@ function drawLanes(trace, { width, isRepaired, colour, remark = () => null }) {
   const shown = timed(trace, isRepaired), gutter = clamp(width / 6, 84, 170);
   const x = traceScale(trace, shown, [gutter + 8, width - 16]);
   const [lanes, bottom] = stack(shown.spans);
+  const names = shortened(lanes.map((lane) => lane.clock), gutter - 16);
   const label = `${counted(shown.spans.length, "span")} on ${counted(lanes.length, "clock")},`
     + ` with ${counted(backwardArrows(shown.arrows).length, "backward arrow")}`;
   return picture(
     width, bottom + (x.breaks.length ? 22 : 2), label,
-    lanes.map((lane, index) => laneBand(lane, index, gutter, width, remark(lane.clock))),
+    lanes.map((lane, index) => laneBand(lane, index, gutter, width, remark(lane.clock), names.get(lane.clock))),
     xAxis(x, [AXIS_HEIGHT, bottom], 15, width),
     x.breaks.map((gap) => breakMark(gap, x, bottom)),
     lanes.flatMap((lane) => lane.rows).map((row) => row.map((s) => spanBar(s, row, x, width, colour))),

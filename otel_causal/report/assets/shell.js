@@ -1,34 +1,59 @@
-// The verdict and caveats, the views under them, and the refreshing of a live page.
+// The finding and its caveats, the views under them, the page's address, and a live page's refreshing.
 
 const REFRESH_MS = 15_000, NARROWEST = 240;
-const STATUSES = { ok: "All clear", problem: "Problem found", unknown: "Cannot tell" };
 
 const main = document.querySelector("main");
 const views = [];
-const page = { data: dataIn(document), at: Date.now(), isStale: false, width: 0 };
+const page = { data: dataIn(document), at: Date.now(), isStale: false, isPaused: false, width: 0 };
 
 // `view(data, width)` returns elements; `width` is the room inside a section, in pixels.
 // It runs again after each `choose`, resize and refresh, and keeps what must last in `state`.
+// Anyone may have typed the address, so a view trusts nothing that it finds there.
 function addView(view) {
   views.push(view);
 }
 
+// A null or false value takes a choice back.
+function remember(changes) {
+  for (const [key, value] of Object.entries(changes)) {
+    if (isShown(value)) state[key] = `${value}`;
+    else delete state[key];
+  }
+  const chosen = `${new URLSearchParams(Object.entries(state))}`;
+  history.replaceState(null, "", location.href.split("#")[0] + (chosen && `#${chosen}`));
+}
+
 function choose(changes) {
-  Object.assign(state, changes);
+  remember(changes);
   draw();
+}
+
+// Take the reader to a section, whichever way they are reading.
+function goTo(id) {
+  const heading = document.querySelector(`#${id} h2`);
+  if (!heading) return;
+  fill(heading, { tabindex: -1 }, []).focus({ preventScroll: true });
+  heading.parentNode.scrollIntoView();
+}
+
+function openAddress() {
+  for (const key of Object.keys(state)) delete state[key];
+  Object.assign(state, Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
+  draw();
+  const section = [...main.querySelectorAll("section")].find(({ id }) => id === state.at);
+  if (section) goTo(section.id);
 }
 
 function dataIn(source) {
   return JSON.parse(source.getElementById("data").textContent);
 }
 
-function heading({ summary, status, caveats, live, answer, read = [] }) {
+function heading({ summary, badge: label, tone, caveats, live, answer, read = [] }) {
   return html(
-    "header", { class: status },
-    html("p", { class: "masthead" },
-      badge(STATUSES[status], status), html("span", {}, "otel-causal"), live && freshness()),
-    html("h1", {}, answer ?? summary),
-    answer && note(`In all the traces that were read: ${summary}`),
+    "header", {},
+    html("p", { class: "masthead" }, badge(label, tone), html("span", {}, "otel-causal"), live && freshness()),
+    html("h1", {}, summary),
+    answer && html("p", { id: "answer" }, answer),
     read.map((text) => note(text)),
     caveats.length > 0 && html("ul", { class: "caveats" }, caveats.map((text) => html("li", {}, text))),
   );
@@ -36,9 +61,10 @@ function heading({ summary, status, caveats, live, answer, read = [] }) {
 
 function freshness() {
   const at = `${timeOfDay(page.at)} UTC`;
-  return page.isStale
-    ? html("span", { id: "freshness", class: "problem" }, `No answer from the server since ${at}`)
-    : html("span", { id: "freshness" }, `Live, updated ${at}`);
+  const [tone, told] = page.isStale ? ["problem", `No answer from the server since ${at}`]
+    : page.isPaused ? ["warning", "Paused while text is selected"]
+      : [null, `Live, updated ${at}`];
+  return html("span", { id: "freshness", class: tone }, told);
 }
 
 function sectionWidth() {
@@ -52,7 +78,7 @@ function draw() {
   const keyed = () => [...main.querySelectorAll("[data-key]")];
   const scrolled = new Map(keyed().map((node) => [node.dataset.key, [node.scrollLeft, node.scrollTop]]));
   const focused = document.activeElement?.dataset.key, top = scrollY;
-  page.width = sectionWidth();
+  Object.assign(page, { width: sectionWidth(), isPaused: false });
   const parts = [heading(page.data), views.map((view) => view(page.data, page.width))];
   main.replaceChildren(...parts.flat(Infinity).filter(isShown));
   document.title = `${page.data.summary} · otel-causal`;
@@ -66,6 +92,7 @@ function draw() {
 
 // Fetch rather than reload, so that a server's restart does not strand the tab on an error page.
 async function refresh() {
+  const shown = page.data.badge;
   try {
     const signal = AbortSignal.timeout(REFRESH_MS);
     const reply = await fetch(location.href, { cache: "no-store", signal });
@@ -75,12 +102,19 @@ async function refresh() {
     page.isStale = true;
   }
   setTimeout(refresh, REFRESH_MS);
-  // A redraw would drop the text that the reader is about to copy.
-  if (!getSelection().toString()) draw();
+  // A redraw would drop the text that the reader is about to copy, but a new finding matters more.
+  page.isPaused = !getSelection().isCollapsed && page.data.badge === shown;
+  if (page.isPaused) document.getElementById("freshness").replaceWith(freshness());
+  else draw();
 }
 
 function start() {
-  draw();
+  openAddress();
+  addEventListener("hashchange", openAddress);
   addEventListener("resize", () => sectionWidth() !== page.width && draw());
+  // Not in the midst of a click, which the redraw would swallow.
+  for (const type of ["click", "keyup"]) {
+    addEventListener(type, () => setTimeout(() => page.isPaused && getSelection().isCollapsed && draw()));
+  }
   if (page.data.live) setTimeout(refresh, REFRESH_MS);
 }

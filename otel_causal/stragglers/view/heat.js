@@ -1,55 +1,70 @@
-// The report on a job's ranks: its step times, a rank-by-step heat map and the worst ranks.
+// Step times, and a map of how late each rank came in each step.
 
-const RANK_TONES = { ok: "ok", slow: "problem", absent: "warning" };
-const CLOCK_TONES = { ok: "ok", ahead: "warning", behind: "warning", suspect: "warning" };
 const LEFT = 80, BARS_TOP = 10, BARS_BOTTOM = 74, MAP_TOP = 92, AXIS = 22, LABEL_HEIGHT = 14;
 // Past these, neighbours share a cell. It shows the worst of them, so one late rank never fades.
 const MOST_BANDS = 128, NARROWEST_CELL = 2;
 const MAP_HEIGHT = 384, TALLEST_BAND = 26;
-
-const isNamed = (row) => row.verdict !== "ok";
-const durationOrNothing = (ns) => (isShown(ns) ? duration(ns) : NOTHING);
-
-// A canvas does not follow the style sheet.
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
-
-addView(({ stragglers: job, summary }, width) => job && [
-  findingsSection(job, summary),
-  job.rows.length > 0 && job.steps.length > 0 && mapSection(job, width),
-  job.rows.length > 0 && ranksSection(job),
-]);
-
-function findingsSection({ findings }, summary) {
-  const items = findings.filter((text) => text !== summary).map((text) => html("li", {}, text));
-  return items.length > 0 && section("findings", "Findings", null, html("ul", { class: "sentences" }, items));
-}
-
-function quantile(values, share) {
-  const sorted = Float64Array.from(values.filter(isShown)).sort();
-  return sorted.length ? sorted[Math.floor(share * sorted.length)] : null;
-}
-
-// Heat map
+const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 function mapSection(job, width) {
   const grid = gridOf(job, width), full = fullColourAt(job);
-  const readout = html("p", { id: "cell", class: "note" }, "Point at a cell to read it.");
+  const readout = html("p", { id: "cell", class: "note", "aria-live": "polite" }, "Point at a cell to read it, or Tab to the map and use the arrow keys.");
   const cursor = svg("rect", { class: "cursor" });
   const frame = picture(
     width, MAP_TOP + grid.height + AXIS, "Step times, and how late each rank came in each step",
     stepBars(job, grid), rankLabels(job, grid), stepLabels(job, grid), cursor,
   );
-  const point = (event) => readCell(job, grid, event, frame, cursor, readout);
-  return section(
-    "heat", "Lateness by rank and step", mapLead(job, grid), mapKey(job, full),
-    html("div", { class: "heat", onpointermove: point, onpointerdown: point }, cells(grid, full), frame),
-    readout,
-  );
+  const show = (across, down) => {
+    const { x, y, bands, columns } = grid;
+    fill(cursor, { x: x(across), y: y(down), width: x(1) - x(0), height: y(1) - y(0) }, []);
+    readout.textContent = cellWords(job, cellOf(bands[down], columns[across]));
+  };
+  if (state.rank || state.step) show(...chosenCell(job, grid));
+  const map = html("div", { class: "heat", ...mapControls(job, grid, frame, show) }, cells(grid, full), frame);
+  return section("heat", "Lateness by rank and step", mapLead(job, grid), mapKey(job, full), map, readout);
 }
 
-function mapLead({ job, rows }, { bands }) {
-  const shared = bands[0].length > 1 ? ` Each row shows the worst of ${bands[0].length} ranks.` : "";
-  return `${job}: ${counted(rows.length, "rank")}, on aligned clocks. Bars are step times.${shared}`;
+// The one in the address, or else the worst rank's latest.
+function chosenCell({ steps, rows }, { bands, columns }) {
+  const worst = worstFirst(rows)[0], row = rows.find(({ rank }) => `${rank}` === state.rank) ?? worst;
+  const across = columns.findIndex((column) => column.some((index) => `${steps[index]}` === state.step));
+  return [across < 0 ? columns.length - 1 : across, bands.findIndex((band) => band.includes(row))];
+}
+
+function mapControls(job, grid, frame, show) {
+  const { bands, columns, width, height } = grid;
+  const within = (across, down) => [clamp(across, 0, columns.length - 1), clamp(down, 0, bands.length - 1)];
+  const pick = (across, down) => {
+    remember({ step: job.steps[columns[across][0]], rank: bands[down][0].rank });
+    show(across, down);
+  };
+  const under = ({ clientX, clientY }) => {
+    const box = frame.getBoundingClientRect(), place = (at, size, { length }) => Math.floor((at / size) * length);
+    return within(place(clientX - box.left - LEFT, width, columns), place(clientY - box.top - MAP_TOP, height, bands));
+  };
+  const onkeydown = (press) => {
+    const move = MOVES[press.key], stride = press.shiftKey ? 10 : 1, [across, down] = chosenCell(job, grid);
+    if (!move || press.altKey || press.ctrlKey || press.metaKey) return;
+    press.preventDefault();
+    pick(...within(across + stride * move[0], down + stride * move[1]));
+  };
+  return {
+    tabindex: 0, "data-key": "heat", role: "application", "aria-label": "Heat map. Arrow keys move by a cell, and with Shift by ten",
+    onkeydown,
+    onfocus: () => show(...chosenCell(job, grid)),
+    onpointermove: (event) => show(...under(event)),
+    onpointerdown: (event) => pick(...under(event)),
+  };
+}
+
+function mapLead({ job, rows, steps, more_steps, more_ranks }, { bands, columns }) {
+  return [
+    `${job}: ${counted(rows.length, "rank")}, on aligned clocks. Bars are step times.`,
+    more_steps > 0 && `These are the latest ${number(steps.length)} of ${counted(steps.length + more_steps, "step")}; --until shows earlier ones.`,
+    more_ranks > 0 && `The ${counted(more_ranks, "rank")} that caused the least waiting are left out.`,
+    bands[0].length > 1 && `Each row shows the worst of ${bands[0].length} ranks.`,
+    columns[0].length > 1 && `Each column shows the worst of ${columns[0].length} steps.`,
+  ].filter(isShown).join(" ");
 }
 
 function chunks(items, most) {
@@ -160,15 +175,6 @@ function stepLabels({ steps }, { columns, width, height, x }) {
   return [svg("text", { class: "tick end", x: LEFT - 6, y }, "step"), multiples([0, columns.length - 1], stride).map(label)];
 }
 
-function readCell(job, { bands, columns, width, height, x, y }, event, frame, cursor, readout) {
-  const box = frame.getBoundingClientRect();
-  const place = (at, size, { length }) => clamp(Math.floor((at / size) * length), 0, length - 1);
-  const across = place(event.clientX - box.left - LEFT, width, columns);
-  const down = place(event.clientY - box.top - MAP_TOP, height, bands);
-  fill(cursor, { x: x(across), y: y(down), width: x(1) - x(0), height: y(1) - y(0) }, []);
-  readout.textContent = cellWords(job, cellOf(bands[down], columns[across]));
-}
-
 function cellWords({ steps, step_ns }, { latest, missing }) {
   const { index } = latest ?? missing, who = ({ row }) => `Rank ${row.rank}${row.host ? ` on ${row.host}` : ""}`;
   return [
@@ -176,27 +182,4 @@ function cellWords({ steps, step_ns }, { latest, missing }) {
     latest && `${who(latest)} was ${latest.ns > 0 ? `${duration(latest.ns)} late` : "on time"}.`,
     missing && `${who(missing)} has no record.`,
   ].filter(isShown).join(" ");
-}
-
-// Ranks
-
-function worstFirst(rows) {
-  const order = (row) => ["absent", "slow", "ok"].indexOf(row.verdict);
-  const isOnlyOff = (row) => !isNamed(row) && CLOCK_TONES[row.clock_verdict] === "warning";
-  return rows.toSorted((a, b) =>
-    order(a) - order(b) || isOnlyOff(b) - isOnlyOff(a) || b.caused_wait_ns - a.caused_wait_ns);
-}
-
-function ranksSection({ rows }) {
-  const columns = [
-    { title: "Rank", cell: (row) => `${row.rank}` },
-    { title: "Host", class: "name", cell: (row) => row.host || NOTHING },
-    { title: "Verdict", cell: (row) => badge(row.verdict, RANK_TONES[row.verdict]) },
-    { title: "Wait caused", class: "figure", cell: (row) => duration(row.caused_wait_ns) },
-    { title: "Median lateness", class: "figure", cell: (row) => durationOrNothing(quantile(row.late_ns, 0.5)) },
-    { title: "Clock", cell: (row) => badge(row.clock_verdict, CLOCK_TONES[row.clock_verdict] ?? "unknown") },
-    { title: "Offset", class: "figure", cell: (row) => (isShown(row.offset_ns) ? signed(row.offset_ns) : NOTHING) },
-  ];
-  const lead = "Absent and slow ranks first, then wrong clocks, which delay nobody.";
-  return section("ranks", "Ranks", lead, table("ranks", columns, worstFirst(rows)));
 }

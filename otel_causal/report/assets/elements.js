@@ -1,13 +1,9 @@
-// Elements, words and colours for every view. Strings only ever become text nodes.
+// Elements and colours for every view. Strings only ever become text nodes.
 
-const US = 1e3, MS = 1e6, SECOND = 1e9, HOUR = 3600 * SECOND;
 const COLOURS = 10, FIRST_ROWS = 10;
-const NOTHING = "–";
 
-// What the reader has chosen. It outlives every redraw.
-const state = {};
-
-const isShown = (value) => value !== null && value !== undefined && value !== false;
+// What the reader has chosen, as text. It outlives every redraw, and is in the page's address.
+const state = Object.create(null);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -47,19 +43,49 @@ function scroller(key, label, ...children) {
   return html("div", { ...attributes, "aria-label": label }, children);
 }
 
-// Columns are {title, cell(row), class}. The first rows show, and a button opens the rest.
+// Text that the keyboard can copy: focus selects it.
+function copyable(key, text) {
+  const onfocus = ({ target }) => getSelection().selectAllChildren(target);
+  const onblur = () => getSelection().removeAllRanges();
+  return html("code", { tabindex: 0, "data-key": key, onfocus, onblur }, text);
+}
+
+const sentences = (texts) => html("ul", { class: "sentences" }, texts.map((text) => html("li", {}, text)));
+const leftOut = (count, noun) => count > 0 && note(`Not shown: ${counted(count, `more ${noun}`)}.`);
+
+// Columns are {title, cell(row), class, sort(row)}. The first rows show, and a button opens the rest.
 function table(key, columns, rows, first = FIRST_ROWS) {
-  const isLong = rows.length > first + 2, isOpen = Boolean(state[key]);
-  const head = columns.map((c) => html("th", { scope: "col", class: c.class }, c.title));
+  const isLong = rows.length > first + 2, isOpen = Boolean(state[key]), sorted = inChosenOrder(key, columns, rows);
   const line = (row) =>
     html("tr", {}, columns.map((c) => html("td", { class: c.class }, c.cell(row))));
-  const body = html("tbody", {}, (isLong && !isOpen ? rows.slice(0, first) : rows).map(line));
-  const onclick = () => choose({ [key]: !isOpen });
+  const head = html("thead", {}, html("tr", {}, columns.map((column) => columnHead(key, column))));
+  const body = html("tbody", {}, (isLong && !isOpen ? sorted.slice(0, first) : sorted).map(line));
+  const onclick = () => choose({ [key]: !isOpen && "all" });
   const label = isOpen ? "Show fewer" : `Show all ${number(rows.length)} ${key}`;
   return [
-    scroller(key, key, html("table", {}, html("thead", {}, html("tr", {}, head)), body)),
+    scroller(key, key, html("table", {}, head, body)),
     isLong && html("button", { "data-key": `${key}-all`, "aria-expanded": `${isOpen}`, onclick }, label),
   ];
+}
+
+// A press sorts upward, the next downward, and a third puts the worst first again.
+function columnHead(key, { title, sort, class: kind }) {
+  const name = `${key}-by`, turn = [title, `-${title}`].indexOf(state[name]);
+  const onclick = () => choose({ [name]: [title, `-${title}`, null][turn + 1] });
+  const button = sort && html("button", { "data-key": `${name}-${title}`, onclick }, title);
+  return html("th", { scope: "col", class: kind, "aria-sort": ["ascending", "descending"][turn] }, button || title);
+}
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+function inChosenOrder(key, columns, rows) {
+  const chosen = state[`${key}-by`] ?? "", sign = chosen.startsWith("-") ? -1 : 1;
+  const value = columns.find(({ title }) => title === chosen.replace(/^-/, ""))?.sort;
+  const compare = (a, b) => {
+    if (!isShown(a) || !isShown(b)) return isShown(b) - isShown(a);
+    return sign * (typeof a === "string" ? collator.compare(a, b) : a - b);
+  };
+  return value ? rows.toSorted((a, b) => compare(value(a), value(b))) : rows;
 }
 
 // Radio buttons. Options are {label, checked, disabled, pick()}.
@@ -84,48 +110,3 @@ function legend(pairs) {
   return html("ul", { class: "legend" }, pairs.map(item));
 }
 
-const number = (value) => value.toLocaleString("en-US");
-const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-const minus = (text) => text.replace("-", "−");
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const extent = (values) =>
-  values.reduce(([low, high], v) => [Math.min(low, v), Math.max(high, v)], [Infinity, -Infinity]);
-
-function percent(share) {
-  return share > 0 && share < 0.001 ? "<0.1%" : `${Number((share * 100).toFixed(1))}%`;
-}
-
-// Size, name and decimals. These follow words.py, so that figures match the sentences.
-function unitOf(ns) {
-  const size = Math.abs(ns);
-  if (size >= 2 * HOUR) return [HOUR, "h", 1];
-  if (size >= SECOND) return [SECOND, "s", 2];
-  if (size >= 100 * US) return [MS, "ms", size >= 10 * MS ? 1 : 2];
-  return size >= US || !size ? [US, "us", 0] : [1, "ns", 0];
-}
-
-// With a `grain`, there are enough decimals to tell apart two values that far apart.
-function duration(ns, grain = Infinity) {
-  const [size, name, decimals] = unitOf(ns);
-  const needed = clamp(Math.ceil(Math.log10(size / grain)), decimals, 9);
-  return minus(`${(ns / size).toFixed(needed)} ${name}`);
-}
-
-const signed = (ns, grain) => (ns > 0 ? "+" : "") + duration(ns, grain);
-const timeOfDay = (unixMs) => new Date(unixMs).toISOString().slice(11, 19);
-const dayOf = (unixMs) => new Date(unixMs).toISOString().slice(0, 10);
-
-const ruler = document.createElement("canvas").getContext("2d");
-
-function textWidth(text) {
-  ruler.font = "12px system-ui, sans-serif"; // as `svg text` in page.css
-  return ruler.measureText(text).width;
-}
-
-// SVG text neither wraps nor clips, so cut it to `width` pixels.
-function fitted(text, width) {
-  if (textWidth(text) <= width) return text;
-  const letters = [...text].slice(0, Math.max(width / 3, 0));
-  while (letters.length && textWidth(`${letters.join("")}…`) > width) letters.pop();
-  return letters.length > 2 ? `${letters.join("")}…` : "";
-}

@@ -1,0 +1,156 @@
+"""What the clock report finds, and what limits that."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+
+from otel_causal.basics import SECOND
+from otel_causal.processor.capture import Findings
+from otel_causal.report import clock_words, source_words, words
+from otel_causal.report.finding import Finding
+from otel_causal.report.history import true_times
+from otel_causal.report.words import counted
+from otel_causal.rules.rules import IMPLAUSIBLE_TIME
+from otel_causal.skew.survey import Clock, Incident
+
+_SETTLING, _NEWS = 5 * SECOND, 360 * SECOND  # after a fix; the totals cover about as long
+
+
+def finding_of(findings: Findings) -> Finding:
+    if verdict := clock_words.verdict_sentence(findings.survey):
+        if findings.was_repaired and not findings.tally.violations:
+            return Finding("ok", f"No violations, because these traces were repaired. {verdict}")
+        return Finding("problem", verdict)
+    if findings.is_live and (fixed := _lately_fixed(findings)):
+        return Finding("fixed", clock_words.fixed(fixed))
+    if findings.tally.violations:
+        return _unblamed(findings)
+    if findings.waiting and not findings.survey.clocks:
+        return Finding("waiting", findings.waiting)
+    return _no_violation(findings)
+
+
+def _lately_fixed(findings: Findings) -> list[Incident]:
+    """The last incident of each clock that is right again, unless violations have gone on since."""
+    survey, rows = findings.survey, findings.sample.rows
+    right = {c.id for c in survey.clocks.values() if c.basis in ("agrees", "unbounded")}
+    ended = {one.clock: one for one in survey.incidents if one.clock in right and not one.lasts}
+    if not ended or not len(rows := rows[rows["edges"] > 0]):
+        return []
+    times = true_times(rows, findings.sample, survey)
+    latest = sorted(ended.values(), key=lambda one: -one.end)
+    has_gone_on = (times[rows["violations"] > 0] > latest[0].end + _SETTLING).any()
+    if has_gone_on and not _is_calm(findings):
+        return []
+    return [one for one in latest if np.quantile(times, 0.98) - one.end < _NEWS]
+
+
+def _is_calm(findings: Findings) -> bool:
+    survey = findings.survey
+    return findings.is_live and min(survey.margins.values(), default=-inf) > -survey.threshold
+
+
+def _are_all_small(findings: Findings) -> bool:
+    if findings.is_live:
+        return _is_calm(findings)
+    return all(v.category == "skew" and not findings.survey.matters(v) for v in findings.violations)
+
+
+def _no_violation(findings: Findings) -> Finding:
+    tally = findings.tally
+    if not tally.hops and (agreeing := _agreeing(findings)) > 1:
+        told = f"No edge joins two clocks, but {agreeing:,} agree in their exchanges of times."
+        return Finding("ok", told)
+    if not tally.hops:
+        return Finding("unknown", "Cannot tell: no edge joins two clocks.")
+    if not tally.sees_named_clocks:
+        return Finding("unknown", "Cannot tell: no violation, but the clocks have no usable names.")
+    if any(fetched.missing for fetched in findings.fetched):
+        told = "Cannot tell: no violation in what was read, but some traces are missing."
+        return Finding("unknown", told)
+    where = " in this sample" * any(fetched.is_sample for fetched in findings.fetched)
+    if findings.unnamed:
+        return Finding("ok", f"No violations{where}, though some clocks have no usable names.")
+    return Finding("ok", f"No violations{where}: every effect follows its cause.")
+
+
+def _unblamed(findings: Findings) -> Finding:
+    """Of violations for which no clock is blamed."""
+    survey, violations = findings.survey, findings.violations
+    total = counted(findings.tally.violations, "violation")
+    hops = [h for h in findings.tally.hops.values() if not h.cause.device and not h.effect.device]
+    limit = f"--threshold ({words.duration(survey.threshold)})"
+    if early := sorted({v.effect.origin.clock for v in violations if v.rule == IMPLAUSIBLE_TIME}):
+        told = f"{total}. Times on {words.listed(early)} are before the year 2000."
+    elif not (broken := sum(hop.violations > 0 for hop in hops)):
+        told = f"{total}, none of them between two servers' clocks."
+    elif violations and _are_all_small(findings):
+        told = f"{total}, all under {limit}, as even good clocks give; no clock is blamed."
+    elif _is_calm(findings):
+        return Finding("quiet", f"{total} lately, but no hop is now inverted by over {limit}.")
+    else:
+        told = f"{total}, with times at odds on {counted(broken, 'hop')}; no clock is blamed."
+    return Finding("problem", told)
+
+
+def caveats(findings: Findings) -> Iterator[str]:
+    yield from source_words.caveats(findings.fetched)
+    if not findings.tally.hops and not findings.survey.clocks and not findings.waiting:
+        yield words.NO_CROSS_CLOCK_EDGE
+    if unheard := clock_words.unheard_reference(findings.survey):
+        yield unheard
+    if findings.unnamed:
+        yield words.unnamed_clocks(findings.unnamed)
+    if (suspect := _common_to_violations(findings)) and not _are_all_small(findings):
+        remedy = (
+            "More traffic" if findings.is_live else "Narrowing the period with --since and --until"
+        )
+        yield (
+            f"Most of the violations between clocks involve {suspect}, but they are too few or too"
+            f" brief to measure it by. {remedy} may name it."
+        )
+    if late := _on_slow_hops(findings):
+        yield (
+            f"The hops of {words.listed([clock.id for clock in late])} take over a second, which"
+            f" may be a queue or a wrong clock: {clock_words.could_be(late[0])}."
+            f" {clock_words.SETTLE}"
+        )
+    if findings.survey.contradictions:
+        yield clock_words.contradiction(findings.survey)
+    if findings.sample.is_partial:
+        yield "Some clocks were not tracked: there are more than --max-clocks."
+    if findings.partial_traces:
+        yield (
+            f"Tempo marked {counted(findings.partial_traces, 'trace')} as PARTIAL. The spans that"
+            " it left out were not judged."
+        )
+    if findings.tally.unresolved:
+        yield (
+            f"Not judged: {counted(findings.tally.unresolved, 'edge')} whose cause is not among"
+            " these spans."
+        )
+
+
+def _agreeing(findings: Findings) -> int:
+    return sum(clock.verdict == "ok" for clock in findings.survey.clocks.values())
+
+
+def _on_slow_hops(findings: Findings) -> list[Clock]:
+    unbounded = (clock for clock in findings.survey.clocks.values() if clock.basis == "unbounded")
+    return [c for c in unbounded if max(c.high or 0, -(c.low or 0)) >= SECOND]
+
+
+def _common_to_violations(findings: Findings) -> str | None:
+    """The one good-looking clock at an end of most violations, where no clock is named."""
+    clocks, involved = findings.survey.clocks, Counter[str]()
+    survey = findings.survey
+    if survey.contradictions or survey.incidents or any(c.is_wrong for c in clocks.values()):
+        return None
+    for key, hop in findings.tally.hops.items():
+        involved.update(dict.fromkeys(key, hop.violations if key[0] in clocks else 0))
+    (first, most), (_, next_most), *_ = *involved.most_common(2), ("", 0), ("", 0)
+    return first if first in clocks and most > next_most and 3 * most > involved.total() else None
