@@ -53,16 +53,25 @@ def verdict_sentence(survey: Survey) -> str | None:
         if len(blamed) == 1:
             return explanation(blamed[0])
         told = [f"{_blame(clock)}{' and drifting' if clock.drift else ''}" for clock in blamed]
-        tense = "were" if any(map(_is_past, blamed)) else "are"
+        past = sum(map(_is_past, blamed))
+        tense = "were" if past == len(blamed) else "have been" if past else "are"
         return f"{counted(len(blamed), 'clock')} {tense} wrong: {listed(told, 3)}."
     if divided := [clock for clock in clocks if clock.basis == "no-majority"]:
-        offsets = [clock.offset or 0 for clock in divided if clock.group == divided[0].group]
+        group = [clock for clock in divided if clock.group == divided[0].group]
+        offsets = [clock.offset or 0 for clock in group]
+        disagree = "disagreed" if agree_again(group, survey) else "disagree"
         return (
-            f"Clocks disagree by {duration(max(offsets) - min(offsets))} with no clear majority:"
+            f"Clocks {disagree} by {duration(max(offsets) - min(offsets))} with no clear majority:"
             f" {listed([clock.id for clock in divided])}. Name a good one with --reference."
         )
     hops = {clock.wrong_hop.least: clock for clock in clocks if clock.wrong_hop}
     return explanation(hops[max(hops)]) if hops else None
+
+
+def agree_again(clocks: list[Clock], survey: Survey) -> bool:
+    return (
+        len(clocks) > 1 and max(map(latest, clocks)) - min(map(latest, clocks)) < survey.threshold
+    )
 
 
 def unheard_reference(survey: Survey) -> str | None:
@@ -99,8 +108,8 @@ def habits(found: Habits) -> Iterator[str]:
             yield f'"{operation.decode(errors="replace")}" of {service} {does}.'
 
 
-def contradiction(survey: Survey) -> str:
-    pairs = listed([f"{first} and {second}" for first, second in survey.contradictions], 3)
+def contradiction(torn: list[tuple[str, str]]) -> str:
+    pairs = listed([f"{first} and {second}" for first, second in torn], 3)
     return (
         f"The evidence between {pairs} contradicts itself, and no drift or step explains it, so it"
         " blames nobody. Look for several machines under one name, or for faulty"
@@ -117,14 +126,17 @@ def _is_past(clock: Clock) -> bool:
 
 
 def _blame(clock: Clock) -> str:
-    told = f"{clock.id} {'was' if _is_past(clock) or _lesser(clock) else 'is'}"
-    return f"{told} {amount(clock.offset)}"
+    return f"{clock.id} {'was' if _has_changed(clock) else 'is'} {amount(clock.offset)}"
 
 
-def _lesser(clock: Clock) -> Incident | None:
-    """The one that lasts, if it is far from the clock's worst."""
-    lasting = (found for found in clock.incidents if found.lasts)
-    return next((found for found in lasting if 2 * abs(found.peak) < abs(clock.offset or 0)), None)
+def latest(clock: Clock) -> int:
+    """In a capture, its offset is of its worst moment."""
+    return round(clock.track.offset[-1]) if clock.track else clock.offset or 0
+
+
+def _has_changed(clock: Clock) -> bool:
+    worst = clock.offset or 0
+    return _is_past(clock) or abs(latest(clock) - worst) > abs(worst) / 4
 
 
 def _apart(clock: Clock) -> str:
@@ -152,8 +164,8 @@ def _history(clock: Clock) -> str:
         last = clock.incidents[-1]
         was = "" if clock.is_blamed else f", before which it was {amount(last.peak)}"
         return f" It has been right since {moment(last.end)}{was}."
-    if now := _lesser(clock):
-        return f" Since {moment(now.start)} it has been up to {amount(now.peak)}."
+    if clock.is_blamed and _has_changed(clock):
+        told = f" It is now {amount(latest(clock))}."
     steps = [
         f"{'forward' if by > 0 else 'back'} {duration(abs(by))} at {moment(at)}"
         for at, by in clock.steps

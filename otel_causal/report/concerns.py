@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words
-from otel_causal.report.clock_words import amount
+from otel_causal.report.clock_words import amount, latest
 from otel_causal.report.words import counted, duration, listed, moment
 from otel_causal.skew.survey import Clock, Incident
 
@@ -24,7 +25,8 @@ _TIME_SERVICES = (
 _FIND_NODES = "kubectl get pods -A -o wide", "each pod's node"
 # Of a Deployment's or a DaemonSet's pod. Kubernetes draws these endings from its own letters.
 _POD = re.compile(r".+-[bcdfghjklmnpqrstvwxz2456789]{5}")
-_MOST_TOLD = 50
+_MOST_TOLD, _TOGETHER = 50, 10 * SECOND
+_CLEAR_MAJORITY = 4  # good clocks
 _GROUNDS = {
     "likely": "No violation proves it, but its replies or its ranks' exits all come that far off",
     "margins": "The gaps on the hops to it rose by as much as the gaps on the hops from it fell",
@@ -67,7 +69,15 @@ class _Teller:
         told: set[str] = set()
         for clock in blamed[:_MOST_TOLD]:
             if clock.id not in told:
-                alike = [other for other in self._alike(clock) if other.id not in told]
+                began = lasting[clock.id].start
+                alike = [
+                    other
+                    for other in self._alike(clock)
+                    if other.id not in told
+                    and (
+                        other.id not in lasting or abs(lasting[other.id].start - began) < _TOGETHER
+                    )
+                ]
                 told.update(other.id for other in alike)
                 ours = [other for other in alike if other.is_blamed and other.id in lasting]
                 start = min(lasting[other.id].start for other in ours)
@@ -77,32 +87,33 @@ class _Teller:
 
     def _alike(self, clock: Clock) -> list[Clock]:
         """It, and those that are off by as much, as clocks with one cause are."""
-        near = max(self._survey.threshold / 2, abs(_latest(clock)) / 1000)
+        near = max(self._survey.threshold / 2, abs(latest(clock)) / 1000)
         return [clock] + [
             other
             for other in self._clocks
             if other is not clock
             and (other.is_blamed or other.basis == "unproven")
-            and abs(_latest(other) - _latest(clock)) <= near
+            and abs(latest(other) - latest(clock)) <= near
         ]
 
     def _why(self, clock: Clock, group: list[str]) -> str:
         if clock.basis == "given":
             return f"{_GROUNDS['given']}."
         peers = sum((self._peers[name] for name in group), Counter[str]())
-        others = listed([name for name, _ in peers.most_common() if name not in group], 3)
+        peers -= Counter({name: peers[name] for name in group})
+        others = listed([name for name, _ in peers.most_common()], 3)
         seen = _GROUNDS.get(clock.basis) or (
-            f"Times run backwards on {counted(peers.total(), 'edge')} with {others}"
+            f"Times have run backwards on {counted(peers.total(), 'edge')} with {others}"
             if others
-            else "The times of the calls to it and from it fit no smaller offset"
+            else "The times of its calls cannot be explained otherwise"
         )
         told = f"{seen}, and {self._the_other_side(clock)}."
         if len(group) > 1:
             rest = listed(self._good) or "the rest"
-            told += (
-                f" {listed(group)} agree with each other, against {rest}."
-                " Offsets are relative: if the first are right, it is the others that are off."
-            )
+            told += f" {listed(group)} agree with each other, against {rest}."
+        is_close = len(group) > 1 or len(self._good) < _CLEAR_MAJORITY
+        if is_close and not self._survey.reference:
+            told += " Offsets are relative: if this side is right, it is the others that are off."
         return told
 
     def _the_other_side(self, clock: Clock) -> str:
@@ -132,7 +143,7 @@ class _Teller:
                 "Set the resource attribute k8s.node.name, and this report will name the node.",
             ]
             commands = [_FIND_NODES, *_TIME_SERVICES]
-        if abs(_latest(wrong[0])) > (cap := self._findings.max_shift):
+        if abs(latest(wrong[0])) > (cap := self._findings.max_shift):
             steps.append(
                 f"Repair leaves these spans alone: this is past --max-shift, {duration(cap)}."
             )
@@ -148,7 +159,8 @@ class _Teller:
             divided[clock.group].append(clock)
         for clocks in list(divided.values())[:_MOST_TOLD]:
             why = "Traces show only how clocks differ, and neither side has a clear majority."
-            yield self._doubt(_ids(clocks), _sides(clocks), why)
+            what = _sides(clocks, is_over=clock_words.agree_again(clocks, self._survey))
+            yield self._doubt(_ids(clocks), what, why)
 
     def _doubt(self, clocks: list[str], what: str, why: str) -> Concern:
         steps = [
@@ -175,11 +187,11 @@ class _Teller:
             what += f" It was wrong {counted(before, 'time')} before that."
         is_fixed = clock is not None and not last.lasts
         why = (
-            "Its traffic fitted no smaller offset then, and it agreed with the others afterwards."
+            "Its calls showed it then, and it agreed with the others afterwards."
             if is_fixed
-            else "Its traffic fitted no smaller offset then, and too little has come since to tell."
+            else "Its calls showed it then. Too little has come from it lately to check it now."
         )
-        step = f"Look in the log of the time service on {name} for why it lost time then."
+        step = f"Look in the log of the time service on {name} for what happened then."
         commands = [("journalctl -u 'chrony*' -u systemd-timesyncd", "Linux")]
         return Concern("Wrong earlier", "unknown", [name], what, why, [step], commands)
 
@@ -188,19 +200,17 @@ def _ids(clocks: list[Clock]) -> list[str]:
     return [clock.id for clock in clocks]
 
 
-def _latest(clock: Clock) -> int:
-    """In a capture, its offset is of its worst moment."""
-    return round(clock.track.offset[-1]) if clock.track else clock.offset or 0
-
-
-def _sides(clocks: list[Clock]) -> str:
+def _sides(clocks: list[Clock], is_over: bool) -> str:
     """Parted at the widest gap."""
     ranked = sorted(clocks, key=lambda clock: clock.offset or 0)
     gaps = [(b.offset or 0) - (a.offset or 0) for a, b in pairwise(ranked)]
     if not gaps:
         return clock_words.explanation(clocks[0])
     cut = gaps.index(max(gaps)) + 1
-    return f"{_are(ranked[cut:])} {amount(max(gaps))} of {listed(_ids(ranked[:cut]))}."
+    apart = f"{amount(max(gaps))} of {listed(_ids(ranked[:cut]))}"
+    if is_over:
+        return f"{listed(_ids(ranked[cut:]))} got {apart}, but they agree again."
+    return f"{_are(ranked[cut:])} {apart}."
 
 
 def _are(clocks: list[Clock]) -> str:
@@ -208,9 +218,11 @@ def _are(clocks: list[Clock]) -> str:
 
 
 def _what(clocks: list[Clock], incident: Incident, start: int) -> str:
-    now = _latest(clocks[0])
+    now = latest(clocks[0])
     worst = f", by up to {duration(abs(incident.peak))}" * (
         abs(incident.peak - now) > abs(now) / 10
     )
     has = "has" if len(clocks) == 1 else "have"
-    return f"{_are(clocks)} {amount(now)}, and {has} been wrong since {moment(start)}{worst}."
+    return (
+        f"{_are(clocks)} {amount(now)}, and {has} been wrong at least since {moment(start)}{worst}."
+    )

@@ -72,6 +72,11 @@ def _no_violation(findings: Findings) -> Finding:
     if any(fetched.missing for fetched in findings.fetched):
         told = "Cannot tell: no violation in what was read, but some traces are missing."
         return Finding("unknown", told)
+    if hidden := _on_slow_hops(findings) or _all_unbounded(findings):
+        names = words.listed([clock.id for clock in hidden])
+        return Finding(
+            "unknown", f"No violations, but one-way hops could hide a wrong clock on {names}."
+        )
     where = " in this sample" * any(fetched.is_sample for fetched in findings.fetched)
     if findings.unnamed:
         return Finding("ok", f"No violations{where}, though some clocks have no usable names.")
@@ -119,8 +124,10 @@ def caveats(findings: Findings) -> Iterator[str]:
             f" may be a queue or a wrong clock: {clock_words.could_be(late[0])}."
             f" {clock_words.SETTLE}"
         )
-    if findings.survey.contradictions:
-        yield clock_words.contradiction(findings.survey)
+    # With no violation to account for, it would only be a false alarm.
+    broken = {frozenset(key) for key, hop in findings.tally.hops.items() if hop.violations}
+    if torn := [pair for pair in findings.survey.contradictions if frozenset(pair) in broken]:
+        yield clock_words.contradiction(torn)
     if findings.sample.is_partial:
         yield "Some clocks were not tracked: there are more than --max-clocks."
     if findings.partial_traces:
@@ -139,6 +146,11 @@ def _agreeing(findings: Findings) -> int:
     return sum(clock.verdict == "ok" for clock in findings.survey.clocks.values())
 
 
+def _all_unbounded(findings: Findings) -> list[Clock]:
+    clocks = [clock for clock in findings.survey.clocks.values() if clock.basis == "unbounded"]
+    return [] if _agreeing(findings) else clocks
+
+
 def _on_slow_hops(findings: Findings) -> list[Clock]:
     unbounded = (clock for clock in findings.survey.clocks.values() if clock.basis == "unbounded")
     return [c for c in unbounded if max(c.high or 0, -(c.low or 0)) >= SECOND]
@@ -153,4 +165,5 @@ def _common_to_violations(findings: Findings) -> str | None:
     for key, hop in findings.tally.hops.items():
         involved.update(dict.fromkeys(key, hop.violations if key[0] in clocks else 0))
     (first, most), (_, next_most), *_ = *involved.most_common(2), ("", 0), ("", 0)
-    return first if first in clocks and most > next_most and 3 * most > involved.total() else None
+    is_named = first in clocks and clocks[first].basis != "unnamed"
+    return first if is_named and most > next_most and 3 * most > involved.total() else None

@@ -36,14 +36,15 @@ def worst_of_each_hop(violations: Iterable[Violation]) -> list[Violation]:
     for one in violations:
         by_trace = by_hop[hop_of(one)]
         by_trace[one.effect.trace] = max(by_trace.get(one.effect.trace, one), one, key=severity)
-    ranked = [nlargest(FOR_A_HOP, found.values(), key=severity) for found in by_hop.values()]
+    busiest = nlargest(MOST, by_hop.values(), key=len)
+    ranked = [nlargest(FOR_A_HOP, found.values(), key=severity) for found in busiest]
     placed = [(-place, severity(one), one) for found in ranked for place, one in enumerate(found)]
     return [one for *_, one in nlargest(MOST, placed, key=lambda item: item[:2])]
 
 
 def witness(violation: Violation, trace: Trace, repairer: Repairer) -> Witness:
     own = next((one for one in trace.violations if _is_same(one, violation)), violation)
-    drawing = _drawing(trace, own, repairer)
+    drawing = _drawing(trace, own, repairer) | {"blamed": violation.blamed}
     trace_id = violation.effect.trace_id.hex()
     return Witness(severity(own), hop_of(own), trace_id, words.sentence(own), drawing)
 

@@ -126,6 +126,8 @@ class Watch:
         for clock in survey.clocks.values():
             before = self.survey.clocks.get(clock.id)
             was = (before.is_wrong, before.is_blamed) if before else (False, False)
+            if clock.is_blamed and not was[1] and _was_wrong_before(clock.id, survey):
+                self._worst.forget(clock.id)  # or that incident's traces would hide this one's
             if (clock.is_wrong, clock.is_blamed) != was and self._telling.allows(
                 (clock.id, clock.verdict)
             ):
@@ -183,3 +185,7 @@ class Watch:
             findings, self._worst.witnesses, self._history.bars(), self._history.tracks
         )
         return render_page(finding_of(findings), data)
+
+
+def _was_wrong_before(clock: str, survey: Survey) -> bool:
+    return any(one.clock == clock and not one.lasts for one in survey.incidents)

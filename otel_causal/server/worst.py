@@ -30,6 +30,10 @@ class WorstTraces:
         places = [hops[:at].count(hop) for at, hop in enumerate(hops)]
         return [worst_first[at] for at in sorted(range(len(hops)), key=places.__getitem__)]
 
+    def forget(self, clock: str) -> None:
+        for place in [place for place in self._kept if clock in place[0]]:
+            self._kept.pop(place, None)
+
     def note(self, judgement: Judgement, repairer: Repairer) -> None:
         turns = {one: turn for turn, found in judgement.violations.items() for one in found}
         for violation in worst_of_each_hop(turns):

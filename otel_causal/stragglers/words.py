@@ -63,8 +63,8 @@ def _slow(found: Diagnosis) -> Iterator[str]:
         yield (
             f"{_who(rank)} is slow{'' if rank.persistent else ' now and then'}: it arrives"
             f" {duration(rank.late)} late in {rank.late_steps:,} of {counted(steps, 'step')}, and"
-            f" caused {duration(rank.caused_wait)} of waiting. Look at its host and GPU, unless it"
-            " has more work by design."
+            f" caused {duration(rank.caused_wait)} of waiting, summed over the ranks. Look at its"
+            " host and GPU, unless it has more work by design."
         )
     if rest := slow[_MOST_NAMED:]:
         yield f"Also slow: ranks {listed([str(rank.rank) for rank in rest], 20)}."

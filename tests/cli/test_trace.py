@@ -78,4 +78,4 @@ def test_a_clock_s_worst_is_not_told_as_its_present():
 
     spans = Traffic(1, {"cart-1": error}).run(Traffic.shop, 900, seconds=300).requests()
     summary = otel_causal.check(spans).summary
-    assert re.match(r"cart-1 was 900.0 ms behind.* it has been up to 20.0 ms behind", summary)
+    assert re.match(r"cart-1 was 900.0 ms behind.* It is now 20.0 ms behind", summary)

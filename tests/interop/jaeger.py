@@ -75,7 +75,9 @@ def running_jaeger(max_adjustment="0s"):
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         json.dump(_config(jaeger, max_adjustment), file)
         file.flush()
-        with running([programs.jaeger(), "--config", file.name], "Everything is ready"):
+        # It traces its own queries, and would send those to whatever has port 4317.
+        itself = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{jaeger.otlp}"}
+        with running([programs.jaeger(), "--config", file.name], "Everything is ready", itself):
             yield jaeger
 
 

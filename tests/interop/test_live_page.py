@@ -72,7 +72,7 @@ def test_from_empty_to_healthy_to_skewed_to_fixed(browser, tmp_path):
         select_some_text(page)
         send(sidecar, traffic, 39, 79)
         assert until_it_says(sidecar, page, "cart-1 is 20") == "Problem found"
-        expect(page.locator("#wrong-now")).to_contain_text("wrong since 2027-01-15T08:00:4")
+        expect(page.locator("#wrong-now")).to_contain_text("since 2027-01-15T08:00:4")
         expect(page.locator("#wrong-now code").first).to_have_text("chronyc tracking")
 
         send(sidecar, traffic, 79)

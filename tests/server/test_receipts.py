@@ -29,7 +29,7 @@ def receipts_while_held_up(data, text, others):
     """How many come once the other spans have been taken, and how many in the end."""
 
     async def run():
-        settings, metrics, receipts = Settings(max_memory=2**24), Metrics(10), []
+        settings, metrics, receipts = Settings(max_memory=2**26), Metrics(10), []
         exporters = Exporters({"gated": (sender := Gated(text))}, settings, metrics)
         pipeline = Pipeline(settings, exporters, metrics, Exchanges("here"))
         worker = asyncio.create_task(exporters.run())

@@ -54,16 +54,15 @@ function clipped(width, height, ...children) {
 }
 
 function incidentsChart(incidents, colour, x, width) {
-  const rows = [...groups(incidents.toReversed(), (one) => one.clock)], shown = rows.slice(0, MOST_INCIDENT_ROWS);
+  const rows = [...groups(incidents.toSorted((a, b) => Math.abs(b.peak_ns) - Math.abs(a.peak_ns)), (one) => one.clock)], shown = rows.slice(0, MOST_INCIDENT_ROWS);
   const height = shown.length * INCIDENT_ROW, names = shortened(shown.map(([name]) => name), width - CHART_LEFT - 160);
   const row = ([name, own], index) => {
-    const y = index * INCIDENT_ROW, [, peak] = extent(own.map((one) => Math.abs(one.peak_ns)));
-    const label = `${names.get(name)}, ${amountWords(own.find((one) => Math.abs(one.peak_ns) === peak).peak_ns)}`;
+    const y = index * INCIDENT_ROW, label = `${names.get(name)}, ${amountWords(own[0].peak_ns)}`;
     const bar = (one) => svg(
       "rect", { class: "incident", x: x(one.from), y: y + 19, width: Math.max(x(one.to) - x(one.from), 3), height: 12, rx: 2, onclick: () => zoomTo(one) },
       tooltip(`${name}: up to ${amountWords(one.peak_ns)}\nfrom ${moment(one.from)}${one.lasts ? " on" : ` to ${moment(one.to)}`}`),
     );
-    const left = clamp(x(own.at(-1).from), CHART_LEFT, Math.max(width - 8 - textWidth(label), CHART_LEFT));
+    const left = clamp(x(own[0].from), CHART_LEFT, Math.max(width - 8 - textWidth(label), CHART_LEFT));
     return [svg("text", { x: left, y: y + 14 }, label), svg("g", { class: colour(name) }, own.map(bar))];
   };
   return [

@@ -19,7 +19,7 @@ function tracesSection(data, width) {
     onHop.length > 0 && html("button", { "data-key": "all-traces", onclick: showAll }, "Show every hop's"),
     html("p", { class: "witness" }, trace.sentence.replace(` (trace ${trace.trace_id})`, "")),
     html("p", { class: "switch" }, html("span", {}, "Trace ", copyable("trace-id", trace.trace_id)), traceLink(trace)),
-    trace.spans.length > 0 && traceFigure(trace, isRepaired, data.clocks, width),
+    trace.spans.length > 0 && traceFigure(trace, isRepaired, width),
     leftOut(trace.more_spans, "span"),
   );
 }
@@ -40,10 +40,9 @@ function traceLink({ url }) {
   return url && html("a", attributes, "Open this trace");
 }
 
-function traceFigure(trace, isRepaired, clocks, width) {
+function traceFigure(trace, isRepaired, width) {
   const services = [...new Set(trace.spans.map((span) => span.service))], colour = palette(services);
-  const blamed = new Map(clocks.filter(isWrong).map((clock) => [clock.id, clock.verdict]));
-  const remark = (id) => blamed.get(id);
+  const remark = (id) => id === trace.blamed && "wrong clock";
   return [
     html("div", { class: "spread" },
       timeSwitch(trace, isRepaired), legend(services.map((name) => [name, colour(name)]))),
