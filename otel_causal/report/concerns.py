@@ -54,6 +54,7 @@ class _Teller:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._survey = findings, findings.survey
         self._clocks = findings.survey.worst_first()
+        self._lasting = {one.clock: one for one in self._survey.incidents if one.lasts}
         self._good = [clock.id for clock in self._clocks if clock.verdict == "ok"]
         self._peers: dict[str, Counter[str]] = defaultdict(Counter)  # violations with each
         for hop in findings.tally.hops.values():
@@ -63,38 +64,30 @@ class _Teller:
                 self._peers[effect][cause] += hop.violations
 
     def lasting(self) -> Iterator[Concern]:
-        lasting = {one.clock: one for one in self._survey.incidents if one.lasts}
+        lasting = self._lasting
         blamed = [clock for clock in self._clocks if clock.is_blamed and clock.id in lasting]
         when = "Wrong now" if self._findings.is_live else "Wrong when last seen"
         told: set[str] = set()
-        for clock in blamed[:_MOST_TOLD]:
-            if clock.id not in told:
-                began = lasting[clock.id].start
-                alike = [
-                    other
-                    for other in self._alike(clock)
-                    if other.id not in told
-                    and (
-                        other.id not in lasting or abs(lasting[other.id].start - began) < _TOGETHER
-                    )
-                ]
-                told.update(other.id for other in alike)
-                ours = [other for other in alike if other.is_blamed and other.id in lasting]
-                start = min(lasting[other.id].start for other in ours)
-                what = _what(ours, lasting[clock.id], start)
-                why = self._why(clock, [other.id for other in alike])
-                yield Concern(when, "problem", _ids(ours), what, why, *self._next(ours, alike))
+        for clock in (clock for clock in blamed[:_MOST_TOLD] if clock.id not in told):
+            told.add(clock.id)
+            alike = [
+                clock,
+                *(c for c in self._clocks if c.id not in told and self._alike(clock, c)),
+            ]
+            told.update(_ids(alike))
+            ours = [other for other in alike if other.is_blamed]
+            what = _what(ours, lasting[clock.id], min(lasting[other.id].start for other in ours))
+            why = self._why(clock, _ids(alike))
+            yield Concern(when, "problem", _ids(ours), what, why, *self._next(ours, alike))
 
-    def _alike(self, clock: Clock) -> list[Clock]:
-        """It, and those that are off by as much, as clocks with one cause are."""
+    def _alike(self, clock: Clock, other: Clock) -> bool:
+        """Off by as much and for as long, as clocks with one cause are."""
         near = max(self._survey.threshold / 2, abs(latest(clock)) / 1000)
-        return [clock] + [
-            other
-            for other in self._clocks
-            if other is not clock
-            and (other.is_blamed or other.basis == "unproven")
-            and abs(latest(other) - latest(clock)) <= near
-        ]
+        if abs(latest(other) - latest(clock)) > near:
+            return False
+        if other.is_blamed and other.id in self._lasting:
+            return abs(self._lasting[other.id].start - self._lasting[clock.id].start) < _TOGETHER
+        return other.basis == "unproven"
 
     def _why(self, clock: Clock, group: list[str]) -> str:
         if clock.basis == "given":
@@ -128,17 +121,14 @@ class _Teller:
     def _next(self, wrong: list[Clock], group: list[Clock]) -> tuple[list[str], list[Command]]:
         if (process := wrong[0].id) in self._survey.apart.values():
             told = f"Restart the process {process}: the others on its machine keep time."
-            return [
-                told,
-                "It may have been restored from a snapshot, or read its clock only once.",
-            ], []
+            cause = "It may have been restored from a snapshot, or read its clock only once."
+            return [told, cause], []
         steps, commands = [f"Ask the time service on {listed(_ids(wrong))}."], [*_TIME_SERVICES]
         if all(_POD.fullmatch(clock.id) for clock in wrong):
             pods = "By their names these are pods, and they may share a node."
+            pod = "By its name this is a pod, which has its node's clock."
             steps = [
-                pods
-                if len(group) > 1
-                else "By its name this is a pod, which has its node's clock.",
+                pods if len(group) > 1 else pod,
                 "Find the node, and ask its time service.",
                 "Set the resource attribute k8s.node.name, and this report will name the node.",
             ]
@@ -219,10 +209,8 @@ def _are(clocks: list[Clock]) -> str:
 
 def _what(clocks: list[Clock], incident: Incident, start: int) -> str:
     now = latest(clocks[0])
-    worst = f", by up to {duration(abs(incident.peak))}" * (
-        abs(incident.peak - now) > abs(now) / 10
-    )
     has = "has" if len(clocks) == 1 else "have"
-    return (
-        f"{_are(clocks)} {amount(now)}, and {has} been wrong at least since {moment(start)}{worst}."
-    )
+    told = f"{_are(clocks)} {amount(now)}, and {has} been wrong at least since {moment(start)}"
+    if abs(incident.peak - now) > abs(now) / 10:
+        told += f", by up to {duration(abs(incident.peak))}"
+    return f"{told}."

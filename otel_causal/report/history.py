@@ -20,7 +20,7 @@ Piece = tuple[int, int, int, int]  # its first time and offset, and its last
 Bar = tuple[int, int, int, int]  # its first and last time, its edges, and its violations
 
 _BUCKET_BITS, _MOST_BARS, _MOST_PIECES = 12, 900, 300  # 4 s
-_MOST_TRACKS, _MOST_QUIET = 200, 30
+_MOST_TRACKS, _MOST_QUIET, _LONGEST_GAP_MS = 200, 30, 10_000
 _OPEN_MS, _KEPT_MS = 60_000, 86_400_000  # how much of the past a new survey may redraw; and a day
 
 
@@ -73,22 +73,16 @@ class History:
         keys = np.array(sorted(self._counts))
         counts = np.array([self._counts[key] for key in keys.tolist()])
         # A few spans an hour off must not squeeze the rest into a corner of the chart.
-        first, last = keys[
-            counts[:, 0].cumsum().searchsorted(np.array([0.02, 0.98]) * counts[:, 0].sum())
-        ]
+        edges = counts[:, 0].cumsum()
+        first, last = keys[edges.searchsorted(np.array([0.02, 0.98]) * edges[-1])]
         is_near = np.abs(keys - (first + last) / 2) <= 1.5 * (last - first) + 15
         keys, counts = keys[is_near], counts[is_near]
         bits = int(np.ptp(keys) // (_MOST_BARS // 2)).bit_length()
         widths = np.where(keys >> bits < (keys[-1] - _MOST_BARS // 2) >> bits, 1 << bits, 1)
         starts, firsts = np.unique(keys // widths * widths, return_index=True)
         sums = np.add.reduceat(counts, firsts).T
-        ends = starts + widths[firsts]
-        return list(
-            zip(
-                *(c.tolist() for c in (starts << _BUCKET_BITS, ends << _BUCKET_BITS, *sums)),
-                strict=True,
-            )
-        )
+        columns = starts << _BUCKET_BITS, starts + widths[firsts] << _BUCKET_BITS, *sums
+        return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def true_times(rows: Column, sample: Sample, survey: Survey) -> Column:
@@ -123,14 +117,13 @@ def _between(pieces: Iterable[Piece], since: int, until: int) -> list[Piece]:
 
 
 def _joined(pieces: list[Piece], threshold: int) -> list[Piece]:
-    """Neighbours that one line passes through become one."""
+    """A piece that goes on along the line before it lengthens that. No line ever tilts."""
     joined = pieces[:1]
     for piece in pieces[1:]:
-        last = joined[-1]
-        line, near = (*last[:2], *piece[2:]), threshold / 4 + abs(piece[1]) / 200
-        meets = piece[0] - last[2] < 10_000 and abs(piece[1] - last[3]) <= near
-        if meets and abs(_at(line, last[2]) - last[3]) <= near:
-            joined[-1] = line
+        (start, first, end, last), line = piece, joined[-1]
+        error = max(abs(_at(line, start) - first), abs(_at(line, end) - last))
+        if start - line[2] < _LONGEST_GAP_MS and error <= threshold / 4 + abs(first) / 200:
+            joined[-1] = line[0], line[1], end, _at(line, end)
         else:
             joined.append(piece)
     return joined

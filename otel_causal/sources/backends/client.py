@@ -67,7 +67,8 @@ class Client:
         url, waited, attempt = URL(self.root + path).with_query(query), 0.0, 0
         async with self._places:
             while True:
-                await asyncio.sleep(self._resume_at - time.monotonic())
+                while (delay := self._resume_at - time.monotonic()) > 0:
+                    await asyncio.sleep(delay)
                 try:
                     return await self._follow(url)
                 except _Again as again:
