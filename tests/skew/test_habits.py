@@ -24,8 +24,8 @@ def habits_of(fleet, **options):
     return [(habit.kind, habit.operation or habit.tick_ns) for habit in report.habits]
 
 
-def assert_healthy(fleet):
-    assert otel_causal.check(fleet.requests()).status == "ok"
+def assert_healthy(fleet, status="ok"):
+    assert otel_causal.check(fleet.requests()).status == status
     repaired = [request.SerializeToString() for request in otel_causal.repair(fleet.requests())]
     assert not any(shifts_in(*repaired).values())
 
@@ -98,15 +98,16 @@ def test_queued_work_is_no_call():
 
 
 @pytest.mark.parametrize(
-    "wait", [lambda t: 5 + 2500 * math.sin(t / 39), lambda t: 1000 - t % 1 * 1000]
+    ("wait", "status"),  # a wait of seconds could hide a wrong clock
+    [(lambda t: 5 + 2500 * math.sin(t / 39), "unknown"), (lambda t: 1000 - t % 1 * 1000, "ok")],
 )
-def test_nor_is_a_smooth_backlog_or_a_worker_that_wakes_each_second(wait):
+def test_nor_is_a_smooth_backlog_or_a_worker_that_wakes_each_second(wait, status):
     fleet = fleet_with(linked("c x", kind="queued", count=700))
     for job in (work for work in fleet.work if work.host == "x-0"):
         start = job.parent.start + curve(wait)(job.parent.start) + fleet.random.randrange(200 * US)
         job.start, job.end = start, start + job.end - job.start
     assert ("queued", "queued from c-0") in habits_of(fleet)
-    assert_healthy(fleet)
+    assert_healthy(fleet, status)
 
 
 def test_a_server_that_mostly_works_after_its_reply_is_still_found_ahead():
