@@ -98,7 +98,8 @@ def test_a_link_opens_the_backend_and_can_be_pasted_back(url, on_file):
     asked = report("--trace", violation["trace_url"] + "?uiFind=cart")
     assert asked["trace"]["trace_id"] == violation["trace_id"]
     assert "cart-0 is 2" in asked["trace"]["summary"]
-    assert 500 < asked["traces"] < on_file["traces"]
+    # Four traces a second for four minutes, or for two if it is at an end of the run.
+    assert 350 < asked["traces"] < 1200
 
 
 def test_a_service_narrows_it(url, fleet):
