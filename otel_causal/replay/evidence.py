@@ -94,7 +94,7 @@ class Builder:
         """When the event may have happened, in each frame of reference that it has a place in."""
         span, time = event.span, event.time_ns
         clock = self._survey.clock_of(span.origin)
-        if clock and (clock.basis == "contradictory" or any(by < 0 for _, by in clock.steps)):
+        if clock and clock.may_run_backwards:
             return []
         rounding = 2 * US if span.start % US == 0 else 0  # Jaeger and Zipkin keep microseconds
         latest = time + max(slack, rounding, span.resolution)

@@ -68,7 +68,7 @@ def limits_of(name: str, clock: Clock | None, ignore_times: bool) -> ClockLimits
     if not clock or clock.basis == "unnamed":
         within = f"they are too close for {name} to order, unless it is several machines"
         return ClockLimits(within, f"{name} has not been measured against another clock")
-    if clock.basis == "contradictory" or any(by < 0 for _, by in clock.steps):
+    if clock.may_run_backwards:
         told = f"the clock of {name} was set back or contradicts itself"
         return ClockLimits(told, told)
     return ClockLimits(f"they are too close for the clock of {name} to order", _bounds(clock))

@@ -56,7 +56,11 @@ def _section(title: str, sentences: Iterable[str]) -> Iterator[str]:
     if told := list(sentences):
         yield title
         yield from (f"  {sentence}" for sentence in told[:_MOST_CLOCKS])
-    if more := len(told[_MOST_CLOCKS:]):
+    yield from _more(len(told))
+
+
+def _more(total: int) -> Iterator[str]:
+    if (more := total - _MOST_CLOCKS) > 0:
         yield f"  ... and {more:,} more; --format json lists all."
 
 
@@ -81,8 +85,7 @@ def _concerns(findings: Findings) -> Iterator[str]:
             yield from (f"  {concern.what}", f"    Why: {concern.why}")
             yield f"    Next: {' '.join(concern.steps)}"
             yield from (f"      {command:<27}  # {use}" for command, use in concern.commands)
-        if more := len(found[_MOST_CLOCKS:]):
-            yield f"  ... and {more:,} more; --format json lists all."
+        yield from _more(len(found))
 
 
 def _hops(findings: Findings) -> Iterator[str]:

@@ -46,7 +46,8 @@ def _lately_fixed(findings: Findings) -> list[Incident]:
     has_gone_on = (times[rows["violations"] > 0] > latest[0].end + _SETTLING).any()
     if has_gone_on and not _is_calm(findings):
         return []
-    return [one for one in latest if np.quantile(times, 0.98) - one.end < _NEWS]
+    now = np.quantile(times, 0.98)
+    return [one for one in latest if now - one.end < _NEWS]
 
 
 def _is_calm(findings: Findings) -> bool:

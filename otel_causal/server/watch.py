@@ -164,7 +164,12 @@ class Watch:
         for period in list(self._tallies.values()):
             tally.absorb(period, settings.max_series)
         return Findings(
-            *(tally.spans, None, tally, sorted(self._unnamed), self.survey, self._sample),
+            spans=tally.spans,
+            traces=None,
+            tally=tally,
+            unnamed=sorted(self._unnamed),
+            survey=self.survey,
+            sample=self._sample,
             trace_url=settings.trace_url,
             max_shift=settings.max_shift,
             waiting=self._waiting_for(tally),

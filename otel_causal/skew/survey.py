@@ -82,6 +82,11 @@ class Clock:
     def is_wrong(self) -> bool:
         return self.is_blamed or self.verdict == "suspect"
 
+    @property
+    def may_run_backwards(self) -> bool:
+        """Then its readings do not order even its own events."""
+        return self.basis == "contradictory" or any(by < 0 for _, by in self.steps)
+
 
 @dataclass
 class Survey:

@@ -13,7 +13,7 @@ from otel_causal.settings import Quirks
 from otel_causal.spans.model import CONSUMER, SERVER
 from otel_causal.spans.origin import origin_of
 from otel_causal.spans.schema import WHOLE, ResourceHeader
-from otel_causal.spans.values import key_value, text
+from otel_causal.spans.values import by_key, key_value, text
 
 Name = tuple[str, str]  # a resource attribute
 
@@ -79,7 +79,7 @@ def _unnamed(groups: list[tuple[Any, bytes]]) -> Iterator[tuple[bytes, Any]]:
 
 
 def _own_name(span: Any) -> Name | None:
-    tags = {pair.key: pair.value for pair in span.attributes}
+    tags = by_key(span)
     node = text(tags, "node_id")
     istio = _ISTIO_NODE.fullmatch(node)
     candidates = [

@@ -13,16 +13,16 @@ LONGEST_NAME = 256
 Attributes = dict[bytes, Any]
 
 
-def _by_key(message: Any) -> Attributes:
+def by_key(message: Any) -> Attributes:
     return {pair.key: pair.value for pair in message.attributes}
 
 
 def of_span(record: bytes) -> Attributes:
-    return _by_key(WholeSpan.FromString(record))
+    return by_key(WholeSpan.FromString(record))
 
 
 def of_resource(header: bytes) -> Attributes:
-    return _by_key(ResourceHeader.FromString(header).resource)
+    return by_key(ResourceHeader.FromString(header).resource)
 
 
 def text(attributes: Attributes, key: str) -> str:

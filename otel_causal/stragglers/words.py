@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from otel_causal.report.finding import Finding
 from otel_causal.report.words import counted, duration, listed
@@ -29,7 +30,8 @@ def why_not_judged(found: Diagnosis, rank: Rank) -> str | None:
         return None
     if not found.matched:
         return "the collectives could not be matched"
-    steps = sum(rank.rank in step for step in found.waiting.late.values())
+    own = (step for step in found.waiting.late.values() if rank.rank in step)
+    steps = len(list(islice(own, LEAST_STEPS)))
     if not steps:
         return "none of its collectives is seen to complete with another rank's"
     return f"it is in only {counted(steps, 'step')}" if steps < LEAST_STEPS else None

@@ -3,16 +3,17 @@
 import json
 import re
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import SECOND, US
+from tests.support.running import HttpServing
 
 
-class Server:
+class Server(HttpServing):
     """`fault(request)` may answer in place of `answer`, with a status, a body and headers."""
 
     def __init__(self, fault=lambda request: None, tls=None):
@@ -42,22 +43,12 @@ class Server:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.listen(0, Handler, tls)
         self._server.handle_error = lambda *_: None  # clients hang up on answers that they refuse
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def answer(self, route, query):
         return 404, b"404 page not found"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
 
 
 class Stored:

@@ -181,7 +181,24 @@ class Switchable(GrpcBackend):
         eventually(lambda: ids <= {span.span_id for span in self.spans}, 60)
 
 
-class HttpBackend(_Backend):
+class HttpServing:
+    """Serves on loopback for the length of a `with` block."""
+
+    def listen(self, port, handler, tls):
+        self._server = ThreadingHTTPServer(("127.0.0.1", port), handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class HttpBackend(_Backend, HttpServing):
     """Keeps what it gets. `answer(data, request)` may return a status, headers and a body."""
 
     def __init__(self, answer=None, tls=None):
@@ -205,14 +222,4 @@ class HttpBackend(_Backend):
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", int(self.address[10:])), Handler)
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        self.listen(int(self.address[10:]), Handler, tls)

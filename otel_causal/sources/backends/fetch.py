@@ -21,7 +21,7 @@ from otel_causal.sources.backends.sweep import Sweep
 from otel_causal.sources.fields import at
 from otel_causal.sources.formats import PartialTrace, converted
 from otel_causal.spans.schema import WHOLE
-from otel_causal.spans.values import text
+from otel_causal.spans.values import by_key, text
 
 _HOUR, _AROUND_A_TRACE = 3600 * SECOND, 120 * SECOND
 
@@ -97,7 +97,7 @@ class Fetch:
             raise InputError(f"cannot read {self._unreadable[0]}")
         starts, services = [], set()
         for group in WHOLE["traces"].FromString(b"".join(requests)).resource_spans:
-            services.add(text({p.key: p.value for p in group.resource.attributes}, "service.name"))
+            services.add(text(by_key(group.resource), "service.name"))
             starts += [s.start_time_unix_nano for scope in group.scope_spans for s in scope.spans]
         middle = median_low([*filter(None, starts)] or [0])
         near = [middle, *(start for start in starts if abs(start - middle) <= _HOUR)]
