@@ -33,6 +33,10 @@ COLLECTIVE_COMPLETES = "causal.collective.completes"
 COLLECTIVE_ROOT = "causal.collective.root"
 COLLECTIVE_DENSE = "causal.collective.dense"
 COLLECTIVE_STEP = "causal.collective.step"
+COLLECTIVE_PEER = "causal.collective.peer"
+COLLECTIVE_BLOCKED_NS = "causal.collective.blocked_ns"
+COLLECTIVE_PENDING = "causal.collective.pending"
+SEND, RECV = "send", "recv"  # the operations that have a peer
 
 # Set by the processor.
 VIOLATION = "causal.violation"
@@ -56,6 +60,7 @@ SDK_VARIABLES = frozenset(
         "OTEL_CAUSAL_CLOCK",
         "OTEL_CAUSAL_TRUST_INCOMING",
         "OTEL_CAUSAL_SEND_STAMPS",
+        "OTEL_CAUSAL_MARK_COLLECTIVES",
         "OTEL_CAUSAL_REPLAY_SKEW",
         "OTEL_CAUSAL_REPLAY_EPOCH",
         "OTEL_CAUSAL_REPLAY_PROCESS",

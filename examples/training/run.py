@@ -1,53 +1,57 @@
-"""Trains on four gloo ranks twice: healthy, then with one rank slow and another's clock ahead."""
+"""Runs three unmarked jobs on four gloo ranks, and shows what `otel-causal serve` names, live."""
 
 import argparse
-import json
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from job import AHEAD_RANK, RANKS, SLOW_RANK, STEPS, Failure, Faults, run_job
+from job import AHEAD_RANK, HUNG_RANK, SCRIPTS, SLOW_RANK, Failure, Plan, Running, running
 
 # The clock is further ahead than the slow rank is late, so start times blame the wrong rank.
-FAULTS = Faults(slow_ms=40, ahead_ms=80)
-OTEL_CAUSAL = Path(sys.executable).with_name("otel-causal")
+FAULTS = {"slow_ms": 20, "ahead_ms": 80}
+AT_FAULT = {SLOW_RANK: "slow", AHEAD_RANK: "ahead"}
 
 
-def findings(path: Path) -> dict[int, str]:
-    """What `otel-causal stragglers` holds against each rank that it names."""
-    command = [OTEL_CAUSAL, "stragglers", path, "--format", "json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode not in (0, 1) or not done.stdout:
-        raise Failure(f"otel-causal stragglers failed: {done.stderr.strip()}")
-    named = {}
-    print(f"  From {path}\n    rank  verdict  caused wait  clock        offset")
-    for row in json.loads(done.stdout)["ranks"]:
-        rank, verdict, clock = row["rank"], row["verdict"], row["clock_verdict"]
-        wait, offset = row["caused_wait_ns"] / 1e6, (row["offset_ns"] or 0) / 1e6
-        print(f"    {rank:4}  {verdict:7}  {wait:8.1f} ms  {clock:7}  {offset:+7.2f} ms")
-        if faults := [each for each in (verdict, clock) if each != "ok"]:
-            named[rank] = " and ".join(faults)
-    return named
+def wait_for(job: Running, expected: dict[int, str]) -> None:
+    seconds = job.wait_until(
+        lambda: job.samples("causal_job_lost_ratio") and job.named() == expected
+    )
+    told = ", ".join(f"rank {rank} {what}" for rank, what in expected.items()) or "nobody"
+    print(f"  After {seconds:.0f} s, serve names {told}.", flush=True)
 
 
-def run(python: str, folder: Path, faults: Faults, expected: dict[int, str]) -> None:
-    run_job(python, folder, faults)
-    for kind in ("spans", "profiles"):
-        if (found := findings(folder / kind)) != expected:
-            raise Failure(f"expected {expected} from {folder / kind}, but found {found}")
+def show(path: Path) -> None:
+    print(f"  $ otel-causal stragglers {path}", flush=True)
+    done = subprocess.run(
+        [SCRIPTS / "otel-causal", "stragglers", path], capture_output=True, text=True
+    )
+    if done.returncode not in (0, 1):
+        raise Failure(done.stderr.strip())
+    print(*(f"    {line}" for line in done.stdout.splitlines()), sep="\n")
 
 
 def main(python: str, folder: Path) -> None:
     if not shutil.which(python):
         raise Failure(f"--python {python}: no such program")
-    print(f"{RANKS} healthy ranks, {STEPS} steps", flush=True)
-    run(python, folder / "healthy", Faults(), {})
-    slow = f"Rank {SLOW_RANK} {FAULTS.slow_ms} ms slow"
-    print(f"\n{slow}, and rank {AHEAD_RANK}'s clock {FAULTS.ahead_ms} ms ahead", flush=True)
-    run(python, folder / "faulty", FAULTS, {SLOW_RANK: "slow", AHEAD_RANK: "ahead"})
-    print(f"\nFor the full report: otel-causal stragglers {folder / 'faulty' / 'profiles'}")
+    print(f"DDP with steps of 20 ms, healthy until rank {HUNG_RANK} hangs", flush=True)
+    with running(python, folder / "hang", Plan("ddp", 16)) as job:
+        wait_for(job, {})
+        time.sleep(5)
+        (job.folder / f"hang-{HUNG_RANK}").touch()
+        wait_for(job, {HUNG_RANK: "absent"})
+    show(folder / "hang" / "spans.jsonl")
+    faults = f"rank {SLOW_RANK} slow, and rank {AHEAD_RANK}'s clock {FAULTS['ahead_ms']} ms ahead"
+    print(f"\nDDP with {faults}", flush=True)
+    with running(python, folder / "faulty", Plan("ddp", 16, **FAULTS)) as job:
+        wait_for(job, AT_FAULT)
+    show(folder / "faulty" / "profiles")
+    print(f"\nTwo copies of a two-stage pipeline, with {faults}", flush=True)
+    with running(python, folder / "pipeline", Plan("pipeline", 40, **FAULTS)) as job:
+        wait_for(job, AT_FAULT)
+    show(folder / "pipeline" / "spans.jsonl")
 
 
 if __name__ == "__main__":

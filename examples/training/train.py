@@ -1,84 +1,89 @@
-"""One rank of a data-parallel job. It leaves its spans and PyTorch's profile in a folder."""
+"""One rank of an ordinary PyTorch job on gloo. It knows nothing of OpenTelemetry or otel-causal."""
 
 import argparse
+import itertools
 import json
+import os
 import time
-from datetime import timedelta
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from opentelemetry import trace
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from recipe import Collectives
+from torch import nn
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.profiler import ProfilerActivity, profile, schedule
 
-WARM_UP_STEPS = 3
-FEATURES = 16
+FEATURES, BATCH, MICROBATCHES, PROFILED_STEPS = 16, 32, 2, 60
 
 
-def record_spans(host: str) -> InMemorySpanExporter:
-    exporter = InMemorySpanExporter()
-    provider = TracerProvider(resource=Resource({"service.name": "trainer", "host.name": host}))
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    trace.set_tracer_provider(provider)
-    return exporter
+class Layer(nn.Linear):
+    """A sleep stands for the GPU's work, and needs no core."""
+
+    def __init__(self, work_ms: float) -> None:
+        super().__init__(FEATURES, FEATURES)
+        self.work_ms = work_ms
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        time.sleep(self.work_ms / 1000)
+        return super().forward(inputs)
 
 
-def train_step(weights: torch.Tensor, world: Collectives, work_ms: float) -> None:
-    """Fits y = sum(x) by gradient descent, each rank on its own batch."""
-    inputs = torch.randn(64, FEATURES)
-    errors = inputs @ weights - inputs.sum(dim=1)
-    gradient = inputs.T @ errors / len(inputs)
-    time.sleep(work_ms / 1000)  # stands for the GPU's work, and needs no core
-    world.all_reduce(gradient)
-    weights -= 0.3 * gradient / dist.get_world_size()
+def data_parallel(layer: Layer) -> Callable[[torch.Tensor], None]:
+    model = nn.parallel.DistributedDataParallel(layer)
+    return lambda batch: nn.functional.mse_loss(model(batch), batch).backward()
 
 
-def train(steps: int, work_ms: float) -> profile:
-    weights, world = torch.randn(FEATURES), Collectives("example")
-    dist.broadcast(weights, 0)
-    plan = schedule(wait=0, warmup=WARM_UP_STEPS, active=steps, repeat=1)
-    with profile(activities=[ProfilerActivity.CPU], schedule=plan) as profiler:
-        for _ in range(WARM_UP_STEPS):  # the ranks' profilers take unequal times to start
-            dist.barrier()
-            profiler.step()
-        for world.step in range(WARM_UP_STEPS, WARM_UP_STEPS + steps):
-            train_step(weights, world, work_ms)
-            profiler.step()
-    if not torch.allclose(weights, torch.ones(FEATURES), atol=0.05):
-        raise SystemExit(f"the model did not converge: {weights}")
-    return profiler
+def pipeline(layer: Layer) -> Callable[[torch.Tensor], None]:
+    """Two stages, of which ranks 0 and 1 are one copy, and ranks 2 and 3 another."""
+    ranks, stage = range(dist.get_world_size()), dist.get_rank() % 2
+    along, _ = dist.new_subgroups_by_enumeration([[first, first + 1] for first in ranks[::2]])
+    across, _ = dist.new_subgroups_by_enumeration([list(ranks[::2]), list(ranks[1::2])])
+    layer.work_ms /= MICROBATCHES
+    own = PipelineStage(layer, stage, 2, torch.device("cpu"), group=along)
+    plan = Schedule1F1B(own, MICROBATCHES, nn.functional.mse_loss)
+
+    def step(batch: torch.Tensor) -> None:
+        plan.step(target=batch) if stage else plan.step(batch)
+        for parameter in layer.parameters():
+            dist.all_reduce(parameter.grad, group=across)
+
+    return step
 
 
-def save_profile(profiler: profile, path: Path, host: str) -> None:
-    """Each process stands for a host with a clock of its own, so the file has to say so."""
-    profiler.export_chrome_trace(str(path))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"host_name": host}))
+def profiler_for(folder: Path, rank: int) -> profile:
+    def save(done: profile) -> None:
+        """Each process stands for a host with a clock of its own, so the file has to say so."""
+        done.export_chrome_trace(str(path := folder / f"rank-{rank}.json"))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"host_name": f"node-{rank}"}))
+
+    plan = schedule(wait=0, warmup=10, active=PROFILED_STEPS, repeat=1)
+    return profile(activities=[ProfilerActivity.CPU], schedule=plan, on_trace_ready=save)
 
 
-def main(folder: Path, rank: int, ranks: int, steps: int, work_ms: float) -> None:
-    host = f"node-{rank}"
-    exporter = record_spans(host)
-    torch.set_num_threads(1)
+def main(kind: str, folder: Path, work_ms: float) -> None:
+    """Trains until it is stopped. A file named hang-RANK makes that rank hang."""
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     # The ranks meet in a file, since a TCP store would listen on every interface.
     store = dist.FileStore(str(folder / "rendezvous"), ranks)
-    patience = timedelta(minutes=2)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=patience)
-    profiler = train(steps, work_ms)
-    save_profile(profiler, folder / "profiles" / f"rank-{rank}.json", host)
-    spans = encode_spans(exporter.get_finished_spans())
-    (folder / "spans" / f"rank-{rank}.pb").write_bytes(spans.SerializeToString())
-    dist.destroy_process_group()
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+    layer = Layer(work_ms)
+    step = {"ddp": data_parallel, "pipeline": pipeline}[kind](layer)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.05)
+    profiler = profiler_for(folder / "profiles", rank) if kind == "ddp" else None
+    for number in itertools.count():
+        if profiler:
+            profiler.step() if number else profiler.start()
+        while (folder / f"hang-{rank}").exists():
+            time.sleep(0.1)
+        optimizer.zero_grad()
+        step(torch.randn(BATCH, FEATURES))
+        optimizer.step()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=["ddp", "pipeline"])
     parser.add_argument("folder", type=Path)
-    for flag in ("--rank", "--ranks", "--steps", "--work-ms"):
-        parser.add_argument(flag, type=int, required=True)
+    parser.add_argument("--work-ms", type=float, required=True)
     main(**vars(parser.parse_args()))

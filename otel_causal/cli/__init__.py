@@ -19,7 +19,7 @@ class _Commands(click.Group):
     """Each is the function of its name in the module of its name, loaded only if it is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["check", "feasibility", "repair", "replay", "serve", "stragglers"]
+        return ["check", "feasibility", "latency", "repair", "replay", "serve", "stragglers"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

@@ -12,6 +12,8 @@ from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
+from otel_causal.latency.table import latency_of
+from otel_causal.latency.words import for_a_page
 from otel_causal.library import notes_on
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.replay.data import MOST_EVENTS
@@ -68,5 +70,6 @@ def _page(capture: Capture, findings: Findings) -> str:
     if worst and 2 * len((first := traces[worst[0].effect.trace]).spans) <= MOST_EVENTS:
         with suppress(InputError):  # its evidence may allow no order at all
             data["replay"] = Replay([first], findings).page_view()
-    views = ["report", "replay"] if "replay" in data else ["report"]
+    data["latency"] = for_a_page(latency_of(capture.processor.memory.rows(), findings.survey))
+    views = ["report", "latency", *["replay"] * ("replay" in data)]
     return render_page(finding_of(findings), data, views)

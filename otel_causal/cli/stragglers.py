@@ -19,13 +19,16 @@ from otel_causal.report.page import render_page
 from otel_causal.report.words import listed, printable
 from otel_causal.settings import Settings
 from otel_causal.sources.files import STANDARD_INPUT, files_in
-from otel_causal.spans.model import Span
 from otel_causal.stragglers import data as straggler_data
 from otel_causal.stragglers import words as straggler_words
 from otel_causal.stragglers.attribution import Attribution, attribute, counters_from, waste
-from otel_causal.stragglers.diagnose import Diagnosis, diagnose
+from otel_causal.stragglers.diagnose import diagnose
+from otel_causal.stragglers.diagnosis import Diagnosis
+from otel_causal.stragglers.dump_files import is_dump
+from otel_causal.stragglers.dumps import diagnose_dumps
 from otel_causal.stragglers.job import Job, jobs_in
 from otel_causal.stragglers.pytorch import aligned_profile, is_profile, read_profiles
+from otel_causal.stragglers.pytorch_matching import JOB
 from otel_causal.stragglers.topology import read_topology
 
 _PATH = click.Path(path_type=Path)
@@ -57,7 +60,7 @@ _PATH = click.Path(path_type=Path)
     "--price",
     type=click.FloatRange(0, 1e9),
     metavar="AMOUNT",
-    help="Of a GPU-hour, to show the waste.",
+    help="Of a GPU-hour, to cost the time that fixes would save.",
 )
 @click.option(
     "--align", metavar="DIR", type=_PATH, help="Write the profiles here, with their clocks aligned."
@@ -66,9 +69,10 @@ _PATH = click.Path(path_type=Path)
 @options.html_option
 @options.with_settings("judge")
 def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, **given: Any) -> int:
-    """Tell a slow rank from a slow fabric and from a wrong clock.
+    """Name what slows or hangs a training job: a rank, a stage, the fabric, or only a clock.
 
-    FILE is an OTLP capture with collectives in it, or a folder of PyTorch profiler traces.
+    FILE is an OTLP capture with collectives in it, a folder of PyTorch profiler traces, or, after
+    a hang, a folder of PyTorch Flight Recorder dumps.
     """
     counters = counters_from(given["prometheus"], given["counter"], given["counter_label"])
     if counters.url and not given["topology"]:
@@ -79,11 +83,13 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     files = files_in(paths)
     profiles = [file for file in files if file != STANDARD_INPUT and is_profile(file)]
     others = [file for file in files if file not in profiles]
-    spans, notes = _load(others, profiles, settings, given["since"], given["until"])
-    job = _chosen(jobs_in(spans), given["job"])
-    if settings.reference and settings.reference.clock not in (hosts := set(job.hosts.values())):
-        raise InputError(f"--reference is not among the hosts: {listed(sorted(hosts))}")
-    found = diagnose(job, settings.threshold, settings.slow_percent, settings.reference)
+    if any(map(is_dump, others)):
+        with Progress().reading(files) as advance:
+            found, notes = diagnose_dumps(files, advance)
+    else:
+        job, notes = _load(others, profiles, settings, given)
+        found = diagnose(job, settings.threshold, settings.slow_percent, settings.reference)
+        notes += [] if profiles and notes else straggler_words.caveats(found)
     if given["align"]:
         _write_aligned(found, profiles, given["align"])
 
@@ -92,10 +98,10 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     sentences = [told for told in straggler_words.findings(found) if told not in finding.summary]
     sentences += [*place.sentences, *straggler_words.pace(found)]
     report = straggler_data.job_report(found) | {"shared": place.places, "waste": None}
-    if given["price"] is not None and found.rounds and found.matched:
+    if given["price"] is not None and (found.steps or (found.hang and found.hang.lasted)):
         report["waste"], told = waste(found, given["price"])
         sentences.append(told)
-    caveats = [*(notes or straggler_words.caveats(found)), *place.caveats]
+    caveats = [*notes, *place.caveats]
     if html:
         data = {"caveats": caveats, "stragglers": straggler_data.heat_map(found, sentences)}
         write_whole(html, [render_page(finding, data, ["stragglers"])])
@@ -107,41 +113,46 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
 
 
 def _load(
-    others: list[Path],
-    profiles: list[Path],
-    settings: Settings,
-    since: int | None,
-    until: int | None,
-) -> tuple[list[Span], list[str]]:
-    progress, spans = Progress(), []
-    if others:
-        capture = load(Input(others), Capture(settings, raw_times=True), progress)
-        spans = capture.narrow(since, until).collectives
-    if not profiles:
-        return spans, []
+    others: list[Path], profiles: list[Path], settings: Settings, given: dict[str, Any]
+) -> tuple[Job, list[str]]:
+    progress, capture, period = (
+        Progress(),
+        Capture(settings, raw_times=True),
+        (given["since"], given["until"]),
+    )
+    spans = load(Input(others), capture, progress).narrow(*period).collectives if others else []
     with progress.reading(profiles) as advance:
         read = read_profiles(profiles, advance)
     times = np.array([(span.start, span.end) for span in read.spans]).reshape(-1, 2)
-    return [
-        *spans,
-        *compress(read.spans, overlaps(times[:, 0], times[:, 1], since, until)),
-    ], read.notes
+    jobs = jobs_in([*spans, *compress(read.spans, overlaps(times[:, 0], times[:, 1], *period))])
+    job, left_out = _chosen(jobs, given["job"])
+    if settings.reference and settings.reference.clock not in (hosts := set(job.hosts.values())):
+        raise InputError(f"--reference is not among the hosts: {listed(sorted(hosts))}")
+    if profiles and job.name == JOB:
+        read.work["name"] = np.array([*map(job.number, read.names)], int)[read.work["name"]]
+        job.work.append(read.work)
+    for rows in capture.processor.memory.spans.parts:
+        job.add_work(rows, capture.processor.memory.labels, spans)
+    return job, read.notes + left_out
 
 
-def _chosen(jobs: list[Job], name: str | None) -> Job:
+def _chosen(jobs: list[Job], name: str | None) -> tuple[Job, list[str]]:
+    """A script that names its job itself still has its first few collectives marked for it."""
     if not jobs:
         raise InputError(
-            "no collectives found: mark them with otel_causal.collective, or give PyTorch profiles"
-            " of a distributed job"
+            "no collectives found: call otel_causal.instrument() in the job, or give PyTorch's"
+            " profiles or Flight Recorder dumps"
         )
     wanted = [job for job in jobs if name in (None, job.name)]
-    if len(wanted) != 1:
+    most = max((len(job.chunks[0]) for job in wanted), default=0)
+    slight = [job.name for job in wanted if not job.has_steps and 4 * len(job.chunks[0]) < most]
+    if len(wanted := [job for job in wanted if job.name not in slight]) != 1:
         raise InputError(f"choose a job with --job: {listed([job.name for job in jobs], 10)}")
-    return wanted[0]
+    return wanted[0], [f"Left out: the few collectives of the job {name}." for name in slight]
 
 
 def _write_aligned(found: Diagnosis, profiles: list[Path], folder: Path) -> None:
-    offsets = {n: rank.offset for n, rank in found.ranks.items() if rank.offset is not None}
+    offsets = {n: r.clock.offset for n, r in found.ranks.items() if r.clock.offset is not None}
     if not profiles or not offsets:
         cause = "their clocks could not be aligned" if profiles else "no PyTorch profile was given"
         raise InputError(f"--align has nothing to write: {cause}")

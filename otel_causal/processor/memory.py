@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from otel_causal.processor.shelf import Shelf
@@ -30,6 +32,13 @@ _MOST_PENDING, _MOST_LATE = 2**17, 2**14
 ROW_COST = SPAN.itemsize + 8
 
 
+class Rows(NamedTuple):
+    spans: Records
+    links: Records  # only while their spans are held
+    timings: Records
+    labels: Labels
+
+
 class Memory:
     def __init__(self) -> None:
         self.labels = Labels()
@@ -40,12 +49,13 @@ class Memory:
         self._waiting = Shelf(REFERENCE)  # of judged spans, by the causes that they wait for
         self._parts = Shelf(PART)  # of held spans, by trace
         self._rounds = Shelf(PART)
+        self._timings = Shelf(table.TIMING)
         self._traces = Shelf(_TRACE)  # spares most spans a search of the other shelves
 
     @property
     def cost(self) -> int:
         """Less the rows of held spans, which count against the hold."""
-        shelves = self.spans, self._waiting, self._rounds, self._traces
+        shelves = self.spans, self._waiting, self._rounds, self._timings, self._traces
         held = ROW_COST * (self.next_serial - self.first_held)
         return self.labels.cost + sum(shelf.cost for shelf in shelves) - held
 
@@ -61,6 +71,24 @@ class Memory:
         self._references.add(references["owner_key"], references, *serials)
         self._parts.add(parts["trace"], parts, *serials)
         self._rounds.add(parts["round"], parts, *serials)
+        self._timings.add(found.timings["serial"], found.timings, *serials)
+
+    def rows(self, latest: int | None = None) -> Rows:
+        """Everything; or the whole traces among so many of the latest spans that have left."""
+        since = 0 if latest is None else self.first_held - latest
+        # Twice as many, to see which traces reach further back.
+        spans = joined(
+            [
+                np.zeros(0, SPAN),
+                *(part[part["serial"] >= since - (latest or 0)] for part in self.spans.parts),
+            ]
+        )
+        if latest is not None:
+            is_outside = (spans["serial"] < since) | (spans["serial"] >= self.first_held)
+            spans = spans[~is_in(trace_keys(spans), trace_keys(spans[is_outside]))]
+        references = joined([np.zeros(0, REFERENCE), *self._references.parts])
+        timings = joined([np.zeros(0, table.TIMING), *self._timings.parts])
+        return Rows(spans, references[references["role"] == table.LINK], timings, self.labels)
 
     def take_pending(self, traces: Column, before: int) -> tuple[Records, Column]:
         """The unjudged spans of those traces that have one before this serial, and their turns.
@@ -170,7 +198,7 @@ class Memory:
 
     def forget(self, until: int, tally: Tally) -> None:
         """Forget spans before this serial, and count their edges whose cause never came."""
-        for shelf in (self.spans, self._rounds, self._traces):
+        for shelf in (self.spans, self._rounds, self._timings, self._traces):
             shelf.forget(until)
         self.labels.forget(self.spans.oldest[0] if self.spans.oldest else until)
         _count_unresolved(self._waiting.forget(until), tally)

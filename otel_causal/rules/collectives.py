@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from otel_causal.attributes import RECV
 from otel_causal.spans import table
 from otel_causal.spans.kernels import (
     Column,
@@ -39,15 +40,19 @@ _FROM_ROOT, _TO_ROOT = ("broadcast", "scatter"), ("reduce", "gather")
 
 
 def parts_of(spans: list[Span]) -> Records:
-    return np.array([_part(span) for span in spans], PART)
+    return np.array([_part(span) for span in spans if not _is_a_notice(span)], PART)
+
+
+def _is_a_notice(span: Span) -> bool:
+    return span.collective is not None and span.collective.pending
 
 
 def _part(span: Span) -> tuple[int, ...]:
     part = span.collective
     assert part
-    round_ = hash((part.job, part.group, part.operation, str(part.sequence)))
+    round_ = hash((part.job, part.group, part.route or part.operation, str(part.sequence)))
     ids = span.serial, span.trace, int.from_bytes(span.span_id, "little"), part.rank
-    is_awaited = part.rank == part.root or part.operation not in _FROM_ROOT
+    is_awaited = part.rank == part.root or part.operation not in (*_FROM_ROOT, RECV)
     return round_, *ids, span.start, span.end, -1, is_awaited, waits(span), part.binds_all
 
 
@@ -59,7 +64,7 @@ def waits(span: Span) -> bool:
     if part.operation in _FROM_ROOT or part.operation in _TO_ROOT:
         is_root = part.rank == part.root
         return part.root is not None and is_root == (part.operation in _TO_ROOT)
-    return part.binds_all
+    return part.binds_all or (part.operation == RECV and part.peer is not None)
 
 
 def references_among(parts: Records, is_fresh: Column) -> Records:

@@ -9,6 +9,7 @@ from otel_causal.sdk import faults, hooks
 from otel_causal.sdk.process import PROCESS
 from otel_causal.sdk.propagator import CausalPropagator
 from otel_causal.sdk.settings import Settings
+from otel_causal.sdk.torch_import import MARKING
 
 
 def instrument(
@@ -20,6 +21,7 @@ def instrument(
     replay_skew: str | None = None,
     replay_epoch: str | None = None,
     replay_process: int | None = None,
+    mark_collectives: bool | None = None,
 ) -> None:
     """Stamp spans, and carry the stamp in tracestate. Safe to call more than once.
 
@@ -35,6 +37,8 @@ def instrument(
             (`OTEL_CAUSAL_REPLAY_EPOCH`).
         replay_process: An index that no other process has, by default `RANK` or the
             StatefulSet's ordinal (`OTEL_CAUSAL_REPLAY_PROCESS`).
+        mark_collectives: False makes no spans of torch.distributed's operations
+            (`OTEL_CAUSAL_MARK_COLLECTIVES`).
 
     A setting that is left out keeps its value from an earlier call, or from the environment.
     """
@@ -48,6 +52,7 @@ def instrument(
                 before.replay_skew if replay_skew is None else str(replay_skew).strip(),
                 before.replay_epoch if replay_epoch is None else str(replay_epoch).strip(),
                 before.replay_process if replay_process is None else str(replay_process).strip(),
+                before.mark_collectives if mark_collectives is None else mark_collectives,
             )
         )
         if PROCESS.replay is not None:
@@ -58,6 +63,10 @@ def instrument(
         else:
             hooks.CHOSEN_PROVIDERS.enable(tracer_provider)
         hooks.wrap_propagator()
+        if PROCESS.settings.mark_collectives:
+            MARKING.enable(tracer_provider)
+        else:
+            MARKING.disable()
     except Exception:
         faults.report("instrument the tracer provider")
 
@@ -67,6 +76,7 @@ def uninstrument() -> None:
     hooks.EVERY_START.disable()
     hooks.EVERY_END.disable()
     hooks.CHOSEN_PROVIDERS.disable()
+    MARKING.disable()
     propagator = get_global_textmap()
     if isinstance(propagator, CausalPropagator):
         set_global_textmap(propagator.inner)

@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     replay_skew: str
     replay_epoch: str
     replay_process: str
+    mark_collectives: bool = True
 
 
 class ClockName(NamedTuple):
@@ -35,6 +36,7 @@ def settings_from_environment() -> Settings:
         replay_skew=os.environ.get("OTEL_CAUSAL_REPLAY_SKEW", "").strip(),
         replay_epoch=os.environ.get("OTEL_CAUSAL_REPLAY_EPOCH", "").strip(),
         replay_process=os.environ.get("OTEL_CAUSAL_REPLAY_PROCESS", "").strip(),
+        mark_collectives=_switch("OTEL_CAUSAL_MARK_COLLECTIVES"),
     )
 
 

@@ -150,7 +150,7 @@ class Pipeline:
                 self._metrics.record_table(table)
                 self._explainer.note_table(table)
                 self.watch.note_table(table)
-                self.jobs.add(table.collectives)
+                self.jobs.add(table, self.window.processor.memory.labels)
 
     def _release(self, now: float, everything: bool = False) -> None:
         self._scan()

@@ -11,6 +11,8 @@ from contextlib import suppress
 from cachetools import TTLCache
 
 from otel_causal.basics import SECOND
+from otel_causal.latency.table import latency_of
+from otel_causal.latency.words import for_a_page
 from otel_causal.processor.capture import Findings
 from otel_causal.processor.window import Window
 from otel_causal.report import clock_words
@@ -38,6 +40,7 @@ log = logging.getLogger(__name__)
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _CALM_PAUSE = 1, 7, 3  # the last is added while nothing is new
 _TALLY_PERIODS = 5
 _LEAD_SECONDS = 30
+_SPANS_TIMED = 20_000  # for the page, which is made on the event loop
 _CHARTED_SECONDS = 100  # of the two minutes for which evidence stays whole
 
 
@@ -189,7 +192,9 @@ class Watch:
         data = page_data(
             findings, self._worst.witnesses, self._history.bars(), self._history.tracks
         )
-        return render_page(finding_of(findings), data)
+        rows = self._window.processor.memory.rows(latest=_SPANS_TIMED)
+        data["latency"] = for_a_page(latency_of(rows, self.survey))
+        return render_page(finding_of(findings), data, ["report", "latency"])
 
 
 def _was_wrong_before(clock: str, survey: Survey) -> bool:

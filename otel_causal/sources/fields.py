@@ -27,9 +27,13 @@ def at(place: str) -> Iterator[None]:
 
 
 def unexpected(key: str, wanted: str, value: object) -> InputError:
-    is_nested = isinstance(value, dict | list)
-    found = _KINDS[type(value)] if is_nested else json.dumps(value, default=float)
+    is_nested = type(value) in (dict, list, tuple)
+    found = _KINDS.get(type(value), "a list") if is_nested else json.dumps(value, default=_plainly)
     return InputError(f"{key}: expected {wanted}, not {'nothing' if value is None else found:.50}")
+
+
+def _plainly(value: object) -> object:
+    return float(value) if isinstance(value, Decimal) else type(value).__name__
 
 
 def optional(record: Record, key: str, kind: type[T]) -> T:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from otel_causal import attributes as names
+from otel_causal.basics import MS, SECOND
+from otel_causal.spans import table
 from otel_causal.spans.attribute_columns import AttributeColumns, Keys
-from otel_causal.spans.kernels import Column
+from otel_causal.spans.kernels import Column, Records, joined
 from otel_causal.spans.model import CLIENT, Collective
 
 ERROR = 2
@@ -47,6 +49,7 @@ _WORDS = (
     names.COLLECTIVE_OPERATION,
     names.COLLECTIVE_COMPLETES,
     names.COLLECTIVE_DENSE,
+    names.COLLECTIVE_PENDING,
 )
 _NUMBERS = (
     names.COLLECTIVE_SEQUENCE,
@@ -54,8 +57,19 @@ _NUMBERS = (
     names.COLLECTIVE_WORLD_SIZE,
     names.COLLECTIVE_ROOT,
     names.COLLECTIVE_STEP,
+    names.COLLECTIVE_PEER,
+    names.COLLECTIVE_BLOCKED_NS,
 )
-KEYS = Keys([*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN, *_WORDS, *_NUMBERS])
+# In seconds. The first four are vLLM's; the last is OpenTelemetry's convention for clients.
+_TIMINGS = {
+    "gen_ai.latency.time_in_queue": table.QUEUE,
+    "gen_ai.latency.time_in_model_prefill": table.PREFILL,
+    "gen_ai.latency.time_in_model_decode": table.DECODE,
+    "gen_ai.latency.time_to_first_token": table.FIRST_TOKEN,
+    "gen_ai.server.time_to_first_token": table.FIRST_TOKEN,
+    "gen_ai.response.time_to_first_chunk": table.FIRST_TOKEN,
+}
+KEYS = Keys([*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN, *_WORDS, *_NUMBERS, *_TIMINGS])
 
 
 def backdated(attributes: AttributeColumns, count: int) -> Column:
@@ -77,6 +91,26 @@ def _any(tests: _Tests, attributes: AttributeColumns, count: int) -> Column:
     return found
 
 
+def timings(attributes: AttributeColumns, spans: Records) -> Records:
+    """One that is longer than its span is in some other unit, and is passed over."""
+    found = [np.zeros(0, table.TIMING)]
+    for key in filter(attributes.__contains__, _TIMINGS):
+        rows, texts, numbers = attributes.texts(key)
+        some = np.zeros(len(rows), table.TIMING)
+        some["serial"], some["kind"] = spans["serial"][rows], _TIMINGS[key]
+        some["ns"] = np.array([*map(_nanoseconds, texts)])[numbers]
+        longest = 1.1 * (spans["end"] - spans["start"])[rows] + MS
+        found.append(some[(some["ns"] >= 0) & (some["ns"] <= longest)])
+    return joined(found)
+
+
+def _nanoseconds(seconds: str) -> float:
+    try:
+        return float(seconds) * SECOND
+    except ValueError:
+        return -1
+
+
 def collectives(
     attributes: AttributeColumns, statuses: Column, rows: Column
 ) -> Iterator[Collective | None]:
@@ -91,9 +125,13 @@ def collectives(
     for row, failed in zip(
         zip(*columns, strict=True), (statuses[rows] == ERROR).tolist(), strict=True
     ):
-        job, group, operation, completes, dense, sequence, rank, size, root, step = row
+        job, group, operation, completes, dense, pending, *given = row
+        sequence, rank, size, root, step, peer, blocked = given
+        size = size if peer is None else 2
         if not job or not operation or sequence is None or rank is None or not size:
             yield None
         else:
-            flags = completes == "true", root, dense == "true", step, failed
-            yield Collective(job, group, operation, sequence, rank, size, *flags)
+            more = root, dense == "true", step, failed, peer, blocked, pending == "true"
+            yield Collective(
+                job, group, operation, sequence, rank, size, completes == "true", *more
+            )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from otel_causal.attributes import RECV, SEND
 from otel_causal.basics import SECOND
 
 YEAR_2000 = 946_684_800 * SECOND
@@ -43,6 +44,16 @@ class Collective(NamedTuple):
     dense: bool = False  # an all_to_all in which no split is empty
     step: int | None = None
     failed: bool = False
+    peer: int | None = None  # the other end of a send or a receive, in the job
+    blocked_ns: int | None = None  # for how much of the span the rank stood still; None for all
+    pending: bool = False  # the span only reports that the rank is still waiting
+
+    @property
+    def route(self) -> tuple[int, int] | None:
+        """A message's sender and receiver."""
+        if self.peer is None or self.operation not in (SEND, RECV):
+            return None
+        return (self.rank, self.peer) if self.operation == SEND else (self.peer, self.rank)
 
     @property
     def binds_all(self) -> bool:

@@ -126,7 +126,8 @@ class _Scan:
             counts[origin] += count
         leads = self._leads(stamps, origins, origin_of_row)
         references = self._owned(joined([self._read_links(), stamps]))
-        return Table(spans, references, self._collectives(statuses), counts, bad_stamps, leads)
+        collectives, timings = self._collectives(statuses), marks.timings(self._attributes, spans)
+        return Table(spans, references, collectives, timings, counts, bad_stamps, leads)
 
     def _mark(self, mark: int, rows: Column) -> None:
         self._spans["marks"][rows] |= mark

@@ -65,6 +65,10 @@ PARENT, LINK, ROUND, STAMP, FROM_ANCHOR, TO_ANCHOR = range(6)
 # Its states, which change only while it waits for its cause.
 NEW, COUNTED, FOR_REPAIR, SETTLED = range(4)
 
+# How long a part of a span took, as an inference server's attributes say.
+TIMING = np.dtype([("serial", "i8"), ("ns", "f8"), ("kind", "u1")], align=True)
+QUEUE, PREFILL, DECODE, FIRST_TOKEN = range(4)
+
 _IDS = "trace_high", "trace_low", "id", "parent"
 _NO_ID = bytes(8)
 _SPAN_BITS = np.uint64(2**24 - 1)
@@ -135,6 +139,7 @@ class Table:
     spans: Records
     references: Records
     collectives: list[Span]
+    timings: Records
     origins: dict[Origin, int]  # with how many spans each has
     bad_stamps: int
     leads: dict[str, int]  # by clock, the most that the HLC ran ahead of it

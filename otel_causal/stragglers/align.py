@@ -1,93 +1,128 @@
-"""Put the ranks of each round on one clock, by their exits, which are all but simultaneous."""
+"""Put the ranks on one clock. They leave a collective together, and a receive ends after its send
+began."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from statistics import median_low
-from typing import NamedTuple
-
 import numpy as np
 
-from otel_causal.skew.evidence import COLLECTIVE, ROW, Sample
+from otel_causal.skew.evidence import COLLECTIVE, DELIVERY, ROW, Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Clock
-from otel_causal.spans.kernels import Column, Records, rows_by_group
+from otel_causal.skew.track import Track
+from otel_causal.skew.windows import filled
+from otel_causal.spans.kernels import (
+    Column,
+    Records,
+    factorize,
+    hashed,
+    least_of_each,
+    medians_in,
+    rows_by_group,
+)
 from otel_causal.spans.model import Origin
-from otel_causal.stragglers.job import Job, Round
 from otel_causal.units import Reference
 
 
-class Aligned(NamedTuple):
-    group: str
-    operation: str
-    step: int
-    entries: dict[int, int]  # by rank, on the good clocks
-    transfer: int  # from the last entry until the ranks leave
-
-
-@dataclass
-class Alignment:
-    rounds: list[Aligned] = field(default_factory=list)
-    unfit: int = 0  # rounds that no offsets can satisfy
-    clocks: dict[int, Clock] = field(default_factory=dict)  # by rank
-
-
-def align(job: Job, threshold: int, reference: Reference | None) -> Alignment:
-    """Each rank counts as a clock, since a profiler may keep a time of its own."""
-    rounds = [(name, one) for name, g in job.groups.items() for _, one in sorted(g.rounds.items())]
-    found = Alignment(unfit=sum(one.is_muddled for _, one in rounds))
-    rounds = [(name, one) for name, one in rounds if len(_together(one)) > 1]
-    if not rounds:
-        return found
-    parts = [(n, r, *one.parts[r][:2]) for n, (_, one) in enumerate(rounds) for r in _together(one)]
-    round_, rank, entry, exit_ = np.array(parts).T
-    ranks, process = np.unique(rank, return_inverse=True)
+def clocks_of(
+    parts: Records, hosts: dict[int, str], threshold: int, reference: Reference | None
+) -> dict[int, Clock]:
+    """By rank. Each counts as a clock, since a profiler may keep a time of its own."""
+    ranks, process = np.unique(parts["rank"], return_inverse=True)
+    cause, effect = np.concatenate([_exits(parts), _deliveries(parts)], axis=1)
+    if not len(cause):
+        return {}
+    is_message = parts["is_message"][effect]
+    order = np.lexsort((parts["entry"][cause], is_message, process[effect], process[cause]))
+    cause, effect, is_message = cause[order], effect[order], is_message[order]
+    rows = np.zeros(len(cause), ROW)
+    rows["cause"], rows["effect"] = process[cause], process[effect]
+    rows["sent"], rows["cause_end"] = parts["entry"][cause], parts["exit"][cause]
+    rows["received"] = rows["effect_end"] = parts["exit"][effect]
+    rows["kind"] = np.where(is_message, DELIVERY, COLLECTIVE)
     if reference:
-        there = (r for r in ranks if job.hosts[r] == reference.clock)
-        reference = next((reference._replace(clock=str(r)) for r in there), None)
-    sample = Sample(_rows(round_, process, entry, exit_), [Origin("", str(r)) for r in ranks], {})
-    found.clocks = {int(c.id): c for c in solve(sample, threshold, reference).clocks.values()}
-    offsets = _offsets([found.clocks.get(r) for r in ranks], process, exit_)
-    cuts = np.bincount(round_).cumsum()[:-1]
-    columns = (np.split(column, cuts) for column in (rank, entry - offsets, exit_ - offsets))
-    for (name, one), members, entries, exits in zip(rounds, *columns, strict=True):
-        last = int(entries.max())
-        if exits.min() < last - threshold:
-            found.unfit += 1
-        else:
-            by_rank = dict(zip(members.tolist(), entries.tolist(), strict=True))
-            transfer = median_low(exits.tolist()) - last
-            found.rounds.append(Aligned(name, one.operation, one.step, by_rank, transfer))
+        there = (rank for rank in ranks if hosts[rank] == reference.clock)
+        reference = next((reference._replace(clock=str(rank)) for rank in there), None)
+    sample = Sample(rows, [Origin("", str(rank)) for rank in ranks], {})
+    return {int(clock.id): clock for clock in solve(sample, threshold, reference).clocks.values()}
+
+
+def _exits(parts: Records) -> Column:
+    """Each rank's exit follows the entry of its round's lowest rank, and the other way round."""
+    rows = (parts["waits"] & parts["binds_all"]).nonzero()[0]
+    anchors = rows[parts["round"][rows].searchsorted(parts["round"][rows])]
+    pairs = np.array([anchors, rows])[:, anchors != rows]
+    return np.append(pairs, pairs[::-1], axis=1)
+
+
+def _deliveries(parts: Records) -> Column:
+    """Sends and their receives. The quickest in each step says all that the others do."""
+    first = ((np.diff(parts["round"]) == 0) & parts["is_message"][1:]).nonzero()[0]
+    send, recv = first + parts["is_recv"][first], first + ~parts["is_recv"][first]
+    send, recv = (rows[parts["waits"][recv]] for rows in (send, recv))
+    slices = factorize(hashed(parts["channel"][recv], parts["step"][recv]))[1]
+    return np.array([send, recv])[
+        :, least_of_each(slices, parts["exit"][recv] - parts["entry"][send])
+    ]
+
+
+def aligned(parts: Records, clocks: dict[int, Clock]) -> Records:
+    """A copy with its times as the good clocks had them."""
+    raw, parts = parts, parts.copy()
+    ranks, place = np.unique(parts["rank"], return_inverse=True)
+    jumping = []
+    for rank, rows in zip(ranks.tolist(), rows_by_group(place), strict=True):
+        clock = clocks.get(rank) or Clock("")
+        if clock.track and clock.steps:
+            jumping.append((clock.track, rows))
+            continue
+        for side in ("entry", "exit"):
+            readings, offsets = parts[side][rows], np.array(clock.offset or 0)
+            if track := clock.track:
+                offsets = track.at_reading(readings, track.read(readings, 0)[0]).astype(np.int64)
+            parts[side][rows] = readings - offsets
+    if jumping:
+        hints = _about_when(parts, np.concatenate([rows for _, rows in jumping]))
+        for track, rows in jumping:
+            for side in ("entry", "exit"):
+                parts[side][rows] -= _offsets_near(track, parts[side][rows], hints[rows])
+    parts["offset"] = raw["entry"] - parts["entry"]
+    return parts
+
+
+def _about_when(parts: Records, doubtful: Column) -> Column:
+    """For each part, when the other ranks left its round, or else a round of its step."""
+    steady = np.delete(parts, doubtful) if len(doubtful) < len(parts) else parts
+    steps, step = np.unique(parts["step"], return_inverse=True)
+    exits = steady["exit"].astype(float)
+    by_step = medians_in(steps.searchsorted(steady["step"]), exits, len(steps))[:, None]
+    by_round = medians_in(steady["round"], exits, parts["round"].max() + 1)[parts["round"]]
+    return np.where(np.isnan(by_round), filled(by_step, np.isfinite(by_step))[step, 0], by_round)
+
+
+def _offsets_near(track: Track, readings: Column, hints: Column) -> Column:
+    """A clock that was set back read some times twice, so the hints choose among its pieces."""
+    pieces = (track.piece(hints) + np.array([[0], [-1], [1]])).clip(0, len(track.end) - 1)
+    offsets = track.at_reading(readings, pieces)
+    times = readings - offsets
+    earliest, latest = (
+        np.append(-np.inf, track.end)[pieces],
+        np.append(track.start, np.inf)[pieces + 1],
+    )
+    misfit = 1000 * np.abs(times - times.clip(earliest, latest)) + np.abs(times - hints)
+    chosen: Column = offsets[misfit.argmin(axis=0), np.arange(len(readings))].astype(np.int64)
+    return chosen
+
+
+def is_unfit(parts: Records, threshold: int) -> Column:
+    """For each aligned part, whether some rank left its round before another had entered."""
+    round_, count = parts["round"], parts["round"].max(initial=0) + 1
+    last_entry, is_early = np.zeros(count, np.int64), np.zeros(count, bool)
+    np.maximum.at(last_entry, round_, parts["entry"])
+    is_early[round_[needs_everyone(parts) & (parts["exit"] < last_entry[round_] - threshold)]] = 1
+    found: Column = is_early[round_]
     return found
 
 
-def _together(one: Round) -> list[int]:
-    return sorted(
-        rank for rank, part in one.parts.items() if part.synchronises and not one.is_muddled
-    )
-
-
-def _rows(round_: Column, process: Column, entry: Column, exit_: Column) -> Records:
-    """Each rank's exit follows the entry of its round's lowest rank, and the other way round."""
-    anchor = round_.searchsorted(round_)
-    others = (anchor != np.arange(len(anchor))).nonzero()[0]
-    cause, effect = np.append(anchor[others], others), np.append(others, anchor[others])
-    order = np.lexsort((entry[cause], process[effect], process[cause]))
-    cause, effect = cause[order], effect[order]
-    rows = np.zeros(len(cause), ROW)
-    rows["cause"], rows["sent"], rows["cause_end"] = process[cause], entry[cause], exit_[cause]
-    rows["effect"], rows["kind"] = process[effect], COLLECTIVE
-    rows["received"] = rows["effect_end"] = exit_[effect]
-    return rows
-
-
-def _offsets(clocks: list[Clock | None], process: Column, readings: Column) -> Column:
-    offsets = np.zeros(len(process), np.int64)
-    for clock, rows in zip(clocks, rows_by_group(process, len(clocks)), strict=True):
-        if clock and clock.track:
-            offsets[rows] = clock.track.at_reading(
-                readings[rows], clock.track.read(readings[rows], 0)[0]
-            )
-        elif clock:
-            offsets[rows] = clock.offset or 0
-    return offsets
+def needs_everyone(parts: Records) -> Column:
+    found: Column = parts["waits"] & (parts["binds_all"] | parts["is_recv"])
+    return found

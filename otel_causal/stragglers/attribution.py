@@ -9,7 +9,7 @@ from typing import Any
 from otel_causal.basics import SECOND, InputError
 from otel_causal.report.words import listed
 from otel_causal.stragglers.counters import DEFAULT_COUNTERS, CountersUnavailable, read_counters
-from otel_causal.stragglers.diagnose import Diagnosis
+from otel_causal.stragglers.diagnosis import Diagnosis
 from otel_causal.stragglers.locate import Element, Topology
 
 
@@ -90,17 +90,10 @@ def _read(
 
 
 def waste(found: Diagnosis, price: float) -> tuple[dict[str, float], str]:
-    """GPU time spent waiting for a rank, or in transfers beyond their usual length."""
-    idle = sum(found.waiting.total.values()) + sum(
-        group.excess * len(found.members[group.name]) for group in found.slow_groups
-    )
-    hours = (idle + found.stalled_for) / (3600 * SECOND)
-    spent = (
-        sum(found.timings.length.values())
-        * len(found.waiting.total)
-        / max(1, len(found.timings.length))
-    )
-    hourly = price * idle / spent if spent else 0
-    told = f"Waiting wasted {hours:,.3g} GPU-hours, which cost {hours * price:,.2f}"
+    """The GPU time that the fixes would save, and that which a hang took."""
+    lost, hung = found.lost or 0, found.hang.lasted if found.hang else 0
+    gpus = len(found.ranks.keys() | found.unseen)
+    hours, hourly = gpus * (lost * found.duration + hung) / (3600 * SECOND), gpus * lost * price
+    told = f"The time lost is {hours:,.3g} GPU-hours, which cost {hours * price:,.2f}"
     told += f"; at this rate, {hourly:,.2f} an hour." if hourly else "."
     return {"gpu_hours": hours, "cost": hours * price, "cost_per_hour": hourly}, told

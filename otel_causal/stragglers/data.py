@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_causal.stragglers.diagnose import Diagnosis, Rank
+import numpy as np
+
+from otel_causal.stragglers.diagnosis import Diagnosis, Longer, Rank
 from otel_causal.stragglers.words import why_not_judged
 
 _MOST_ROWS, _MOST_CELLS = 4096, 400_000
@@ -14,50 +16,83 @@ def job_report(found: Diagnosis) -> dict[str, Any]:
     return {
         "job": found.job,
         "matched": found.matched,
-        "steps": len(found.waiting.late),
+        "cause": found.cause,
+        "lost_ratio": found.lost,
+        "saving_ratios": found.savings,
+        "steps": len(found.steps),
         "step_ns": found.step_time,
         "baseline_step_ns": found.baseline,
         "wait_ratio": found.wait_ratio,
         "ranks": [_rank(found, rank) for _, rank in sorted(found.ranks.items())],
+        "heavy_stages": [
+            {
+                "stage": s.number,
+                "ranks": s.ranks,
+                "saving_ratio": s.saving,
+                "longer": _kinds(s.longer),
+            }
+            for s in found.heavy_stages
+        ],
+        "unfinished": [
+            {
+                "group": wait.group,
+                "operation": wait.operation,
+                "sequence": wait.sequence,
+                "waiting": sorted(wait.waiting),
+                "missing": sorted(wait.missing),
+            }
+            for wait in (found.hang.waits if found.hang else [])
+        ],
         "stalled_groups": found.stalled_groups,
         "slow_groups": [
             {"group": name, "transfer_ns": transfer, "usual_ns": usual}
-            for name, transfer, usual, _ in found.slow_groups
+            for name, transfer, usual in found.slow_groups
         ],
     }
+
+
+def _kinds(kinds: list[Longer]) -> list[dict[str, Any]]:
+    return [{"name": name, "time_ns": time, "usual_ns": usual} for name, time, usual in kinds]
 
 
 def _rank(found: Diagnosis, rank: Rank) -> dict[str, Any]:
     return {
         "rank": rank.rank,
         "host": rank.host,
+        "stage": rank.stage,
         "verdict": rank.verdict,
         "not_judged": why_not_judged(found, rank),
-        "persistent": rank.persistent,
-        "late_steps": rank.late_steps,
+        "persistent": bool(rank.lateness and rank.lateness.persistent),
+        "late_steps": len(rank.lateness.steps) if rank.lateness else 0,
+        "saving_ratio": rank.saving,
+        "longer": _kinds(rank.longer),
         "caused_wait_ns": rank.caused_wait,
-        "offset_ns": rank.offset,
-        "clock_verdict": rank.clock_verdict,
-        "clock_proven": rank.clock_is_proven,
+        "offset_ns": rank.clock.offset,
+        "clock_verdict": rank.clock.verdict,
+        "clock_proven": rank.clock.is_blamed and rank.clock.basis == "proven",
     }
 
 
 def heat_map(found: Diagnosis, sentences: list[str]) -> dict[str, Any]:
     """The latest steps of the ranks that caused the most waiting."""
     rows = min(len(found.ranks), _MOST_ROWS)
-    steps = list(found.waiting.late)[-(_MOST_CELLS // rows) :]
+    steps = found.steps[-(_MOST_CELLS // rows) :]
     worst = sorted(found.ranks.values(), key=lambda r: (r.verdict == "ok", -r.caused_wait))
     return {
         "job": found.job,
         "steps": steps,
         "rows": [
-            _rank(found, rank)
-            | {"late_ns": [found.waiting.late[step].get(rank.rank) for step in steps]}
+            _rank(found, rank) | {"late_ns": _latest(rank, len(steps))}
             for rank in sorted(worst[:_MOST_ROWS], key=lambda rank: rank.rank)
         ],
-        "step_ns": [found.timings.length.get(step) for step in steps],
+        "step_ns": [found.step_lengths.get(step) for step in steps],
         "baseline_step_ns": found.baseline,
-        "more_steps": len(found.waiting.late) - len(steps),
+        "more_steps": len(found.steps) - len(steps),
         "more_ranks": len(found.ranks) - rows,
         "findings": sentences,
     }
+
+
+def _latest(rank: Rank, steps: int) -> list[int | None]:
+    late = rank.late[-steps:] if len(rank.late) else np.full(steps, np.nan)
+    return [round(ns) if ns >= 0 else None for ns in late.tolist()]

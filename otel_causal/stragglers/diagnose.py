@@ -1,89 +1,25 @@
-"""Name the ranks and groups that hold a job back. A healthy job names nobody."""
+"""Name what holds a job back. A healthy job names nobody.
+
+1. `align` puts the ranks on one clock, and `timeline` cuts each rank's time into work and waiting.
+2. `causes` finds the ranks and stages that work longer than their peers, and the slow groups.
+   It plays the job again without each of those, and names none that would save nothing.
+3. `hangs` finds who holds up the operations that did not finish.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
-from statistics import median_low
-from typing import Literal
+import numpy as np
 
-from otel_causal.stragglers.align import align
-from otel_causal.stragglers.job import Job
-from otel_causal.stragglers.slowness import (
-    WINDOW,
-    SlowGroup,
-    quickest_stretch,
-    slow_groups,
-    slow_ranks,
-)
-from otel_causal.stragglers.waiting import Timings, Waiting, timings_of, waiting_in
+from otel_causal.spans.kernels import Column, Records, factorize, joined, rows_by_group
+from otel_causal.stragglers import align
+from otel_causal.stragglers.causes import Causes
+from otel_causal.stragglers.diagnosis import Diagnosis, Rank
+from otel_causal.stragglers.hangs import hang_in
+from otel_causal.stragglers.job import NO_STEP, Job, matched, members_of
+from otel_causal.stragglers.timeline import Timeline
 from otel_causal.units import Reference
 
-_MOST_UNFIT = 0.25
-
-
-@dataclass
-class Rank:
-    rank: int
-    host: str
-    verdict: Literal["ok", "slow", "absent"] = "ok"
-    persistent: bool = False
-    late: int = 0  # in a typical step in which it was late
-    late_steps: int = 0
-    caused_wait: int = 0
-    offset: int | None = None
-    clock_verdict: Literal["ok", "ahead", "behind", "suspect", "unknown"] = "unknown"
-    clock_is_proven: bool = False
-
-
-@dataclass
-class Diagnosis:
-    job: str
-    ranks: dict[int, Rank]
-    members: dict[str, set[int]]  # by group
-    timings: Timings
-    period: tuple[int, int]
-    rounds: int = 0  # that could be aligned
-    unfit: int = 0
-    waiting: Waiting = field(default_factory=Waiting)
-    slow_groups: list[SlowGroup] = field(default_factory=list)
-    uneven_groups: int = 0  # slower than most like them, but too many to call it a fault
-    stalled_groups: list[str] = field(default_factory=list)  # all arrived, and then it failed
-    stalled_for: int = 0  # summed over the ranks whose last collective failed
-    missing_ranks: int = 0
-    missing_events: Counter[int] = field(default_factory=Counter)  # by rank
-
-    @property
-    def matched(self) -> bool:
-        return self.unfit <= _MOST_UNFIT * (self.rounds + self.unfit)
-
-    @property
-    def step_time(self) -> int | None:
-        lengths = list(self.timings.length.values())
-        return median_low(lengths[-WINDOW // 2 :]) if lengths else None
-
-    @property
-    def baseline(self) -> int | None:
-        """The job's own pace at its best: the quickest of its stretches of a few steps."""
-        return quickest_stretch(list(self.timings.length.values()))
-
-    @property
-    def wait_ratio(self) -> float | None:
-        """Of the ranks' time, the share spent waiting for one another."""
-        steps = self.timings.length.keys() & self.waiting.total.keys()
-        spent = len(self.ranks) * sum(self.timings.length[step] for step in steps)
-        return sum(self.waiting.total[step] for step in steps) / spent if spent > 0 else None
-
-    def named(self, verdict: str) -> list[Rank]:
-        ranks = [rank for rank in self.ranks.values() if rank.verdict == verdict]
-        return sorted(ranks, key=lambda rank: -rank.caused_wait)
-
-    @property
-    def wrong_clocks(self) -> list[Rank]:
-        ranks = [
-            rank for rank in self.ranks.values() if rank.clock_verdict not in ("ok", "unknown")
-        ]
-        return sorted(ranks, key=lambda rank: -abs(rank.offset or 0))
+_EMPTIEST_TABLE = 50  # cells to a part
 
 
 def diagnose(
@@ -94,63 +30,71 @@ def diagnose(
     live: bool = False,
 ) -> Diagnosis:
     """With `live`, only what still goes on in the latest steps is named."""
-    rounds = [round_ for group in job.groups.values() for round_ in group.rounds.values()]
-    entries = sorted(next(iter(round_.parts.values())).entry for round_ in rounds)
+    parts, names = matched(joined(job.chunks)), list(job.names)
+    members = members_of(parts)
     found = Diagnosis(
         job.name,
-        {rank: Rank(rank, host) for rank, host in sorted(job.hosts.items())},
-        {
-            name: {r for one in g.rounds.values() for r in one.parts}
-            for name, g in job.groups.items()
-        },
-        timings_of(job),
-        (entries[0], entries[-1]),
+        {rank: Rank(rank, job.hosts[rank]) for rank in np.unique(parts["rank"]).tolist()},
+        {names[channel]: ranks for channel, ranks in members.items()},
+        (int(parts["entry"].min()), int(parts["entry"].max())),
     )
-    _find_missing(job, found)
-    alignment = align(job, threshold, reference)
-    found.rounds, found.unfit = len(alignment.rounds), alignment.unfit
+    clocks = align.clocks_of(parts[~parts["is_muddled"]], job.hosts, threshold, reference)
+    parts = align.aligned(parts, clocks)
+    is_unfit = parts["is_muddled"] | align.is_unfit(parts, threshold)
+    _count_rounds(found, parts, is_unfit)
+    holes = _find_missing(found, parts, members)
     if not found.matched:
         return found
-    _find_absent(job, found)
-    for number, clock in alignment.clocks.items():
-        rank = found.ranks[number]
-        rank.offset, rank.clock_verdict = clock.offset, clock.verdict
-        rank.clock_is_proven = clock.is_blamed and clock.basis == "proven"
-    found.waiting = waiting_in(alignment.rounds, found.timings)
-    for number, caused in found.waiting.caused.items():
-        found.ranks[number].caused_wait = caused
-    least = round((found.baseline or found.step_time or 0) * slow_percent / 100)
-    for number, late in slow_ranks(found.waiting, found.timings, least, live).items():
-        rank = found.ranks[number]
-        rank.verdict = "slow" if rank.verdict == "ok" else rank.verdict
-        rank.persistent, rank.late, rank.late_steps = late
-    complete = [r for r in alignment.rounds if len(r.entries) >= job.groups[r.group].size]
-    found.slow_groups, found.uneven_groups = slow_groups(complete, job.hosts, least, live)
+    for number, clock in clocks.items():
+        found.ranks[number].clock = clock
+    is_doubted = is_unfit | parts["failed"] | parts["pending"]
+    sound = parts[~is_doubted & (parts["step"] != NO_STEP)]
+    if _fills_a_table(sound):
+        timeline = Timeline(sound)
+        lengths = zip(timeline.steps.tolist(), timeline.step_lengths().tolist(), strict=True)
+        found.step_lengths = {step: round(length) for step, length in lengths if length >= 0}
+        # A span that times only the enqueue shows no waiting.
+        if found.rounds and 2 * sound["ended"].sum() >= len(sound):
+            is_whole = timeline.is_whole(joined([parts[is_doubted], holes]))
+            Causes(job, timeline, is_whole, found).name(slow_percent, live)
+    found.note_hang(hang_in(parts, names, threshold))
     return found
 
 
-def _find_missing(job: Job, found: Diagnosis) -> None:
-    for name, group in job.groups.items():
-        members = found.members[name]
-        found.missing_ranks = max(found.missing_ranks, group.size - len(members))
-        # A capture may begin and end in the middle of a round.
-        for sequence in sorted(group.rounds)[1:-1]:
-            if len(group.rounds[sequence].parts) < len(members):
-                found.missing_events.update(members - group.rounds[sequence].parts.keys())
+def _count_rounds(found: Diagnosis, parts: Records, is_unfit: Column) -> None:
+    is_shared = np.bincount(parts["round"])[parts["round"]] > 1
+    found.rounds = len(
+        np.unique(parts["round"][align.needs_everyone(parts) & is_shared & ~is_unfit])
+    )
+    found.unfit = len(np.unique(parts["round"][is_unfit]))
 
 
-def _find_absent(job: Job, found: Diagnosis) -> None:
-    """Had the others completed the round, the rank did arrive, and only its span is missing."""
-    stuck, awaited = set[int](), set[int]()
-    for name, group in job.groups.items():
-        last = group.rounds[max(group.rounds)]
-        if all(part.failed for part in last.parts.values()):
-            whole_job = len(job.groups) == 1 and max(found.members[name]) < group.size <= 2**16
-            stuck |= last.parts.keys()
-            found.stalled_for += sum(max(0, part.exit - part.entry) for part in last.parts.values())
-            found.stalled_groups += [name] if len(last.parts) >= group.size else []
-            awaited |= (
-                set(range(group.size)) if whole_job else found.members[name]
-            ) - last.parts.keys()
-    for rank in awaited - stuck:
-        found.ranks.setdefault(rank, Rank(rank, "")).verdict = "absent"
+def _fills_a_table(parts: Records) -> bool:
+    """If each rank has steps of its own, there is nothing to compare."""
+    cells = len(np.unique(parts["rank"])) * len(np.unique(parts["step"]))
+    return 0 < cells <= _EMPTIEST_TABLE * len(parts)
+
+
+def _find_missing(found: Diagnosis, parts: Records, members: dict[int, set[int]]) -> Records:
+    """Returns a stand-in for each part that is missing from the middle of the capture."""
+    seen, holes = set(found.ranks), [parts[:0]]
+    found.unseen = set().union(*members.values()) - seen
+    for rows in rows_by_group(factorize(parts["channel"])[1]):
+        own, ranks = parts[rows], members[parts["channel"][rows[0]]]
+        found.missing_ranks = max(
+            found.missing_ranks, len(found.unseen), int(own["size"][0]) - len(ranks)
+        )
+        firsts, round_ = factorize(own["round"])
+        sequences, ranks = own["sequence"][firsts], ranks & seen
+        is_inner = (sequences > sequences.min()) & (sequences < sequences.max())
+        if len(firsts) * len(ranks) <= _EMPTIEST_TABLE * len(own):
+            numbers = np.array(sorted(ranks))
+            is_there = np.zeros((len(firsts), len(numbers)), bool)
+            is_there[round_, numbers.searchsorted(own["rank"])] = True
+            where, who = (~is_there & is_inner[:, None]).nonzero()
+            holes.append(own[firsts[where]])
+            holes[-1]["rank"] = numbers[who]
+    if found.missing_ranks and max(seen) < len(seen) + found.missing_ranks <= 2**16:
+        found.unseen |= set(range(len(seen) + found.missing_ranks)) - seen
+    found.missing_events.update(joined(holes)["rank"].tolist())
+    return joined(holes)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from heapq import nlargest
 
 from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -16,21 +15,25 @@ from prometheus_client.registry import Collector
 
 from otel_causal.basics import SECOND
 from otel_causal.report.limiter import Limiter
+from otel_causal.report.words import printable
 from otel_causal.settings import Settings
 from otel_causal.spans.model import Span
-from otel_causal.stragglers.diagnose import Diagnosis, diagnose
-from otel_causal.stragglers.job import Group, Job, Round
+from otel_causal.spans.table import Labels, Table
+from otel_causal.stragglers.diagnose import diagnose
+from otel_causal.stragglers.diagnosis import Diagnosis
+from otel_causal.stragglers.recent import SETTLE_SECONDS, Recent
 from otel_causal.stragglers.words import findings
 
 log = logging.getLogger(__name__)
 
-_MOST_JOBS, _STEPS_KEPT, _WORST_RANKS = 100, 60, 5
-_BUDGET_A_PART = 2000  # a part, with its share of an analysis, takes about a quarter of this
-_SETTLE_SECONDS = 6  # SDKs send every 5 s, so until then a rank may only seem to be missing
+_MOST_JOBS, _WORST_RANKS = 100, 5
+_BUDGET_A_PART = 2000  # a part, with its share of an analysis, takes about half of this
 _GAUGES = {
     "job_step_seconds": ("The time that a recent step takes.", ()),
     "job_step_baseline_seconds": ("The same at the job's best.", ()),
     "job_wait_ratio": ("The share of their time for which ranks wait for one another.", ()),
+    "job_lost_ratio": ("The share of its time that fixes would save.", ()),
+    "job_waiting_seconds": ("How long its ranks have waited in a hang, until they give up.", ()),
     "job_matched": ("0 if the job's collectives could not be matched.", ()),
     "straggler": ("1 while a rank is named.", ("rank", "host", "kind")),
     "rank_caused_wait_ratio": ("Its share of the waiting, for the worst ranks.", ("rank", "host")),
@@ -38,112 +41,70 @@ _GAUGES = {
 }
 
 
-@dataclass
-class _Watched:
-    job: Job
-    rounds: deque[tuple[float, str, int]] = field(default_factory=deque)  # as first seen
-    seen: float = 0
-    diagnosis: Diagnosis | None = None
-    baseline: int | None = None  # outlives the steps that set it
-
-
 class Jobs(Collector):
     def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
         self._settings, self._now = settings, now
-        self._watched: dict[str, _Watched] = {}
+        self._watched: dict[str, Recent] = {}
         self._parts, self._most_parts = 0, settings.max_memory // _BUDGET_A_PART
         self._telling = Limiter(50, 600, now)
 
-    def add(self, spans: Iterable[Span]) -> None:
-        now = self._now()
-        for span in spans:
+    def add(self, table: Table, labels: Labels) -> None:
+        by_job: dict[str, list[Span]] = defaultdict(list)
+        for span in table.collectives:
             assert span.collective
-            name, group, _, sequence, *_ = span.collective
-            if name not in self._watched and len(self._watched) < _MOST_JOBS:
-                self._watched[name] = _Watched(Job(name))
-            watched = self._watched.get(name)
-            if watched is None or self._parts > 2 * self._most_parts:
-                continue
-            if group not in watched.job.groups or sequence not in watched.job.groups[group].rounds:
-                watched.rounds.append((now, group, sequence))
-            watched.job.add(span)
-            watched.seen, self._parts = now, self._parts + 1
+            by_job[span.collective.job].append(span)
+        for name, spans in by_job.items():
+            if self._parts <= 2 * self._most_parts and (recent := self._recent(name, spans)):
+                recent.seen, self._parts = self._now(), self._parts + len(spans)
+                recent.job.add(spans, recent.seen)
+                recent.job.add_work(table.spans, labels, table.collectives)
+
+    def _recent(self, name: str, spans: list[Span]) -> Recent | None:
+        known = self._watched.get(name)
+        if known.is_another_run(spans) if known else len(self._watched) < _MOST_JOBS:
+            self._watched[name] = Recent(name)
+            self._watched[name].is_another_run(spans)
+        return self._watched.get(name)
 
     async def run(self) -> None:
+        """It takes a tenth of the time, but a hang must not wait long to be named."""
         while True:
             began = time.monotonic()
             await self.refresh()
-            await asyncio.sleep(min(max(10 * (time.monotonic() - began), 1), 8))
+            await asyncio.sleep(min(max(10 * (time.monotonic() - began), 1), SETTLE_SECONDS / 2))
 
     async def refresh(self) -> None:
         self._forget()
-        for watched in list(self._watched.values()):
-            settled, settings = self._settled(watched), self._settings
-            if not settled.groups:
-                continue
+        for recent in list(self._watched.values()):
             try:
-                found = await asyncio.to_thread(
-                    diagnose,
-                    settled,
-                    settings.threshold,
-                    settings.slow_percent,
-                    settings.reference,
-                    live=True,
-                )
+                if found := await asyncio.to_thread(self._diagnose, recent):
+                    recent.note(found)
+                    self._tell(found)
             except Exception:  # a fault of ours must not stop the spans
                 if self._telling.allows("failure"):
-                    log.exception("Could not analyse the job %s.", settled.name)
-                continue
-            watched.diagnosis = found
-            watched.baseline = min(filter(None, (watched.baseline, found.baseline)), default=None)
-            named = tuple(rank.rank for rank in found.ranks.values() if rank.verdict != "ok")
-            if (named or found.slow_groups) and self._telling.allows((found.job, named)):
-                log.warning("Job %s: %s", found.job, " ".join(findings(found)))
+                    log.exception("Could not analyse the job %s.", printable(recent.job.name))
+
+    def _diagnose(self, recent: Recent) -> Diagnosis | None:
+        job, settings = recent.settled(self._now()), self._settings
+        judging = settings.threshold, settings.slow_percent, settings.reference
+        return diagnose(job, *judging, live=True) if job else None
+
+    def _tell(self, found: Diagnosis) -> None:
+        named = tuple(rank.rank for rank in found.ranks.values() if rank.verdict != "ok")
+        if (found.hang or named or found.slow_groups) and self._telling.allows(
+            (found.job, found.cause, named)
+        ):
+            log.warning("%s", printable(f"Job {found.job}: {' '.join(findings(found))}"))
 
     def _forget(self) -> None:
         oldest = self._now() - self._settings.remember / SECOND
-        self._watched = {
-            name: w for name, w in self._watched.items() if w.seen > oldest and w.rounds
-        }
-        self._parts = sum(
-            self._trim(w, self._most_parts // len(self._watched)) for w in self._watched.values()
-        )
-
-    def _trim(self, watched: _Watched, most_parts: int) -> int:
-        """Drop the oldest rounds; return how many parts are left."""
-        groups = watched.job.groups
-        rounds = [groups[group].rounds[sequence] for _, group, sequence in watched.rounds]
-        steps = list(dict.fromkeys(round_.step for round_ in reversed(rounds)))[:_STEPS_KEPT]
-        parts, kept = sum(len(round_.parts) for round_ in rounds), set(steps)
-        for round_ in rounds[:-1]:
-            if parts <= most_parts and round_.step in kept:
-                break
-            _, group, sequence = watched.rounds.popleft()
-            parts -= len(groups[group].rounds.pop(sequence).parts)
-            if not groups[group].rounds:
-                del groups[group]
-        ranks = {
-            rank for group in groups.values() for one in group.rounds.values() for rank in one.parts
-        }
-        watched.job.hosts = {rank: watched.job.hosts[rank] for rank in ranks}
-        return parts
-
-    def _settled(self, watched: _Watched) -> Job:
-        """A copy for the thread, without the steps whose spans may still be on their way."""
-        job, recent = watched.job, self._now() - _SETTLE_SECONDS
-        rounds = [
-            (at, name, sequence, job.groups[name].rounds[sequence])
-            for at, name, sequence in watched.rounds
-        ]
-        unsettled = {one.step for at, _, _, one in rounds if at > recent}
-        copy = Job(job.name, hosts=dict(job.hosts))
-        for _, name, sequence, one in rounds:
-            if one.step not in unsettled:
-                group = copy.groups.setdefault(name, Group(job.groups[name].size))
-                group.rounds[sequence] = Round(
-                    one.operation, one.step, dict(one.parts), one.is_muddled
-                )
-        return copy
+        self._watched = {name: one for name, one in self._watched.items() if one.seen > oldest}
+        share = self._most_parts // max(1, len(self._watched))
+        for name, recent in list(self._watched.items()):
+            recent.trim(share)
+            if recent.size > 4 * share:  # ever new names
+                del self._watched[name]
+        self._parts = sum(len(recent.job.chunks[0]) for recent in self._watched.values())
 
     def collect(self) -> Iterator[Metric]:
         gauges = {
@@ -151,22 +112,29 @@ class Jobs(Collector):
             for name, (help, labels) in _GAUGES.items()
         }
         for job_name, watched in self._watched.items():
-            for name, labels, value in _samples(watched):
+            for name, labels, value in _samples(watched, self._now()):
                 if value is not None and len(gauges[name].samples) < self._settings.max_series:
                     gauges[name].add_metric([job_name, *labels], value)
         yield from gauges.values()
 
 
-def _samples(watched: _Watched) -> Iterator[tuple[str, list[str], float | None]]:
+def _samples(watched: Recent, now: float) -> Iterator[tuple[str, list[str], float | None]]:
     if (found := watched.diagnosis) is None:
         return
     yield "job_matched", [], found.matched
     yield "job_step_seconds", [], found.step_time and found.step_time / SECOND
     yield "job_step_baseline_seconds", [], watched.baseline and watched.baseline / SECOND
     yield "job_wait_ratio", [], found.wait_ratio
+    yield "job_lost_ratio", [], found.lost
+    if (hang := found.hang) and not hang.has_failed:
+        yield "job_waiting_seconds", [], hang.lasted / SECOND + now - hang.since
+    # A stage whose ranks are all alike is heavy by design, and pages nobody.
+    by_design = {r for stage in found.heavy_stages if len(stage.ranks) > 1 for r in stage.ranks}
+    by_design -= {rank.rank for rank in found.slow_alone}
     for rank in found.named("absent") + found.named("slow"):
-        yield "straggler", [str(rank.rank), rank.host, rank.verdict], 1
-    total = sum(found.waiting.total.values())
+        kind = "stage" if rank.verdict == "slow" and rank.rank in by_design else rank.verdict
+        yield "straggler", [str(rank.rank), rank.host, kind], 1
+    total = found.waited
     for rank in nlargest(
         _WORST_RANKS if total else 0, found.ranks.values(), lambda r: r.caused_wait
     ):

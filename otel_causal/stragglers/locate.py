@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from otel_causal.stragglers.diagnose import Diagnosis
+from otel_causal.stragglers.diagnosis import Diagnosis
 
 # Each kind of element, and the columns that name one. At equal size the earlier is preferred.
 _KINDS = {

@@ -8,15 +8,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from otel_causal.attributes import SEND
 from otel_causal.basics import InputError
 from otel_causal.sources.fields import Record, at, each, optional, unexpected
 from otel_causal.sources.files import Progress, opened
+from otel_causal.spans.kernels import Records, joined
 from otel_causal.spans.model import INTERNAL, Collective, Origin, Span
-from otel_causal.stragglers.pytorch_events import Part, count, nanoseconds_of, parts_in
-from otel_causal.stragglers.pytorch_matching import Group, matched, named, unequal_counts
+from otel_causal.stragglers.job import WORK
+from otel_causal.stragglers.pytorch_events import Part, count, events_in, nanoseconds_of
+from otel_causal.stragglers.pytorch_matching import Group, matched, unequal_counts
+from otel_causal.stragglers.words import numbered
 
 _PROFILE_KEY = re.compile(r'"(traceEvents|distributedInfo|deviceProperties)"\s*:')
 _BASE = "baseTimeNanoseconds"
@@ -27,6 +34,8 @@ _MOST_RANKS = 2**24
 class Profiles:
     spans: list[Span]
     notes: list[str]
+    work: Records
+    names: list[str]  # to which the work refers
 
 
 class _File(NamedTuple):
@@ -36,6 +45,7 @@ class _File(NamedTuple):
     host: str
     group_count: int
     parts: list[Part]
+    work: Records
 
 
 def is_profile(path: Path) -> bool:
@@ -48,19 +58,22 @@ def is_profile(path: Path) -> bool:
 
 def read_profiles(files: list[Path], progress: Progress | None = None) -> Profiles:
     """One span for each rank's part in each collective. The files must be of one job."""
-    read = [_read(path, progress) for path in files]
+    names: dict[str, int] = {}
+    read = [_read(path, names, progress) for path in files]
     _check_one_job(read)
     read, notes = _without_copies(read)
     world_size = max((max(file.world_size, file.rank + 1) for file in read), default=0)
     origins = {file.rank: _origin(file) for file in read}
     groups = _groups(read)
     spans: list[Span] = []
-    for name, group in groups.items():
+    for (name, _), group in groups.items():
         for part, collective in matched(name, group, world_size):
             spans.append(_span(len(spans) + 1, part, collective, origins[collective.rank]))
     notes += _gaps(read, world_size)
-    notes += filter(None, (unequal_counts(name, group) for name, group in groups.items()))
-    return Profiles(spans, notes)
+    notes += filter(None, (unequal_counts(name, group) for (name, _), group in groups.items()))
+    return Profiles(
+        spans, notes, joined([np.zeros(0, WORK), *(file.work for file in read)]), list(names)
+    )
 
 
 def aligned_profile(path: Path, offsets_ns: Mapping[int, int]) -> str:
@@ -116,7 +129,7 @@ def _rank(profile: Record) -> int:
     return rank
 
 
-def _read(path: Path, progress: Progress | None) -> _File:
+def _read(path: Path, names: dict[str, int], progress: Progress | None) -> _File:
     with opened(path, progress) as stream:
         profile = _parse(stream.read())
         rank, info = _rank(profile), profile["distributedInfo"]
@@ -124,9 +137,20 @@ def _read(path: Path, progress: Progress | None) -> _File:
             world_size, group_count = count(info, "world_size") or 0, count(info, "pg_count") or 1
             if max(rank, world_size) > _MOST_RANKS or 0 < world_size <= rank:
                 raise InputError(f"rank {rank} of {world_size} is not possible")
-        parts = parts_in(profile["traceEvents"], count(profile, _BASE) or 0)
+        peers = partial(_peer, rank, world_size, group_count)
+        found = events_in(profile["traceEvents"], count(profile, _BASE) or 0, peers)
         host = optional(profile, "host_name", str)
-    return _File(path, rank, world_size, host, group_count, parts)
+    rows = [
+        (rank, start, end, names.setdefault(name, len(names)), found.has_kernels)
+        for name, start, end in found.work
+    ]
+    return _File(path, rank, world_size, host, group_count, found.parts, np.array(rows, WORK))
+
+
+def _peer(rank: int, world_size: int, group_count: int, place: int | None) -> int | None:
+    if world_size == 2:
+        return 1 - rank
+    return place if group_count == 1 else None
 
 
 def _check_one_job(files: list[_File]) -> None:
@@ -147,11 +171,13 @@ def _without_copies(files: list[_File]) -> tuple[list[_File], list[str]]:
     return list(first.values()), notes
 
 
-def _groups(files: list[_File]) -> dict[str, Group]:
-    groups: dict[str, Group] = defaultdict(lambda: defaultdict(list))
+def _groups(files: list[_File]) -> dict[tuple[str, object], Group]:
+    """Each direction between two ranks counts its messages by itself."""
+    groups: dict[tuple[str, object], Group] = defaultdict(lambda: defaultdict(list))
     for file in files:
         for part in file.parts:
-            groups[part.group or part.backend][file.rank].append(part)
+            ends = (file.rank, part.peer)[:: 1 if part.operation == SEND else -1]
+            groups[part.group or part.backend, part.is_message and ends][file.rank].append(part)
     for group in groups.values():
         for parts in group.values():
             parts.sort(key=lambda part: (part.issued, part.start))
@@ -161,15 +187,24 @@ def _groups(files: list[_File]) -> dict[str, Group]:
 def _gaps(files: list[_File], world_size: int) -> Iterator[str]:
     present = {file.rank for file in files}
     if missing := set(range(world_size)) - present:
-        yield f"There is no profile of {named(missing)}, in a job of {world_size} ranks."
+        yield f"There is no profile of {numbered(missing)}, in a job of {world_size} ranks."
     if idle := present - {file.rank for file in files if file.parts}:
-        yield f"There are no collectives in the profiles of {named(idle)}."
+        yield f"There are no collectives in the profiles of {numbered(idle)}."
     if enqueued := {f.rank for f in files if any(not part.completes for part in f.parts)}:
         yield (
-            f"The profiles of {named(enqueued)} have no NCCL kernels, so they show when each "
+            f"The profiles of {numbered(enqueued)} have no NCCL kernels, so they show when each "
             "collective was enqueued and not when it ended. Profile with ProfilerActivity.CUDA."
         )
-    if any(f.group_count > 1 and any(part.group is None for part in f.parts) for f in files):
+    if blind := {f.rank for f in files if any(p.is_message and p.peer is None for p in f.parts)}:
+        yield (
+            f"The profiles of {numbered(blind)} do not say with whom they send and receive, so"
+            " those waits are not followed, and stages are not known. In a job with one process"
+            " group, record_shapes=True adds that."
+        )
+    if any(
+        f.group_count > 1 and any(p.group is None and not p.is_message for p in f.parts)
+        for f in files
+    ):
         yield (
             "The job has several process groups, and some events do not name theirs. "
             "Those are taken as one group of all ranks, so some may be mispaired."

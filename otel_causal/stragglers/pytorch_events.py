@@ -1,21 +1,31 @@
-"""The collectives that one PyTorch profile shows, before they are matched with other ranks'."""
+"""The collectives, messages and work that one PyTorch profile shows, not yet matched."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
+import numpy as np
+
+from otel_causal.attributes import RECV, SEND
 from otel_causal.basics import InputError
 from otel_causal.sources.fields import Record, each, optional, unexpected, whole
+from otel_causal.stragglers.work import coverage
 
 _KERNEL = re.compile(r"nccl\w*?Kernel_?(\w*)")
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _LAUNCHES = ("cuda_runtime", "cuda_driver", "runtime")
+_MESSAGE = re.compile(r"(?:nccl|gloo):(send|recv)(?:AnySource)?(?: \d+(?:->|<-)(\d{1,7}))?")
 _EMPTY_SPLIT = re.compile(r"\b0\b")
+
+_LONGEST_NAME = 80
+
+# From a peer's place in its group, if the file gives that, to its rank in the job, if that is sure.
+Peers = Callable[[int | None], int | None]
 
 # By how a name begins, in lower case and without underscores. The first that fits wins.
 _OPERATIONS = {
@@ -48,6 +58,18 @@ class Part(NamedTuple):
     sequence: int | None
     dense: bool
     step: int | None
+    peer: int | None = None
+    blocked: int | None = None  # the part of it in which no other kernel ran
+
+    @property
+    def is_message(self) -> bool:
+        return self.operation in (SEND, RECV)
+
+
+class Events(NamedTuple):
+    parts: list[Part]
+    work: list[tuple[str, int, int]]  # each with its name, start and end
+    has_kernels: bool
 
 
 class _Event(NamedTuple):
@@ -78,7 +100,7 @@ class _Host:
         self._steps = _Timeline(events["step"])
         self._launches = {str(e.args.get("correlation")): e for e in events["launch"]}
         threads = defaultdict(list)
-        for event in events["nccl"] + events["details"]:
+        for event in events["nccl"] + events["details"] + events["c10d"]:
             threads[event.kind, event.thread].append(event)
         self._threads = {key: _Timeline(found) for key, found in threads.items()}
         self.has_send_or_recv = any(
@@ -110,14 +132,80 @@ def nanoseconds_of(event: Record, key: str) -> int:
     return round(value * 1000)
 
 
-def parts_in(trace_events: list[Record], base_ns: int) -> list[Part]:
+def events_in(trace_events: list[Record], base_ns: int, peers: Peers) -> Events:
     events = defaultdict(list)
     for event in each("event", trace_events, lambda record: _read_event(record, base_ns)):
         if event:
             events[event.kind].append(event)
     host = _Host(events)
     chosen = (events["kernel"] or events["nccl"]) + events["gloo"]
-    return [part for event in chosen if (part := _part(event, host))]
+    parts = [part for event in chosen if (part := _part(event, host))]
+    parts += _messages(events, host, peers)
+    work = [
+        (event.name.partition("<")[0][:_LONGEST_NAME], event.start, event.end)
+        for event in events["compute"] or events["annotation"]
+    ]
+    return Events(_less_overlap(parts, events["compute"]), work, bool(events["compute"]))
+
+
+def _less_overlap(parts: list[Part], kernels: list[_Event]) -> list[Part]:
+    if not kernels or not parts:
+        return parts
+    computing, moving = (
+        (np.array([(one.start, one.end) for one in some]) - kernels[0].start).astype(float)
+        for some in (kernels, parts)
+    )
+    blocked = np.diff(moving - coverage(*computing.T)(moving)).ravel().tolist()
+    return [part._replace(blocked=round(ns)) for part, ns in zip(parts, blocked, strict=True)]
+
+
+def _messages(events: dict[str, list[_Event]], host: _Host, peers: Peers) -> Iterator[Part]:
+    """NCCL runs a batch of calls as one kernel: the next that their thread launches."""
+    calls = [e for e in events["details"] if e.args.get("Collective name") in (SEND, RECV)]
+    calls = calls or [event for event in events["nccl"] if _MESSAGE.fullmatch(event.name)]
+    kernels = defaultdict(list)
+    for kernel in (kernel for kernel in events["kernel"] if "SendRecv" in kernel.name):
+        if launch := host.launch_of(kernel):
+            kernels[launch.thread].append((launch.start, kernel.start, kernel.end))
+    launched = {thread: sorted(found) for thread, found in kernels.items()}
+    for call in calls:
+        later = launched.get(call.thread, [])
+        if (index := bisect_right(later, (call.start,))) < len(later):
+            yield _message(call, host, peers)._replace(start=later[index][1], end=later[index][2])
+        elif not events["kernel"]:
+            yield _message(call, host, peers)._replace(completes=False)
+    yield from (_message(e, host, peers) for e in events["gloo"] if _MESSAGE.fullmatch(e.name))
+
+
+def _message(call: _Event, host: _Host, peers: Peers) -> Part:
+    named, args = _MESSAGE.fullmatch(call.name), call.args
+    operation = named[1] if named else args["Collective name"]
+    place = named and named[2]
+    if inputs := (host.around("c10d", call) or call).args.get("Concrete Inputs"):
+        place = place or (isinstance(inputs, list) and len(inputs) == 4 and inputs[2])
+    peer = count(args, "Dst Rank" if operation == SEND else "Src Rank")
+    if peer is None:
+        peer = peers(int(place) if isinstance(place, str) and place.isdecimal() else None)
+    return Part(
+        name=call.name,
+        operation=operation,
+        start=call.start,
+        end=call.end,
+        issued=call.start,
+        completes=True,
+        backend="gloo" if call.kind == "gloo" else "nccl",
+        group=_group(args),
+        group_size=2,
+        sequence=None,  # `Seq` counts the whole group's messages
+        dense=False,
+        step=host.step_at(call.start),
+        peer=peer,
+    )
+
+
+def _group(args: Record) -> str | None:
+    group = args.get("Process Group Name")
+    return None if group in (None, "") else str(group)
 
 
 def _read_event(record: Record, base_ns: int) -> _Event | None:
@@ -140,14 +228,18 @@ def _kind(name: str, category: str) -> str | None:
     if category == "gpu_user_annotation":  # a host event's copy, on a GPU's lane
         return None
     if category == "kernel":
-        return "kernel" if _KERNEL.search(name) else None
+        return "kernel" if _KERNEL.search(name) else "compute"
     if category in _LAUNCHES:
         return "launch" if "Launch" in name else None
     if name.startswith(("nccl:", "gloo:")):
         return name[:4]
     if name == "record_param_comms":
         return "details"
-    return "step" if _STEP.fullmatch(name) else None
+    if name in ("c10d::send", "c10d::recv_"):
+        return "c10d"
+    if _STEP.fullmatch(name):
+        return "step"
+    return "annotation" if category == "user_annotation" else None
 
 
 def _part(event: _Event, host: _Host) -> Part | None:
@@ -156,11 +248,10 @@ def _part(event: _Event, host: _Host) -> Part | None:
     details = host.around("details", launch)
     args = {key: v for each in (details, call, event) if each for key, v in each.args.items()}
     called = args.get("Collective name") or (call and call.name.partition(":")[2])
-    operation = _operation(str(called)) if called else _kernel_operation(event.name, host)
+    operation = operation_named(str(called)) if called else _kernel_operation(event.name, host)
     if operation is None:
         return None
     issued = (launch or event).start
-    group = args.get("Process Group Name")
     return Part(
         name=event.name.partition("(")[0],
         operation=operation,
@@ -169,7 +260,7 @@ def _part(event: _Event, host: _Host) -> Part | None:
         issued=issued,
         completes=event.kind != "nccl",
         backend="gloo" if event.kind == "gloo" else "nccl",
-        group=None if group in (None, "") else str(group),
+        group=_group(args),
         group_size=count(args, "Group size") or None,
         sequence=count(args, "Seq"),
         dense=operation == "all_to_all" and event.kind == "kernel" and not _shows_empty_split(args),
@@ -184,7 +275,7 @@ def count(record: Record, key: str) -> int | None:
     return None if value is None or number < 0 else number
 
 
-def _operation(name: str) -> str | None:
+def operation_named(name: str) -> str | None:
     """None for a send, a receive, and whatever else binds no group."""
     plain = name.lower().replace("_", "")
     return next((found for start, found in _OPERATIONS.items() if plain.startswith(start)), None)
@@ -194,7 +285,7 @@ def _kernel_operation(name: str, host: _Host) -> str | None:
     """For a kernel whose call is not in the file."""
     if "SendRecv" in name:
         return None if host.has_send_or_recv else "all_to_all"
-    return _operation(_KERNEL.findall(name)[0])
+    return operation_named(_KERNEL.findall(name)[0])
 
 
 def _shows_empty_split(args: Record) -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from otel_causal.spans.model import Collective
 from otel_causal.stragglers.pytorch_events import Part
+from otel_causal.stragglers.words import numbered
 
 JOB = "profile"
 
@@ -16,18 +17,23 @@ Group = dict[int, list[Part]]
 
 def matched(name: str, group: Group, world_size: int) -> Iterator[tuple[Part, Collective]]:
     sequences = _sequences(group)
-    numbered = [
+    in_order = [
         (rank, sequence, part)
         for rank, parts in group.items()
         for sequence, part in zip(sequences[rank], parts, strict=True)
     ]
     # Only the ranks at an empty split's two ends see it.
-    sparse = {(sequence, part.operation) for _, sequence, part in numbered if not part.dense}
-    for rank, sequence, part in numbered:
+    sparse = {(sequence, part.operation) for _, sequence, part in in_order if not part.dense}
+    for rank, sequence, part in in_order:
         size = part.group_size or world_size
         collective = Collective(JOB, name, part.operation, sequence, rank, size, part.completes)
         dense = (sequence, part.operation) not in sparse
-        yield part, collective._replace(dense=dense, step=part.step)
+        yield (
+            part,
+            collective._replace(
+                dense=dense, step=part.step, peer=part.peer, blocked_ns=part.blocked
+            ),
+        )
 
 
 def is_numbered(group: Group) -> bool:
@@ -62,20 +68,8 @@ def unequal_counts(name: str, group: Group) -> str | None:
     ranks = defaultdict(list)
     for rank, parts in group.items():
         ranks[len(parts)].append(rank)
-    if len(ranks) == 1:
+    if len(ranks) == 1 or any(parts[0].is_message for parts in group.values()):
         return None
-    counts = "; ".join(f"{size} on {named(ranks[size])}" for size in sorted(ranks))
+    counts = "; ".join(f"{size} on {numbered(ranks[size])}" for size in sorted(ranks))
     doubt = "" if is_numbered(group) else " They are matched by position, so some may be mispaired."
     return f"The ranks of group {name} have unequal numbers of collectives: {counts}.{doubt}"
-
-
-def named(ranks: Iterable[int]) -> str:
-    """Such as "rank 3", or "ranks 0, 2-127"."""
-    runs: list[list[int]] = []
-    for rank in sorted(ranks):
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
-    return f"rank {text}" if text.isdigit() else f"ranks {text}"

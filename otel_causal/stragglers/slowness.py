@@ -4,30 +4,40 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import islice, pairwise
-from statistics import fmean, median_low
+from collections.abc import Iterator, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
-from otel_causal.stragglers.align import Aligned
-from otel_causal.stragglers.waiting import Timings, Waiting
+import numpy as np
+
+from otel_causal.spans.kernels import Column, factorize, hashed, medians_in, rows_by_group
+from otel_causal.stragglers.job import Job
+from otel_causal.stragglers.timeline import Timeline, lower_medians
 
 WINDOW, LEAST_STEPS = 10, 4
+SERIOUS = 0.1  # of the job's time: such a loss is told even if it has no pattern
 _LEAST_PEERS = 4
 _BY_CHANCE = 1e-4  # the most often that any rank of a healthy job may be named as late now and then
+
+
+class Yardstick(NamedTuple):
+    least: float  # the lateness that counts
+    step: float  # the usual length of one
+    window: int  # in steps: how long lateness must go on to be persistent
+    live: bool  # only what goes on now counts, or a rank that writes checkpoints would page
 
 
 class Lateness(NamedTuple):
     persistent: bool
     typical: int
-    steps: int
+    steps: list[int]  # those in which it was late, as rows of the table
+    total: int
 
 
 class SlowGroup(NamedTuple):
     name: str
     transfer: int
     usual: int
-    excess: int  # over all its slow steps
 
 
 def quickest_stretch(values: Sequence[int]) -> int | None:
@@ -35,91 +45,112 @@ def quickest_stretch(values: Sequence[int]) -> int | None:
     return min((median_low(values[start : start + WINDOW]) for start in starts), default=None)
 
 
-def slow_ranks(waiting: Waiting, timings: Timings, least: int, live: bool) -> dict[int, Lateness]:
-    """`live` names only what persists, or a rank that writes checkpoints would page someone."""
-    steps, bar = len(waiting.late), max(least, 3 * _work_jitter(timings))
-    late_in: dict[int, dict[int, int]] = {rank: {} for rank in waiting.caused}
-    for index, step in enumerate(waiting.late.values()):
-        for rank in [rank for rank, late in step.items() if late > bar]:
-            late_in[rank][index] = step[rank]
-    persistent = {rank for rank, hits in late_in.items() if _persists(list(hits), steps, live)}
-    others = [len(hits) for rank, hits in late_in.items() if rank not in persistent]
-    total = sum(others)
+def standing_out(work: Column, by: Yardstick) -> dict[int, Lateness]:
+    """The columns of a table of work that exceed the other columns."""
+    late = np.nan_to_num(work - lower_medians(work, axis=1)[:, None])
+    hits = late > max(by.least, 3 * _jitter_among(work))
+    persistent = _persists(hits, by)
+    sums, counts = (late * hits).sum(axis=0), hits.sum(axis=0) * ~persistent
+    others = int((~persistent).sum())
+    now_and_then = sums > by.least * len(work)
+    for column in now_and_then.nonzero()[0].tolist():
+        now_and_then[column] = _is_beyond_chance(counts[column], counts.sum(), others)
+    # A few stalls are too few for statistics, but if they wreck the job they are no noise.
+    stalls = (late * (hits & (late > by.step))).sum(axis=0) > SERIOUS * by.step * len(work)
+    stalls &= (stalls & ~persistent).sum() <= max(1, len(stalls) // 4)
+    named = persistent | (now_and_then | stalls) & (not by.live and len(work) >= LEAST_STEPS)
+    rows = {column: hits[:, column].nonzero()[0] for column in named.nonzero()[0].tolist()}
     return {
-        rank: Lateness(rank in persistent, median_low(hits.values()), len(hits))
-        for rank, hits in late_in.items()
-        if rank in persistent
-        or (
-            not live
-            and sum(hits.values()) > least * steps
-            and _is_beyond_chance(len(hits), total - len(hits), len(others))
+        column: Lateness(
+            bool(persistent[column]),
+            round(np.median(late[at, column])),
+            at.tolist(),
+            round(sums[column]),
         )
+        for column, at in rows.items()
     }
 
 
-def _work_jitter(timings: Timings) -> float:
-    """How much a rank's work varies from step to step, against the others' work."""
-    series: dict[int, list[float]] = defaultdict(list)
-    for step in sorted(timings.work):
-        if len(work := timings.work[step]) > 1:
-            mean, scale = fmean(work.values()), len(work) / (len(work) - 1)
-            for rank, own in islice(work.items(), 64):
-                series[rank].append((own - mean) * scale)
-    return median_low([_jitter(values) for values in series.values()] or [0])
+def _jitter_among(work: Column) -> float:
+    """How much a column varies from step to step, against the others."""
+    counts = np.isfinite(work).sum(axis=1, keepdims=True)
+    apart = (work * counts - np.nansum(work, axis=1, keepdims=True)) / (counts - 1).clip(1)
+    return _jitter(apart)
 
 
-def _jitter(values: Sequence[float]) -> float:
-    return median_low([abs(after - before) for before, after in pairwise(values)] or [0])
+def _jitter(table: Column) -> float:
+    changes = np.abs(np.diff(table, axis=0, append=np.nan))
+    return float(np.nan_to_num(lower_medians(lower_medians(changes, axis=0), axis=0)))
 
 
-def _is_beyond_chance(hits: int, others_hits: int, ranks: int) -> bool:
+def _is_beyond_chance(hits: int, all_hits: int, ranks: int) -> bool:
     """A Poisson bound on any one rank being late this often, at the others' rate."""
-    rate = (others_hits + 0.5) / max(1, ranks - 1)
+    rate = (all_hits - hits + 0.5) / max(1, ranks - 1)
     log_chance = hits * math.log(rate) - math.lgamma(hits + 1)
     return hits >= max(3, 3 * rate) and log_chance + math.log(ranks) < math.log(_BY_CHANCE)
 
 
-def _persists(hits: list[int], steps: int, live: bool) -> bool:
-    """Whether four fifths of some window of steps are hits; with `live`, of the latest."""
-    window = min(WINDOW, steps)
-    needed = max(LEAST_STEPS, -(-4 * window // 5))
-    hits = [hit for hit in hits if hit >= steps - window] if live else hits
-    return any(last - first < window for first, last in zip(hits, hits[needed - 1 :], strict=False))
+def _persists(hits: Column, by: Yardstick) -> Column:
+    """By column, whether four fifths of some window of steps are hits."""
+    window = min(by.window, len(hits))
+    so_far = np.insert(hits[-window if by.live else 0 :].cumsum(axis=0), 0, 0, axis=0)
+    found: Column = (so_far[window:] - so_far[:-window]).max(axis=0) >= max(
+        LEAST_STEPS, 0.8 * window
+    )
+    return found
 
 
-def slow_groups(
-    rounds: list[Aligned], hosts: dict[int, str], least: int, live: bool
-) -> tuple[list[SlowGroup], int]:
+def slow_groups(timeline: Timeline, job: Job, by: Yardstick) -> tuple[list[SlowGroup], int]:
     """Those slow against their own past or their peers, and how many are merely uneven."""
-    transfers: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
-    operations: dict[str, set[tuple[str, int, bool]]] = defaultdict(set)
-    for round_ in rounds:
-        transfers[round_.group][round_.step] += round_.transfer
-        is_local = len({hosts[rank] for rank in round_.entries}) == 1
-        operations[round_.group].add((round_.operation, len(round_.entries), is_local))
     peers: dict[object, dict[str, list[int]]] = defaultdict(dict)
-    for name, steps in transfers.items():
-        peers[frozenset(operations[name])][name] = [steps[step] for step in sorted(steps)]
+    names = list(job.names)
+    for channel, shape, series in _transfers(timeline, job.hosts):
+        peers[shape][names[channel]] = series
     found, uneven = list[SlowGroup](), 0
-    for series in peers.values():
-        best = {name: quickest_stretch(one) or median_low(one) for name, one in series.items()}
+    for alike in peers.values():
+        best = {name: quickest_stretch(one) or median_low(one) for name, one in alike.items()}
         norm = median_low(best.values())
-        longer = sum(value - norm > max(least, norm) for value in best.values())
+        longer = sum(value - norm > max(by.least, norm) for value in best.values())
         # If many take longer, they may be another kind of group, which moves more data.
         is_norm = len(best) >= _LEAST_PEERS and 4 * longer <= len(best)
         uneven += 0 if is_norm else longer
-        for name, values in series.items():
-            usual = min(best[name], norm) if is_norm else best[name]
-            found += filter(None, [_slow_group(name, values, usual, least, live)])
+        for name, series in alike.items():
+            usual, values = min(best[name], norm) if is_norm else best[name], np.c_[series]
+            hits = values > usual + max(by.least, usual, 4 * _jitter(values))
+            if _persists(hits, by)[0]:
+                found.append(SlowGroup(name, round(np.median(values[hits])), usual))
     return sorted(found, key=lambda group: group.usual - group.transfer), uneven
 
 
-def _slow_group(
-    name: str, values: list[int], usual: int, least: int, live: bool
-) -> SlowGroup | None:
-    bar = usual + max(least, usual, 4 * _jitter(values))
-    hits = [index for index, value in enumerate(values) if value > bar]
-    if not _persists(hits, len(values), live):
-        return None
-    slow = [values[index] for index in hits]
-    return SlowGroup(name, median_low(slow), usual, sum(slow) - usual * len(slow))
+def _transfers(
+    timeline: Timeline, hosts: dict[int, str]
+) -> Iterator[tuple[int, object, list[int]]]:
+    """Each channel, what makes others comparable with it, and its time in transfer by step."""
+    parts, last = timeline.parts, timeline.last
+    lengths = _lengths(timeline)
+    rows = (np.isfinite(lengths) & (last - timeline.first + 1 >= parts["size"])).nonzero()[0]
+    for own in rows_by_group(factorize(parts["channel"][rows])[1]):
+        own = rows[own]
+        ranks = parts["rank"][timeline.first[own[0]] : last[own[0]] + 1].tolist()
+        is_local = len({hosts[rank] for rank in ranks}) == 1
+        shape = frozenset(parts["operation"][own].tolist()), len(ranks), is_local
+        step = np.unique(timeline.step_of[own], return_inverse=True)[1]
+        yield parts["channel"][own[0]], shape, np.bincount(step, lengths[own]).astype(int).tolist()
+
+
+def _lengths(timeline: Timeline) -> Column:
+    """Each round's transfer, at one of its parts; NaN at the others.
+
+    A collective's runs from the last entry, or from when the one queued before it was done.
+    """
+    parts, lengths = timeline.parts, np.full(len(timeline.parts), np.nan)
+    receives = ~timeline.is_entry & (parts["is_recv"] & parts["waits"])[timeline.part]
+    lengths[timeline.part[receives]] = timeline.transfer[receives]
+    rows = (parts["waits"] & parts["binds_all"]).nonzero()[0]
+    firsts, round_ = factorize(hashed(parts["round"][rows]))
+    done, rows = medians_in(round_, timeline.exit[rows], len(firsts)), rows[firsts]
+    order = np.lexsort((done, parts["channel"][rows]))
+    done, rows = done[order], rows[order]
+    free = np.where(np.diff(parts["channel"][rows], prepend=-1) == 0, np.roll(done, 1), 0)
+    lengths[rows] = done - np.maximum(timeline.entry[timeline.last[rows]], free)
+    return lengths

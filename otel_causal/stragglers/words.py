@@ -3,38 +3,42 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 
+import numpy as np
+
+from otel_causal.attributes import RECV, SEND
 from otel_causal.report.finding import Finding
-from otel_causal.report.words import counted, duration, listed
-from otel_causal.stragglers.diagnose import Diagnosis, Rank
-from otel_causal.stragglers.slowness import LEAST_STEPS
+from otel_causal.report.words import counted, duration, listed, moment
+from otel_causal.stragglers.diagnosis import Diagnosis, Longer, Rank
+from otel_causal.stragglers.hangs import Hang, Wait
+from otel_causal.stragglers.slowness import LEAST_STEPS, SERIOUS, Lateness
 
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_RUNS = 5, 12
 
 
 def finding_of(found: Diagnosis) -> Finding:
-    first, *rest = findings(found)
-    if found.named("slow") or found.named("absent") or found.slow_groups or found.stalled_groups:
+    first = findings(found)[0]
+    if found.hang or found.savings:
         return Finding("problem", first)
     if found.wrong_clocks:
-        return Finding("problem", f"{rest[0]} {first}")
-    can_tell = found.matched and found.rounds and len(found.waiting.late) >= LEAST_STEPS
-    return Finding("ok" if can_tell else "unknown", first)
+        return Finding("problem", f"{next(_clocks(found))} {first}")
+    return Finding("unknown" if first.startswith("Cannot tell") or not found.steps else "ok", first)
 
 
 def why_not_judged(found: Diagnosis, rank: Rank) -> str | None:
     """Its verdict is ok only in that nothing was found."""
-    if rank.verdict != "ok":
+    if rank.verdict != "ok" or (found.hang and rank.rank in found.hang.waiting):
         return None
+    if found.from_dumps:
+        return "its dump shows nothing unfinished, and no rank waits for it alone"
     if not found.matched:
         return "the collectives could not be matched"
-    own = (step for step in found.waiting.late.values() if rank.rank in step)
-    steps = len(list(islice(own, LEAST_STEPS)))
-    if not steps:
+    if not len(rank.late):
         return "none of its collectives is seen to complete with another rank's"
-    return f"it is in only {counted(steps, 'step')}" if steps < LEAST_STEPS else None
+    steps = int(np.isfinite(rank.late).sum())
+    is_enough = steps >= max(LEAST_STEPS, 0.8 * len(found.steps) - 2)
+    return None if is_enough else f"its work is known in only {counted(steps, 'step')}"
 
 
 def findings(found: Diagnosis) -> list[str]:
@@ -45,8 +49,25 @@ def findings(found: Diagnosis) -> list[str]:
             f" {found.unfit + found.rounds:,} collectives, so nobody is blamed. Events are"
             " missing, or a restarted job reused its name, which --since can get round."
         ]
-    told = [*_absent(found), *_slow(found), *_fabric(found)] or [_nobody(found)]
-    return [*told, *_clocks(found)]
+    tellers = {"rank": _slow, "stage": _stages, "uneven-work": _uneven, "fabric": _fabric}
+    told = list(_hang(found, found.hang)) if found.hang else []
+    for cause in sorted(found.savings, key=lambda cause: -found.savings[cause]):
+        told += tellers[cause](found)
+    return [*(told or [_nobody(found)]), *_clocks(found)]
+
+
+def numbered(numbers: Iterable[int], noun: str = "rank") -> str:
+    """Such as "rank 3", or "ranks 0, 2-127"."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs[:_MOST_RUNS])
+    if more := sum(last - first + 1 for first, last in runs[_MOST_RUNS:]):
+        text += f" and {more:,} more"
+    return f"{noun} {text}" if text.isdigit() else f"{noun}s {text}"
 
 
 def _who(rank: Rank) -> str:
@@ -54,60 +75,160 @@ def _who(rank: Rank) -> str:
     return f"Rank {rank.rank} on {rank.host}" if is_named else f"Rank {rank.rank}"
 
 
-def _absent(found: Diagnosis) -> Iterator[str]:
-    if absent := found.named("absent"):
-        yield f"{listed([_who(rank) for rank in absent])} never arrived, and the others gave up."
+def _share(ratio: float) -> str:
+    return f"{ratio:.0%}" if ratio >= SERIOUS else f"{ratio:.1%}"
+
+
+def _hang(found: Diagnosis, hang: Hang) -> Iterator[str]:
+    state = "gave up" if hang.has_failed else "waited"
+    after = f" {'after' if hang.has_failed else 'for'} {duration(hang.lasted)}" * (hang.lasted > 0)
+    for wait in hang.waits[:_MOST_NAMED]:
+        if not (absent := sorted(wait.missing & hang.absent)):
+            yield f"Every rank entered {_what(wait)}, and it did not finish. Look at the fabric."
+            continue
+        who = _who(found.ranks[absent[0]]) if len(absent) == 1 else numbered(absent).capitalize()
+        others = f"{numbered(wait.waiting)} {state}{after}"
+        if wait.has_finished_elsewhere:
+            yield f"{who} never finished {_what(wait)}, though other ranks did. Look at the GPU."
+        elif found.from_dumps and found.unseen.issuperset(absent):
+            yield f"{who} left no dump, and may have died: {others} in {_what(wait)}."
+        elif wait.operation in (SEND, RECV):
+            yield f"{who} never answered {_what(wait)}, in which {others}."
+        else:
+            yield f"{who} never entered {_what(wait)}, in which {others}."
+    if rest := hang.absent.difference(*(wait.missing for wait in hang.waits[:_MOST_NAMED])):
+        yield f"Also absent: {numbered(rest)}."
+    for wait in hang.instead[:_MOST_NAMED]:
+        twins = (w for w in hang.waits if w is not wait and _what(w) == _what(wait))
+        sizes = "".join(f", with {wait.values:,} values and not {w.values:,}" for w in twins)
+        yield f"It is a deadlock: {numbered(wait.waiting)} entered {_what(wait)} instead{sizes}."
+    if hang.lagging:
+        yield f"Check the GPU of {numbered(hang.lagging)} too: it lags behind its peers."
+    if hang.absent and hang.instead:
+        yield "Look for a branch in the training code that the ranks do not all take."
+    elif hang.absent:
+        yield "Look at the log and the stack of each rank named. The others only wait."
+
+
+def _what(wait: Wait) -> str:
+    return f"{wait.operation} number {wait.sequence} of group {wait.group}"
+
+
+def _when(found: Diagnosis, late: Lateness) -> str:
+    steps = [found.steps[row] for row in late.steps]
+    if len(steps) <= _MOST_NAMED:
+        return f"in {numbered(steps, 'step')}"
+    share = f"{len(steps):,} of {counted(len(found.steps), 'step')}"
+    return f"in {share}, from step {steps[0]} to {steps[-1]}"
+
+
+def _where(kinds: list[Longer]) -> str:
+    told = (f'"{k.name}" ({duration(k.time)} a step, against {duration(k.usual)})' for k in kinds)
+    return f" The extra time is in {' and '.join(told)}." if kinds else ""
 
 
 def _slow(found: Diagnosis) -> Iterator[str]:
-    slow, steps = found.named("slow"), len(found.waiting.late)
+    slow = found.slow_alone
     for rank in slow[:_MOST_NAMED]:
+        late = rank.lateness
+        assert late
+        saving = found.savings["rank"] if len(slow) == 1 else None
         yield (
-            f"{_who(rank)} is slow{'' if rank.persistent else ' now and then'}: it arrives"
-            f" {duration(rank.late)} late in {rank.late_steps:,} of {counted(steps, 'step')}, and"
-            f" caused {duration(rank.caused_wait)} of waiting, summed over the ranks. Look at its"
-            " host and GPU, unless it has more work by design."
+            f"{_who(rank)} is slow{'' if late.persistent else ' now and then'}: it works"
+            f" {duration(late.typical)} longer than its peers {_when(found, late)}."
+            + _where(rank.longer)
+            + (
+                ""
+                if saving is None
+                else f" Fixing it would save {_share(saving)} of the job's time."
+            )
         )
     if rest := slow[_MOST_NAMED:]:
-        yield f"Also slow: ranks {listed([str(rank.rank) for rank in rest], 20)}."
+        yield f"Also slow: {numbered(rank.rank for rank in rest)}."
+    if len(slow) > 1:
+        alone = [rank.saving for rank in slow if rank.saving is not None]
+        best = f", and fixing one alone at most {_share(max(alone))}" if alone else ""
+        yield f"Fixing them all would save {_share(found.savings['rank'])} of the job's time{best}."
+    whose = "its" if len(slow) == 1 else "their"
+    yield f"Look at {whose} host and GPU, unless the extra work is by design."
+
+
+def _stages(found: Diagnosis) -> Iterator[str]:
+    for stage in found.heavy_stages:
+        ranks = stage.ranks
+        who = (
+            numbered(ranks) if len(ranks) > 1 else _who(found.ranks[ranks[0]]).replace("R", "r", 1)
+        )
+        yield (
+            f"Pipeline stage {stage.number} ({who}) is heavy: it works"
+            f" {duration(stage.lateness.typical)} longer than the other stages"
+            f" {_when(found, stage.lateness)}.{_where(stage.longer)} Spreading that over the"
+            f" stages would save {_share(stage.saving)} of the job's time."
+        )
+    if len(found.heavy_stages) > 1:
+        yield f"Balancing all the stages would save {_share(found.savings['stage'])}."
+    if any(len(stage.ranks) == 1 for stage in found.heavy_stages):
+        yield "With one rank in a stage, too many layers and a slow GPU look alike: check both."
+    else:
+        yield "All of a stage's ranks are alike in this, so look at how the layers are split."
+
+
+def _uneven(found: Diagnosis) -> Iterator[str]:
+    yield (
+        "The work is uneven, and a different rank is last from step to step. Evening it out would"
+        f" save {_share(found.savings['uneven-work'])} of the job's time. Look at how batches are"
+        " made up, such as their sequence lengths, and at garbage collection."
+    )
 
 
 def _fabric(found: Diagnosis) -> Iterator[str]:
-    if stalled := listed(found.stalled_groups):
-        yield f"Every rank of {stalled} arrived, and the collective failed. Look at the fabric."
     if groups := found.slow_groups:
-        yield (
-            f"Transfers are slow once all ranks have arrived, in {counted(len(groups), 'group')}"
+        what = (
+            f"are slow once all ranks have arrived, in {counted(len(groups), 'group')}"
             f" ({listed([group.name for group in groups])}): up to {duration(groups[0].transfer)}"
-            f" a step, against {duration(groups[0].usual)}. Look at the fabric."
+            f" a step, against {duration(groups[0].usual)}"
         )
+    else:
+        what = "stall now and then, after all ranks have arrived"
+    saving = _share(found.savings["fabric"])
+    yield f"Transfers {what}. That costs {saving} of the job's time. Look at the fabric."
 
 
 def _worst(found: Diagnosis) -> tuple[Rank, float]:
     """The rank that caused the most waiting, and its share."""
     worst = max(found.ranks.values(), key=lambda rank: rank.caused_wait)
-    return worst, worst.caused_wait / max(1, sum(found.waiting.total.values()))
+    return worst, worst.caused_wait / max(1, found.waited)
 
 
 def _nobody(found: Diagnosis) -> str:
-    if not found.rounds:
+    if found.from_dumps:
+        return "Cannot tell: these dumps show no operation that is unfinished."
+    if not found.steps:
         return (
-            "Cannot tell: no collective is seen to complete on two ranks, so clocks cannot be"
-            " aligned. Spans that time only the enqueue are not enough."
+            "Cannot tell: too few collectives are seen to complete on two ranks. Spans that time"
+            " only the enqueue, as under NCCL, are not enough; give PyTorch's profiles."
         )
-    if (steps := len(found.waiting.late)) >= LEAST_STEPS:
-        return f"No rank or group is slow, over {counted(steps, 'step')}."
-    worst, share = _worst(found)
-    return (
-        f"{_who(worst)} caused the most waiting, {share:.0%} of it; but with"
-        f" {counted(steps, 'step')} that cannot be told from chance."
-    )
+    steps = counted(len(found.steps), "step")
+    if len(found.steps) < LEAST_STEPS:
+        worst, share = _worst(found)
+        return (
+            f"Cannot tell from only {steps}. {_who(worst)} caused the most waiting, {share:.0%} of"
+            " it, which may be chance."
+        )
+    if (unknown := found.unseen | _unjudged(found)) or found.missing_ranks:
+        who = numbered(unknown) if unknown else counted(found.missing_ranks, "rank")
+        return f"Cannot tell: data is missing for {who}. No other rank is slow, over {steps}."
+    return f"No rank or group is slow, over {steps}."
+
+
+def _unjudged(found: Diagnosis) -> set[int]:
+    return {number for number, rank in found.ranks.items() if why_not_judged(found, rank)}
 
 
 def _clocks(found: Diagnosis) -> Iterator[str]:
     wrong = found.wrong_clocks
-    if wrong and wrong[0].clock_verdict == "suspect":
-        offsets = [rank.offset or 0 for rank in wrong]
+    if wrong and wrong[0].clock.verdict == "suspect":
+        offsets = [rank.clock.offset or 0 for rank in wrong]
         yield (
             f"Clocks differ by up to {duration(max(offsets) - min(offsets))}, with no clear"
             " majority; --reference can name a good one. That slows nothing."
@@ -117,10 +238,11 @@ def _clocks(found: Diagnosis) -> Iterator[str]:
     for rank in wrong:
         by_host[rank.host].append(rank)
     for host, ranks in list(by_host.items())[:3]:
-        numbers = listed([str(number) for number in sorted(rank.rank for rank in ranks)], 8)
-        who = _who(ranks[0]) if len(ranks) == 1 else f"The host {host} (ranks {numbers})"
-        has = "has" if any(rank.clock_is_proven for rank in ranks) else "likely has"
-        amount = f"{duration(abs(ranks[0].offset or 0))} {ranks[0].clock_verdict}"
+        clock, numbers = ranks[0].clock, numbered(rank.rank for rank in ranks)
+        who = _who(ranks[0]) if len(ranks) == 1 else f"The host {host} ({numbers})"
+        has = "has" if any(rank.clock.basis == "proven" for rank in ranks) else "likely has"
+        jump = f", after a jump at {moment(clock.steps[0].at)}" if clock.steps else ""
+        amount = f"{duration(abs(clock.offset or 0))} {clock.verdict}{jump}"
         yield f"{who} {has} a wrong clock: {amount}. That slows nothing."
     if len(by_host) > 3:
         yield f"Clocks are off on {counted(len(by_host) - 3, 'more host')}."
@@ -135,17 +257,19 @@ def pace(found: Diagnosis) -> Iterator[str]:
         worst, share = _worst(found)
         mostly = f", {share:.0%} of it for rank {worst.rank}" if share > 2 / 3 else ""
         yield f"Ranks wait for one another {ratio:.1%} of the time{mostly}."
+    if found.lost is not None and len(found.steps) >= LEAST_STEPS:
+        yield f"With everything at its typical length, the job would save {_share(found.lost)}."
 
 
 def caveats(found: Diagnosis) -> Iterator[str]:
     if found.missing_ranks:
-        yield f"{counted(found.missing_ranks, 'rank')} missing, so their part is not seen."
+        who = numbered(found.unseen) if found.unseen else counted(found.missing_ranks, "rank")
+        yield f"There is no data from {who}."
     if found.missing_events:
-        ranks = listed([str(rank) for rank in sorted(found.missing_events)], 10)
-        yield f"{counted(found.missing_events.total(), 'event')} missing, of ranks {ranks}."
-    unjudged = [str(n) for n, rank in found.ranks.items() if why_not_judged(found, rank)]
-    if 0 < len(unjudged) < len(found.ranks):
-        yield f"Not judged, for being in under {LEAST_STEPS} steps: ranks {listed(unjudged, 10)}."
+        events = counted(found.missing_events.total(), "event")
+        yield f"{events} missing, of {numbered(found.missing_events)}."
+    if found.steps and 0 < len(unjudged := _unjudged(found)) < len(found.ranks):
+        yield f"Not judged, for being seen in too few steps: {numbered(unjudged)}."
     if found.uneven_groups:
         yield (
             f"Transfers take over twice as long in {counted(found.uneven_groups, 'group')} as in"

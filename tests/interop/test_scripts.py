@@ -9,7 +9,7 @@ import pytest
 from otel_causal.report.page import script_of
 from tests.interop import programs
 
-SCRIPT = script_of(["report", "replay", "stragglers"])
+SCRIPT = script_of(["report", "latency", "replay", "stragglers"])
 
 
 def complaints(script):

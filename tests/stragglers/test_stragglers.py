@@ -9,12 +9,11 @@ from otel_causal.spans.model import Collective, Origin, Span
 from otel_causal.stragglers.diagnose import diagnose
 from otel_causal.stragglers.job import jobs_in
 from otel_causal.stragglers.locate import Topology
-from otel_causal.stragglers.words import caveats, findings
+from otel_causal.stragglers.words import caveats, finding_of, findings
 from otel_causal.units import Reference
-from tests.support.jobs import Job, request
+from tests.support.jobs import Job
 from tests.support.running import free_address, run
 from tests.support.spans import START
-from tests.support.stepped import Stepped
 
 
 def diagnosis(spans):
@@ -32,7 +31,9 @@ def test_a_healthy_job_names_nobody_whatever_its_clocks(seed):
     found = diagnosis(job.spans)
     assert named(found) == ({}, set())
     assert findings(found)[0] == "No rank or group is slow, over 30 steps."
-    errors = [r.offset - job.offsets[r.rank // 8] for r in found.ranks.values() if r.rank // 8 != 1]
+    errors = [
+        r.clock.offset - job.offsets[r.rank // 8] for r in found.ranks.values() if r.rank // 8 != 1
+    ]
     assert max(errors) - min(errors) < 700 * US
 
 
@@ -41,8 +42,8 @@ def test_the_slow_rank_is_named_and_not_those_that_it_holds_up(seed):
     slow = random.Random(seed).randrange(128)
     found = diagnosis(Job(seed, 128, skew_ms=50, slow_ms={slow: 10}).spans)
     assert named(found) == ({slow: "slow"}, set())
-    assert found.ranks[slow].persistent
-    assert found.ranks[slow].late == pytest.approx(10 * MS, rel=0.1)
+    assert found.ranks[slow].lateness.persistent
+    assert found.ranks[slow].lateness.typical == pytest.approx(10 * MS, rel=0.1)
     assert max(found.ranks.values(), key=lambda rank: rank.caused_wait).rank == slow
 
 
@@ -50,7 +51,7 @@ def test_a_wrong_clock_is_told_from_a_slow_rank():
     found = diagnosis(Job(ahead_ms={2: 25}, slow_ms={3: 25}).spans)
     assert named(found) == ({3: "slow"}, set())
     assert {rank.rank for rank in found.wrong_clocks} == set(range(16, 24))
-    assert found.ranks[16].offset == pytest.approx(25 * MS, abs=50 * US)
+    assert found.ranks[16].clock.offset == pytest.approx(25 * MS, abs=50 * US)
 
 
 def test_a_slow_host_and_a_rank_that_is_slow_now_and_then():
@@ -59,7 +60,7 @@ def test_a_slow_host_and_a_rank_that_is_slow_now_and_then():
     assert named(found) == (dict.fromkeys(range(8, 16), "slow"), set())
     assert str(Topology(job.topology(), found).shared_by_ranks(set(range(8, 16)))) == "host node-1"
     found = diagnosis(Job(steps=60, slow_ms={9: 15}, faulty=range(0, 60, 4)).spans)
-    assert (named(found)[0], found.ranks[9].persistent) == ({9: "slow"}, False)
+    assert (named(found)[0], found.ranks[9].lateness.persistent) == ({9: "slow"}, False)
 
 
 @pytest.mark.parametrize("faulty", [range(100), range(15, 100)], ids=["always", "from midway"])
@@ -76,7 +77,7 @@ def test_a_rank_that_never_arrives_is_told_from_one_whose_spans_are_missing():
     spans = Job().spans
     lost = [s for s in spans if not (s.collective.rank == 3 and s.collective.step in (9, 29))]
     assert named(diagnosis(lost)) == ({}, set())
-    assert "2 events missing, of ranks 3." in caveats(diagnosis(lost))
+    assert "2 events missing, of rank 3." in caveats(diagnosis(lost))
     for span in lost:  # its host's ranks time out, and so do those that wait for them
         if span.collective.step == 29 and span.collective.group[:4] != "tp-1":
             span.collective = span.collective._replace(failed=True)
@@ -102,21 +103,23 @@ def test_two_noisy_ranks_are_healthy(seed):
 
 def test_a_few_long_stalls_are_named():
     found = diagnosis(two_ranks(1, 100, 2, stall=lambda step: 5 * SECOND * (step % 10 == 9)))
-    assert (named(found)[0], found.ranks[1].persistent) == ({1: "slow"}, False)
+    assert (named(found)[0], found.ranks[1].lateness.persistent) == ({1: "slow"}, False)
 
 
 def test_of_two_clocks_neither_is_blamed_without_a_reference():
     (job,) = jobs_in(two_ranks(1, 30, 1, ahead_ms=-80))
-    assert {rank.clock_verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
+    assert {rank.clock.verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
     wrong = diagnose(job, MS, 3, Reference("node-0")).wrong_clocks
-    assert [(rank.rank, rank.clock_verdict) for rank in wrong] == [(1, "behind")]
+    assert [(rank.rank, rank.clock.verdict) for rank in wrong] == [(1, "behind")]
 
 
 def test_a_collective_that_fails_with_everyone_present_is_no_all_clear():
     spans = two_ranks(1, 30, 1)
     for span in spans[-2:]:
         span.collective = span.collective._replace(failed=True)
-    assert findings(diagnosis(spans))[0].startswith("Every rank of g arrived, and the collective")
+    assert findings(diagnosis(spans))[0].startswith(
+        "Every rank entered barrier number 29 of group g"
+    )
 
 
 def test_too_many_slow_groups_to_be_sure_are_still_mentioned():
@@ -153,31 +156,100 @@ def test_the_command_localises_prices_and_outlives_prometheus(tmp_path):
     assert (
         waste["cost"]
         == 2 * waste["gpu_hours"]
-        == pytest.approx(2 * 63 * 30 * 0.02 / 3600, rel=0.15)
+        == pytest.approx(2 * 64 * 30 * 0.02 / 3600, rel=0.15)
     )
     assert run("stragglers", Job().write(tmp_path / "well")).returncode == 0
     assert "--job: llm" in run("stragglers", capture, "--job", "other").stderr
 
 
-def test_serve_shows_a_straggler_within_30_s_and_lets_it_go():
-    job = Job(ranks=16, steps=700, skew_ms=50, slow_ms={11: 20}, faulty=range(150, 400))
-    batches = defaultdict(list)
-    for span, at in zip(job.spans, job.sent_at, strict=True):
-        batches[at // (5 * SECOND) + 1].append(span)  # as an SDK sends them
-    onset = min(
-        at for s, at in zip(job.spans, job.sent_at, strict=True) if s.collective.step == 150
+def everyone(
+    ranks=8,
+    steps=60,
+    stall=lambda rank, step: 0,
+    clock=lambda rank, time: 0,
+    groups=1,
+    transfer=lambda step: 0,
+):
+    """One all_reduce a step, in groups that share no rank."""
+    draw, spans = random.Random(1), []
+    for group in range(groups):
+        now, members = START, range(group, ranks, groups)
+        for step in range(steps):
+            entries = {r: now + round(draw.gauss(100, 0.5) * MS) + stall(r, step) for r in members}
+            now = max(entries.values()) + 3 * MS + transfer(step)
+            for rank, entry in entries.items():
+                times = (t + clock(rank, t - START) for t in (entry, now + draw.randrange(20 * US)))
+                number = (len(spans) + 1).to_bytes(8)
+                spans.append(
+                    Span(2 * number, number, b"", b"", 1, *times, Origin("t", f"node-{rank}"))
+                )
+                part = "j", f"g{group}", "all_reduce", step, rank, len(members), True
+                spans[-1].collective = Collective(*part, step=step)
+    return spans
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 16])
+def test_two_stalls_that_wreck_the_job_are_named_with_their_steps(ranks):
+    found = diagnosis(
+        everyone(ranks, stall=lambda r, step: 5 * SECOND * (r == 1 and step in (20, 41)))
     )
-    shown = {}
-    with Stepped() as sidecar:
-        for second in range(90):
-            if second % 5 == 0:
-                sidecar.take(request(batches[second // 5]))
-            sidecar.advance(1, survey=True)
-            shown[second] = [
-                sample.labels["rank"] for sample in sidecar.samples("causal_straggler")
-            ]
-        assert sidecar.total("causal_job_step_baseline_seconds") == pytest.approx(0.103, abs=0.003)
-    seconds = [second for second, ranks in shown.items() if ranks]
-    assert {rank for ranks in shown.values() for rank in ranks} == {"11"}
-    assert 0 < seconds[0] - onset / SECOND < 15
-    assert seconds[-1] < 70
+    assert named(found) == ({1: "slow"}, set())
+    assert "works 5.00 s longer than its peers in steps 20, 41." in finding_of(found).summary
+    assert found.lost == pytest.approx(0.62, abs=0.01)
+
+
+def test_stalls_that_strike_any_rank_or_the_fabric_are_no_all_clear():
+    found = diagnosis(everyone(stall=lambda rank, step: SECOND * (step == 7 * rank + 3)))
+    assert (found.cause, named(found), finding_of(found).status) == (
+        "uneven-work",
+        ({}, set()),
+        "problem",
+    )
+    found = diagnosis(everyone(transfer=lambda step: 5 * SECOND * (step in (20, 41))))
+    assert (found.cause, named(found), round(found.lost, 1)) == ("fabric", ({}, set()), 0.6)
+
+
+@pytest.mark.parametrize("by", [2 * SECOND, -2 * SECOND, -40 * MS])
+@pytest.mark.parametrize("when", [3.04, 3.093, 5.5], ids=["at work", "in a collective", "late"])
+def test_a_clock_that_jumps_is_named_and_slows_nothing(by, when):
+    def clock(rank, time):
+        return by * (rank == 5 and time > when * SECOND)
+
+    found = diagnosis(everyone(clock=clock))
+    assert (named(found), found.cause) == (({}, set()), "none")
+    assert finding_of(found).summary.startswith("Rank 5 on node-5 has a wrong clock")
+    assert found.ranks[5].clock.offset == pytest.approx(by, abs=MS)
+    slowed = diagnosis(everyone(clock=clock, stall=lambda rank, step: 20 * MS * (rank == 2)))
+    assert named(slowed) == ({2: "slow"}, set())
+
+
+@pytest.mark.parametrize("kept", [0, 2, 30])
+def test_without_the_slow_ranks_data_there_is_no_all_clear(kept):
+    spans = everyone(stall=lambda rank, step: 50 * MS * (rank == 7 and step >= kept))
+    found = diagnosis([s for s in spans if s.collective.rank != 7 or s.collective.step < kept])
+    assert finding_of(found) == (
+        "unknown",
+        "Cannot tell: data is missing for rank 7. No other rank is slow, over 60 steps.",
+    )
+
+
+@pytest.mark.parametrize("groups", [2, 4])
+def test_in_groups_that_share_no_rank_one_wrong_clock_casts_no_doubt_on_the_rest(groups):
+    spans = everyone(16, groups=groups, clock=lambda rank, time: 80 * MS * (rank == 1))
+    wrong = [(rank.rank, rank.clock.verdict) for rank in diagnosis(spans).wrong_clocks]
+    assert wrong == [(1, "ahead")]
+
+
+@pytest.mark.parametrize("ranks", [16, 24, 64])
+def test_among_sub_groups_a_wrong_host_is_named_alone(ranks):
+    found = diagnosis(Job(ranks=ranks, ahead_ms={1: 80}).spans)
+    verdicts = {rank.rank // 8: rank.clock.verdict for rank in found.wrong_clocks}
+    assert verdicts == ({1: "ahead"} if ranks > 16 else {0: "suspect", 1: "suspect"})
+
+
+def test_marking_only_some_steps_is_enough():
+    spans = everyone(steps=200, stall=lambda rank, step: 20 * MS * (rank == 2))
+    assert named(diagnosis([s for s in spans if s.collective.step % 10 == 0])) == (
+        {2: "slow"},
+        set(),
+    )

@@ -133,8 +133,8 @@ def request(spans):
             trace_id=span.trace_id, span_id=span.span_id, name=span.name
         )
         wire.start_time_unix_nano, wire.end_time_unix_nano = span.start, span.end
-        fields = span.collective._asdict()
-        wire.status.code = 2 * fields.pop("failed")
+        fields = span.collective._asdict() if span.collective else {}
+        wire.status.code = 2 * fields.pop("failed", False)
         put(
             wire.attributes,
             {f"causal.collective.{k}": v for k, v in fields.items() if v is not None},

@@ -64,7 +64,9 @@ def put(attributes, values):
             for item in value:
                 target.array_value.values.add(string_value=item)
         else:
-            kind = {bool: "bool_value", int: "int_value", str: "string_value"}[type(value)]
+            kind = {bool: "bool_value", int: "int_value", float: "double_value"}.get(
+                type(value), "string_value"
+            )
             setattr(target, kind, value)
 
 

@@ -1,0 +1,1 @@
+"""Where a request's time goes, as reported and on corrected clocks."""

@@ -1,0 +1,83 @@
+"""A span is sent only when it ends, so one that hangs says nothing. This speaks for it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from otel_causal import attributes as names
+from otel_causal.basics import SECOND
+from otel_causal.sdk import faults
+
+_FIRST_NOTICE, _BETWEEN_NOTICES = 3 * SECOND, 30 * SECOND
+
+
+class Part:
+    """A rank's part in an operation, while it is open."""
+
+    def __init__(self, provider: Any, attributes: Mapping[str, Any], start: int) -> None:
+        self.provider, self.attributes, self.start = provider, attributes, start
+        self.waits_since: int | None = time.monotonic_ns()  # None while nothing waits for it
+        self.notices = 0
+
+    def look(self) -> bool:
+        """Called every second. Returns whether it has sent a notice."""
+        waited = time.monotonic_ns() - (self.waits_since or time.monotonic_ns())
+        if waited < _FIRST_NOTICE + self.notices * _BETWEEN_NOTICES:
+            return False
+        self.notices += 1
+        marks = {names.COLLECTIVE_PENDING: True, names.COLLECTIVE_BLOCKED_NS: waited}
+        marks = {**self.attributes, **marks, names.COLLECTIVE_COMPLETES: False}
+        name, tracer = (
+            f"{marks[names.COLLECTIVE_OPERATION]} pending",
+            trace.get_tracer("otel_causal", None, self.provider),
+        )
+        tracer.start_span(name, Context(), attributes=marks, start_time=self.start).end()
+        return True
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._open: set[Part] = set()
+        self._thread: threading.Thread | None = None
+
+    def add(self, part: Part) -> None:
+        self._open.add(part)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="otel-causal", daemon=True)
+            self._thread.start()
+
+    def discard(self, part: Part) -> None:
+        self._open.discard(part)
+
+    def is_open(self, part: Part) -> bool:
+        return part in self._open
+
+    def _run(self) -> None:
+        told: list[Part] = []
+        while True:
+            time.sleep(1)
+            try:
+                # That a wait is over is as urgent as that it goes on.
+                news = [part for part in told if part not in self._open]
+                news += [part for part in self._open.copy() if part.look()]
+                told = [part for part in self._open.copy() if part.notices]
+                for provider in {part.provider or trace.get_tracer_provider() for part in news}:
+                    provider.force_flush()  # type: ignore[union-attr]
+            except Exception:
+                faults.report("report a long wait")
+
+
+WATCH = _Watch()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=WATCH.reset)
