@@ -284,6 +284,21 @@ tests:
       - {alertname: CausalStraggler, eval_time: 4m}
       - {alertname: CausalRankAbsent, eval_time: 6m}
 
+  - name: a wait that has not timed out pages after five minutes
+    interval: 1m
+    input_series:
+      - {series: 'causal_straggler{job="g", instance="0", job_name="train", rank="2", host="n0", kind="absent"}', values: 1x8}
+      - {series: 'causal_job_waiting_seconds{job="g", instance="0", job_name="train"}', values: 10+60x8}
+    alert_rule_test:
+      - {alertname: CausalRankAbsent, eval_time: 4m}
+      - alertname: CausalRankAbsent
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: g, job_name: train, rank: "2", host: n0}
+            exp_annotations:
+              summary: Rank 2 of train never arrived at a collective.
+              runbook: deploy/runbooks.md#causalrankabsent
+
   - name: a slow group alerts while it is named
     interval: 1m
     input_series:

@@ -100,7 +100,10 @@ groups:
 
       - alert: CausalRankAbsent
         # A job that has stopped sends no more spans, so the gauge may not last.
-        expr: max by (job, job_name, rank, host) (causal_straggler{kind="absent"}) == 1
+        # Ranks that still wait may be waiting for a checkpoint, so they get five minutes.
+        expr: |
+          max by (job, job_name, rank, host) (causal_straggler{kind="absent"}) == 1
+          unless on (job, job_name) causal_job_waiting_seconds < 300
         for: 30s
         labels: {severity: critical}
         annotations:

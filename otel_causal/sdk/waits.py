@@ -10,6 +10,7 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.sdk.trace import TracerProvider
 
 from otel_causal import attributes as names
 from otel_causal.basics import SECOND
@@ -72,7 +73,8 @@ class _Watch:
                 news += [part for part in self._open.copy() if part.look()]
                 told = [part for part in self._open.copy() if part.notices]
                 for provider in {part.provider or trace.get_tracer_provider() for part in news}:
-                    provider.force_flush()  # type: ignore[union-attr]
+                    if isinstance(provider, TracerProvider):
+                        provider.force_flush()
             except Exception:
                 faults.report("report a long wait")
 

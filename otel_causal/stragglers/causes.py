@@ -72,7 +72,7 @@ class Causes:
         transfer = self._name_groups()
         even = savings.evened(timeline, without_slow_ranks, self._stages)
         ideal = savings.balanced(timeline, even, self._stages)
-        found.lost = self._saving(ideal, transfer)
+        found.lost = max(self._saving(ideal, transfer), *found.savings.values(), 0)
         if found.lost - sum(found.savings.values()) >= SERIOUS and len(found.steps) >= LEAST_STEPS:
             # No pattern explains this much. Whichever fix does the most says where to look.
             of_work = self._saving(even if found.heavy_stages else ideal)
@@ -142,7 +142,7 @@ class Causes:
             for place, rank in ((place, self._ranks[place]) for place in own.tolist()):
                 rank.verdict, rank.lateness = "slow", rank.lateness or late
                 rank.late = (self._totals[:, place] - usual[:, 0]).clip(0)
-            if len(own) == 1 and len(late.steps) < 0.8 * (len(found.steps) - 1):
+            if len(own) == 1 and np.nanquantile(self._ranks[own[0]].late, 0.2) < late.typical / 4:
                 # It has no peer, but what comes and goes is no matter of design.
                 fixed = timeline.scaled(work, usual, self._stages == stage)
                 alone = self._price(int(own[0]), fixed, lighter, late)

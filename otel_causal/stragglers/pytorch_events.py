@@ -181,7 +181,9 @@ def _message(call: _Event, host: _Host, peers: Peers) -> Part:
     named, args = _MESSAGE.fullmatch(call.name), call.args
     operation = named[1] if named else args["Collective name"]
     place = named and named[2]
-    if inputs := (host.around("c10d", call) or call).args.get("Concrete Inputs"):
+    # gloo's own event begins only once the message is on its way.
+    outer = host.around("c10d", call) or call
+    if inputs := outer.args.get("Concrete Inputs"):
         place = place or (isinstance(inputs, list) and len(inputs) == 4 and inputs[2])
     peer = count(args, "Dst Rank" if operation == SEND else "Src Rank")
     if peer is None:
@@ -189,7 +191,7 @@ def _message(call: _Event, host: _Host, peers: Peers) -> Part:
     return Part(
         name=call.name,
         operation=operation,
-        start=call.start,
+        start=outer.start,
         end=call.end,
         issued=call.start,
         completes=True,

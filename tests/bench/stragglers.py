@@ -12,6 +12,7 @@ from otel_causal.stragglers.job import jobs_in
 from otel_causal.stragglers.locate import Topology
 from tests.bench.meter import timed_run
 from tests.support.jobs import Job
+from tests.support.pipelines import Pipeline
 
 
 def located(seed, **faults):
@@ -45,7 +46,26 @@ def speed():
     print(f"100 steps, {len(job.spans):,} spans, from the file: {seconds:.1f} CPU-s. {answer}")
 
 
+def growth():
+    """Eight stages. A tenth is 104 ranks for as many steps, or as many ranks for ten steps."""
+
+    def seconds(copies, steps):
+        slow = lambda rank, step, kind: 1 + (rank == 70)  # noqa: E731
+        job = Pipeline(1, 8, copies, steps, 2, skew_ms=50, factor=slow)
+        with tempfile.TemporaryDirectory() as folder:
+            capture, count = job.write(Path(folder, "job")), len(job.spans)
+            del job
+            output, seconds = timed_run("stragglers", capture)
+        answer = output.partition(":")[0]
+        print(f"{8 * copies} ranks, {steps} steps, {count:,} spans: {seconds:.1f} CPU-s. {answer}")
+        return seconds
+
+    whole, fewer_ranks, fewer_steps = seconds(128, 100), seconds(13, 100), seconds(128, 10)
+    print(f"That is {whole / fewer_ranks:.1f} and {whole / fewer_steps:.1f} times a tenth.")
+
+
 if __name__ == "__main__":
     gc.disable()
     speed()
+    growth()
     accuracy(int(sys.argv[1]) if sys.argv[1:] else 100)

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from otel_causal.report.finding import Finding
 from otel_causal.report.page import render_page
 from tests.interop.browser import chromium, faint_texts, nonsense, overflows, visit
+from tests.support.inference import Service
 from tests.support.running import run
 from tests.support.spans import Sketch, wire
 from tests.support.traffic import Traffic, drifting, steady, stepping
@@ -312,3 +313,15 @@ def test_any_address_opens(browser, reports, value):
         with visit(browser, address) as page:
             expect(page.locator("h1")).to_contain_text("cart-1 is")
             assert not nonsense(page)
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 360)])
+def test_the_latency_table_shows_a_hop_as_reported_and_corrected(browser, tmp_path, scheme, width):
+    ahead = dict.fromkeys(["decode-0", "decode-1"], 2000)
+    (capture := tmp_path / "capture.pb").write_bytes(Service(ahead_ms=ahead).wire())
+    with visit(browser, report(capture)[0], scheme, width) as page:
+        row = page.locator("#latency tr", has_text="router → decode (request")
+        expect(row.locator("td").nth(1)).to_have_text("2.00 s")
+        expect(row.locator("td").nth(2)).to_have_text(re.compile(r"0\.[34]\d ms"))
+        assert not faint_texts(page)
+        assert not overflows(page)

@@ -177,10 +177,10 @@ def test_a_job_that_is_too_large_says_what_is_left_out(browser, tmp_path, monkey
 @pytest.mark.parametrize(
     ("options", "badge", "status", "unjudged"),
     [
-        ({}, "All clear", 0, "it is in only 2 steps"),
-        ({"steps": 2}, "Cannot tell", 0, "it is in only 2 steps"),
+        ({}, "Cannot tell", 0, "its work is known in only"),
+        ({"steps": 2}, "Cannot tell", 0, "its work is known in only"),
         ({"completes": False}, "Cannot tell", 0, "none of its collectives is seen to complete"),
-        ({"ahead_ms": {1: 50}}, "Problem found", 1, "it is in only 2 steps"),
+        ({"ahead_ms": {1: 50}}, "Problem found", 1, "its work is known in only"),
     ],
 )
 def test_a_rank_that_was_not_judged_is_not_ok(browser, tmp_path, options, badge, status, unjudged):
@@ -194,4 +194,4 @@ def test_a_rank_that_was_not_judged_is_not_ok(browser, tmp_path, options, badge,
         assert ("wrong clock" in page.locator("h1").inner_text()) == bool(status)
         first, second, *_ = column_of_table(page, 3)
     assert first.startswith(f"Not judged {unjudged}")
-    assert (second == "ok") == (badge != "Cannot tell")
+    assert (second == "ok") == (not {"steps", "completes"} & options.keys())

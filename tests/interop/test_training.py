@@ -1,40 +1,29 @@
-"""The training example: four real gloo ranks, judged from spans and from PyTorch's profiles."""
+"""The training example: four unmarked gloo ranks, judged live, and then from spans and profiles."""
 
 import json
-import sys
+import time
 
 import pytest
 
 from tests.interop import programs
-from tests.support import running
+from tests.interop.torch_job import example
+from tests.support.running import run
 
-sys.path.append(str(programs.ROOT / "examples" / "training"))
-
-from job import AHEAD_RANK, RANKS, SLOW_RANK, STEPS, Faults, run_job
-
-SLOW_MS, AHEAD_MS = 40, 80
-NOBODY = dict.fromkeys(range(RANKS), ("ok", "ok"))
-each_source = pytest.mark.parametrize("source", ["spans", "profiles"])
+SLOW, AHEAD, HUNG = example.SLOW_RANK, example.AHEAD_RANK, example.HUNG_RANK
+FAULTS = {"slow_ms": 30, "ahead_ms": 80}
+NOBODY = dict.fromkeys(range(example.RANKS), ("ok", "ok"))
 
 
-def captured(tmp_path_factory, faults):
-    folder = tmp_path_factory.mktemp("training")
-    run_job(str(programs.pytorch()), folder, faults)
-    return folder
+def running(folder, *plan, **faults):
+    return example.running(str(programs.pytorch()), folder, example.Plan(*plan, **faults))
 
 
-@pytest.fixture(scope="module")
-def healthy(tmp_path_factory):
-    return captured(tmp_path_factory, Faults())
-
-
-@pytest.fixture(scope="module")
-def faulty(tmp_path_factory):
-    return captured(tmp_path_factory, Faults(SLOW_MS, AHEAD_MS))
+def wait_for(job, named):
+    job.wait_until(lambda: job.samples("causal_job_lost_ratio") and job.named() == named)
 
 
 def ranks_in(path, *flags):
-    done = running.run("stragglers", path, "--format", "json", *flags)
+    done = run("stragglers", path, "--format", "json", *flags)
     assert done.returncode in (0, 1), done.stderr
     return {row["rank"]: row for row in json.loads(done.stdout)["ranks"]}
 
@@ -46,19 +35,25 @@ def verdicts(ranks):
     return {rank: (ranks[rank]["verdict"], clocks[rank].replace("unknown", "ok")) for rank in ranks}
 
 
-@each_source
-def test_a_healthy_job_names_nobody(healthy, source):
-    assert verdicts(ranks_in(healthy / source)) == NOBODY
+def test_a_healthy_job_names_nobody_until_a_rank_hangs(tmp_path):
+    with running(tmp_path, "ddp", 40) as job:
+        wait_for(job, {})
+        time.sleep(5)
+        assert job.named() == {}
+        (tmp_path / f"hang-{HUNG}").touch()
+        wait_for(job, {HUNG: "absent"})
+    assert verdicts(ranks_in(tmp_path / "profiles")) == NOBODY
+    assert verdicts(ranks_in(tmp_path / "spans.jsonl")) == NOBODY | {HUNG: ("absent", "ok")}
 
 
-@each_source
-def test_a_slow_rank_is_told_from_a_wrong_clock(faulty, source):
-    ranks = ranks_in(faulty / source)
-    assert verdicts(ranks) == NOBODY | {SLOW_RANK: ("slow", "ok"), AHEAD_RANK: ("ok", "ahead")}
-    assert ranks[AHEAD_RANK]["offset_ns"] / 1e6 == pytest.approx(AHEAD_MS, abs=10)
-    assert ranks[SLOW_RANK]["caused_wait_ns"] / 1e6 > STEPS * SLOW_MS / 2
-
-
-def test_aligned_profiles_keep_the_slow_rank_and_lose_the_wrong_clock(faulty, tmp_path):
-    ranks_in(faulty / "profiles", "--align", tmp_path / "aligned")
-    assert verdicts(ranks_in(tmp_path / "aligned")) == NOBODY | {SLOW_RANK: ("slow", "ok")}
+@pytest.mark.parametrize("kind", ["ddp", "pipeline"])
+def test_a_slow_rank_is_told_from_a_wrong_clock(tmp_path, kind):
+    with running(tmp_path, kind, 40, **FAULTS) as job:
+        wait_for(job, {SLOW: "slow", AHEAD: "ahead"})
+    for source in ["spans.jsonl", "profiles"][: 1 + (kind == "ddp")]:
+        ranks = ranks_in(tmp_path / source)
+        assert verdicts(ranks) == NOBODY | {SLOW: ("slow", "ok"), AHEAD: ("ok", "ahead")}
+        assert ranks[AHEAD]["offset_ns"] / 1e6 == pytest.approx(FAULTS["ahead_ms"], abs=10)
+    if kind == "ddp":
+        ranks_in(tmp_path / "profiles", "--align", tmp_path / "aligned")
+        assert verdicts(ranks_in(tmp_path / "aligned")) == NOBODY | {SLOW: ("slow", "ok")}

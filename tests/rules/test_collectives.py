@@ -42,6 +42,21 @@ def test_each_operation_gives_only_the_constraints_that_it_has(marks, flagged):
     assert all((v.rule, v.category) == ("ends-before-cause", "skew") for v in violations)
 
 
+@pytest.mark.parametrize(
+    ("marks", "flagged"),
+    [({}, 1), ({"peer": 2}, 0), ({"sequence": 2}, 0), ({"group": "h"}, 0), ({"pending": True}, 0)],
+)
+def test_a_receive_ends_after_its_own_send_began(marks, flagged):
+    pair = part(0, 10, 15, "send", peer=1), part(1, 0, 5, "recv", **{"peer": 0} | marks)
+    assert [(v.cause.name, v.effect.name) for v in findings(*pair).violations] == flagged * [
+        ("r0", "r1")
+    ]
+
+
+def test_a_send_need_not_wait_for_its_receiver():
+    assert not findings(part(0, 0, 5, "send", peer=1), part(1, 10, 15, "recv", peer=0)).violations
+
+
 def test_a_job_that_restarts_under_its_name_raises_no_alarm():
     runs = [part(rank, at, at + 5) for at in (0, 600_000) for rank in range(3)]
     assert findings(*runs).violations == []

@@ -6,7 +6,8 @@ from opentelemetry.trace import StatusCode
 
 from otel_causal import collective
 from otel_causal.sdk import faults
-from tests.sdk.support import run_python, stamped
+from tests.sdk.support import SECOND, run_python, stamped
+from tests.support.running import eventually
 
 PREFIX = "causal.collective."
 LAUNCHER = "RANK", "WORLD_SIZE", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"
@@ -43,6 +44,24 @@ def test_each_group_counts_its_own_calls(recorder):
     job = str(uuid.uuid4())
     found = [marked(recorder, job=job, group=g, rank=0, world_size=2) for g in "aabab"]
     assert [each["sequence"] for each in found] == [0, 1, 0, 2, 1]
+
+
+def test_each_direction_counts_its_own_messages(recorder):
+    job = str(uuid.uuid4())
+    for operation, peer in [("send", 1), ("recv", 1), ("send", 2), ("send", 1)]:
+        with collective(operation, job=job, rank=0, peer=peer):
+            pass
+    found = [(one["peer"], one["sequence"]) for one in map(marks, recorder.spans)]
+    assert found == [(1, 0), (1, 0), (2, 0), (1, 1)]
+
+
+def test_a_long_wait_is_told_while_it_lasts(recorder):
+    with collective("barrier", job="j", sequence=4, rank=0, world_size=2):
+        eventually(lambda: recorder.spans)
+    notice, whole = recorder.spans
+    told = {"pending": True, "completes": False, "blocked_ns": marks(notice)["blocked_ns"]}
+    assert (marks(notice), notice.start_time) == (marks(whole) | told, whole.start_time)
+    assert told["blocked_ns"] >= 3 * SECOND
 
 
 @pytest.mark.parametrize(

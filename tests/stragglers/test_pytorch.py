@@ -100,11 +100,30 @@ def test_one_ranks_empty_split_makes_an_all_to_all_sparse_for_all(write, splits,
     assert found == [("all_to_all", dense)] * 2
 
 
-def test_sends_and_receives_are_no_collectives(write):
-    events = [*launched("nccl:send 0->1", SEND_RECV, 10), event(SEND_RECV, 500, cat="kernel")]
-    profiles = read_profiles([write([*events, event("gloo:recv", 900)], world_size=1)])
-    assert profiles.spans == []
-    assert profiles.notes == ["There are no collectives in the profiles of rank 0."]
+def test_a_batch_of_messages_takes_the_times_of_its_one_kernel(write):
+    calls = [event("nccl:send 1->2", 0, 4), event("nccl:recv 1<-0", 5, 4)]
+    events = [*calls, *launched("nccl:coalesced", SEND_RECV, 10)]
+    spans = read_profiles([write(events, rank=1, world_size=3)]).spans
+    found = [(s.collective.operation, s.collective.route, s.start, s.end) for s in spans]
+    assert found == [("send", (1, 2), 110_000, 160_000), ("recv", (0, 1), 110_000, 160_000)]
+
+
+def test_a_gloo_send_begins_with_the_call_that_made_it(write):
+    events = [event("c10d::send", 0, 3000, "cpu_op"), event("gloo:send", 2900, 500)]
+    (span,) = read_profiles([write(events)]).spans
+    assert (span.start, span.end, span.collective.peer) == (0, 3_400_000, 1)
+
+
+def test_a_message_with_an_unknown_peer_is_kept_and_told(write):
+    profiles = read_profiles([write([event("gloo:recv", 900)], world_size=3)])
+    assert [(s.collective.operation, s.collective.peer) for s in profiles.spans] == [("recv", None)]
+    assert "do not say with whom they send and receive" in profiles.notes[-1]
+
+
+def test_a_collective_blocks_only_while_no_other_kernel_runs(write):
+    events = [*launched("nccl:all_reduce", ALL_REDUCE, 10), event("gemm<f>", 100, 40, "kernel")]
+    profiles = read_profiles([write(events)])
+    assert (profiles.spans[0].collective.blocked_ns, profiles.names) == (20_000, ["gemm"])
 
 
 def test_cycles_join_in_time_order_and_a_copy_is_left_out(write):
