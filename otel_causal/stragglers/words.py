@@ -91,7 +91,7 @@ def _hang(found: Diagnosis, hang: Hang) -> Iterator[str]:
         if wait.has_finished_elsewhere:
             yield f"{who} never finished {_what(wait)}, though other ranks did. Look at the GPU."
         elif found.from_dumps and found.unseen.issuperset(absent):
-            yield f"{who} left no dump, and may have died: {others} in {_what(wait)}."
+            yield f"{who} left no usable dump, and may have died: {others} in {_what(wait)}."
         elif wait.operation in (SEND, RECV):
             yield f"{who} never answered {_what(wait)}, in which {others}."
         else:

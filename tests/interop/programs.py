@@ -182,6 +182,35 @@ def compose():
     return _from_conda_forge("docker-compose", "5.5.1")
 
 
+def helm():
+    return _from_conda_forge("kubernetes-helm", "4.2.0").with_name("helm")
+
+
+def kube_apiserver():
+    return _from_conda_forge("kubernetes-server", "1.34.3").with_name("kube-apiserver")
+
+
+def etcd():
+    return _from_conda_forge("etcd", "3.4.16")
+
+
+def buildah():
+    _on_path("debootstrap", "install Debian's debootstrap and netavark")
+    return _from_conda_forge("buildah", "1.43.0")
+
+
+def base_image():
+    """A root folder that stands in for python:3.11-slim, which is Debian with Python too."""
+    packages = "python3,python3-venv,python-is-python3,ca-certificates"
+
+    def install(folder):
+        debootstrap = _on_path("debootstrap", "install Debian's debootstrap and netavark")
+        output_of(debootstrap, "--variant=minbase", f"--include={packages}", "bookworm", folder)
+        shutil.rmtree(folder / "var/cache/apt")
+
+    return _installed("debian", packages, install)
+
+
 def pytorch():
     """A Python with PyTorch's CPU build: of our version, so that it can load our packages."""
     python = "python={}.{}".format(*sys.version_info)
@@ -213,3 +242,8 @@ if __name__ == "__main__":  # ahead of the tests, whose time limit a build would
     jaeger()
     jaeger_1()
     zipkin()
+    helm()
+    kube_apiserver()
+    etcd()
+    buildah()
+    base_image()

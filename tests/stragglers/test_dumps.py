@@ -117,7 +117,7 @@ def test_a_damaged_or_missing_dump_is_told_and_the_rest_are_judged(judged, tmp_p
 
 def test_a_rank_that_left_no_dump_is_named_if_no_other_explains_the_hang(judged):
     _, absent, told = judged(without(7), ranks=range(7))
-    assert (absent, told[:19]) == ({7}, "Rank 7 left no dump")
+    assert (absent, told[:26]) == ({7}, "Rank 7 left no usable dump")
 
 
 @pytest.mark.parametrize(
