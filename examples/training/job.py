@@ -66,7 +66,7 @@ class Running:
                 if child.poll() is not None:
                     raise Failure(f"{name} ended:\n{(self.folder / f'{name}.log').read_text()}")
             if time.monotonic() - began > _PATIENCE_S:
-                raise Failure(f"serve still names {self.named()}; the logs are in {self.folder}")
+                raise Failure(f"serve names only {self.named()}; the logs are in {self.folder}")
             time.sleep(0.5)
         return time.monotonic() - began
 

@@ -8,8 +8,17 @@ from otel_causal.processor.memory import Rows
 from otel_causal.rules.graph import Graph
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.skew.wishes import has_estimate
-from otel_causal.spans.kernels import Column, factorize, hashed, least_in, places_in, rows_by_group
-from otel_causal.spans.model import YEAR_2000
+from otel_causal.spans.kernels import (
+    Column,
+    Records,
+    factorize,
+    hashed,
+    is_in,
+    least_in,
+    places_in,
+    rows_by_group,
+)
+from otel_causal.spans.model import CONSUMER, YEAR_2000
 
 REPORTED, CORRECTED = 0, 1
 
@@ -21,12 +30,8 @@ class Requests:
     a span's number for its start, and one more for its end.
     """
 
-    def __init__(self, rows: Rows, survey: Survey) -> None:
-        spans = rows.spans[
-            (rows.spans["start"] >= YEAR_2000) & (rows.spans["end"] >= rows.spans["start"])
-        ]
-        self.spans = spans = spans[~Graph(spans, rows.labels, survey.habits).is_copy]
-        graph = Graph(spans, rows.labels, survey.habits)
+    def __init__(self, spans: Records, rows: Rows, survey: Survey) -> None:
+        self.spans, graph = spans, Graph(spans, rows.labels, survey.habits)
         self.process, self.origins, self.origin = graph.process, graph.origins, graph.origin
         self.cause, self.is_linked = _causes(graph, rows)
         service = graph.of_origins(lambda origin: hash(origin.service))[graph.origin]
@@ -53,7 +58,8 @@ class Requests:
 
     def _find_extents(self) -> None:
         """Each step doubles the reach, so a deep trace takes few, and a loop ends too."""
-        by_end, each = self.end.argsort(kind="stable"), np.arange(len(self.spans))
+        each = np.arange(len(self.spans))
+        by_end = np.lexsort((self.process != self.process[self.cause], -self.start, self.end))
         latest, above = by_end.argsort(), np.where(self.cause < 0, each, self.cause)
         for _ in range(len(each).bit_length()):
             np.maximum.at(latest, above, latest.copy())
@@ -74,6 +80,13 @@ class Requests:
     def _way(self, first: Column, second: Column) -> Column:
         return hashed(self._time_base[first], self._time_base[second])
 
+    def may_await(self, spans: Column, children: Column) -> Column:
+        """Whether it may be only by their clocks that what a child caused outlasts the span."""
+        last = self.last[children]
+        beyond = self.end[last] - self.end[spans]
+        found: Column = (beyond > 0) & (beyond <= self.doubts(spans, last)[0])
+        return found
+
     def doubts(self, first: Column, second: Column) -> tuple[Column, Column]:
         """How much shorter and longer the time from one span to another may truly be."""
         one, other = self._errors[self.origin[first]].T, self._errors[self.origin[second]].T
@@ -86,6 +99,20 @@ class Requests:
         return shorter.clip(0), longer.clip(0)
 
 
+def requests_in(rows: Rows, survey: Survey) -> tuple[Requests, int]:
+    """Also counts those left out: kinds that never leave a process, such as health checks."""
+    spans = rows.spans
+    spans = spans[(spans["start"] >= YEAR_2000) & (spans["end"] >= spans["start"])]
+    spans = spans[~Graph(spans, rows.labels, survey.habits).is_copy]
+    every = Requests(spans, rows, survey)
+    is_served = every.process != every.process[every.root]
+    is_served |= is_in(spans["serial"], rows.timings["serial"])
+    kind = every.operation[every.root]
+    if (is_kept := is_in(kind, kind[is_served])).all() or not is_kept.any():
+        return every, 0
+    return Requests(spans[is_kept], rows, survey), len(np.unique(every.root[~is_kept]))
+
+
 def _causes(graph: Graph, rows: Rows) -> tuple[Column, Column]:
     cause, owners = (
         np.full(len(graph.spans), -1),
@@ -93,7 +120,11 @@ def _causes(graph: Graph, rows: Rows) -> tuple[Column, Column]:
     )
     links, linked = graph.find(rows.links["trace"], rows.links["id"])
     owners = owners[links]
-    is_sound = (owners >= 0) & (owners != linked)
+    # Work that is done for a span while it lasts, such as a batch's step, is in its time already.
+    owner, other = graph.spans[owners], graph.spans[linked]
+    is_within = (other["start"] <= owner["start"]) & (owner["end"] <= other["end"])
+    is_within &= graph.process[owners] == graph.process[linked]
+    is_sound = (owners >= 0) & (owners != linked) & (~is_within | (owner["kind"] == CONSUMER))
     cause[owners[is_sound][::-1]] = linked[is_sound][::-1]
     is_linked = cause >= 0
     cause[graph.child[::-1]], is_linked[graph.child] = graph.parent[::-1], False

@@ -10,7 +10,7 @@ import numpy as np
 
 from otel_causal.basics import US
 from otel_causal.latency import gaps
-from otel_causal.latency.requests import CORRECTED, Requests
+from otel_causal.latency.requests import CORRECTED, Requests, requests_in
 from otel_causal.processor.memory import Rows
 from otel_causal.skew.survey import Survey
 from otel_causal.spans import table
@@ -54,6 +54,7 @@ class Latency:
     rows: list[Row]  # in the order in which a request meets them
     first_tokens: list[Row]
     more_rows: int = 0
+    left_out: int = 0  # requests
 
 
 class _Lengths(NamedTuple):
@@ -64,15 +65,17 @@ class _Lengths(NamedTuple):
     first: Column  # the moments between which it lies
     second: Column
     values: Column  # as reported and as corrected
+    unsure: Column  # the part of a stage's time that may be a wait for another
 
 
 def latency_of(rows: Rows, survey: Survey) -> Latency:
-    if not len((requests := Requests(rows, survey)).spans):
+    requests, left_out = requests_in(rows, survey)
+    if not len(requests.spans):
         return Latency(None, [], [])
     cutter = _Cutter(requests, rows, survey.threshold)
     found, more = cutter.stages_and_hops()
     found.sort(key=lambda row: (row.begins, _TURNS.get(row.phase or row.kind, -1)))
-    return Latency(cutter.whole(), found, cutter.first_tokens(), more)
+    return Latency(cutter.whole(), found, cutter.first_tokens(), more, left_out)
 
 
 class _Cutter:
@@ -85,7 +88,9 @@ class _Cutter:
 
     def _between(self, key: Column, span: Column, first: Column, second: Column) -> _Lengths:
         times = self._requests.times
-        return _Lengths(key, span, first, second, times[:, second] - times[:, first])
+        return _Lengths(
+            key, span, first, second, times[:, second] - times[:, first], np.zeros(len(key))
+        )
 
     def whole(self) -> Row:
         roots = np.unique(self._requests.root)
@@ -141,13 +146,20 @@ class _Cutter:
             spans, ns = self._timed[is_phase], self._timings["ns"][is_phase]
             own[:, spans] -= ns
             yield "stage", phase, of(spans, np.array([ns, ns]))
-        yield "stage", None, of(spans := np.unique(pieces.span), own[:, spans].clip(0))
+        is_unsure = self._requests.may_await(pieces.span, pieces.first // 2) & (
+            pieces.first % 2 == 1
+        )
+        unsure = np.bincount(pieces.span, pieces.values[CORRECTED] * is_unsure, count)
+        rest = of(spans := np.unique(pieces.span), own[:, spans].clip(0))
+        yield "stage", None, rest._replace(unsure=unsure[spans])
 
     def _row(self, kind: Kind, lengths: _Lengths, rows: Column, phase: str | None = None) -> Row:
         requests = self._requests
-        _, span, first, second, values = (column[..., rows] for column in lengths)
+        _, span, first, second, values, unsure = (column[..., rows] for column in lengths)
         shorter, longer = requests.doubts(first // 2, second // 2)
-        columns = np.array([*values, values[CORRECTED] - shorter, values[CORRECTED] + longer])
+        columns = np.array(
+            [*values, values[CORRECTED] - shorter - unsure, values[CORRECTED] + longer]
+        )
         median, p99 = np.quantile(columns, [0.5, 0.99], axis=1, method="inverted_cdf").tolist()
         source, service = (
             requests.origins[requests.origin[m[0] // 2]].service for m in (first, second)

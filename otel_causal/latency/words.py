@@ -30,10 +30,10 @@ def summary(found: Latency) -> str:
         return "Cannot tell: no span has both a start and an end."
     whole, most = found.whole, max(found.rows, key=lambda row: row.total)
     place = f"{'the stage' if most.source is None else 'the hop'} {name_of(most)}"
-    if most.median.high is None:
+    if most.median.high is None or (most.median.is_uncertain and not most.median.low):
         return (
             f"Cannot tell where the time goes: {place} seems to take"
-            f" {duration(most.median.reported)}, but nothing shows that its two clocks agree."
+            f" {duration(most.median.reported)}, but nothing shows that the clocks around it agree."
         )
     doubt = f", though the clocks allow it {_range(most.median)}" * most.median.is_uncertain
     return (
@@ -65,6 +65,8 @@ def _doubt(row: Row) -> str:
 
 
 def notes(found: Latency) -> Iterator[str]:
+    if found.left_out:
+        yield f"Left out: {counted(found.left_out, 'trace')} of kinds that never leave one process."
     if any(map(_doubt, _in_order(found, len(found.rows)))):
         yield _DOUBT
     if any(row.median.is_uncertain and row.share > 0.5 for row in found.rows):

@@ -14,7 +14,7 @@ _FIXED = {
     "contradictory": "{id}'s evidence contradicts itself, and no drift or step explains it.",
 }
 _GROUNDS = {
-    "likely": ", by when its replies or its ranks' exits come, though no violation proves it",
+    "likely": ", by the ends of its spans, though no violation proves it",
     "simplest": ": any other explanation needs more wrong clocks",
     "arrivals": ", if this machine's own clock is right and the exporters are prompt",
     "margins": ", going by how its hops' margins moved",

@@ -28,7 +28,7 @@ _POD = re.compile(r".+-[bcdfghjklmnpqrstvwxz2456789]{5}")
 _MOST_TOLD, _TOGETHER = 50, 10 * SECOND
 _CLEAR_MAJORITY = 4  # good clocks
 _GROUNDS = {
-    "likely": "No violation proves it, but its replies or its ranks' exits all come that far off",
+    "likely": "No violation proves it, but its calls or collectives all end that far off",
     "margins": "The gaps on the hops to it rose by as much as the gaps on the hops from it fell",
     "given": "--reference says so",
 }

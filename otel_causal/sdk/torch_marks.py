@@ -22,7 +22,7 @@ from torch.optim import optimizer
 
 from otel_causal import attributes as names
 from otel_causal.sdk import collective, faults
-from otel_causal.sdk.waits import WATCH, Part
+from otel_causal.sdk.waits import WATCH, Part, flush
 
 _OPERATORS = {
     "all_reduce": ("allreduce_", "allreduce_coalesced_"),
@@ -97,6 +97,10 @@ class _Call(Part):
             if error:
                 self.span.set_status(trace.StatusCode.ERROR, f"{type(error).__name__}: {error}")
             self.span.end()
+            if (
+                error
+            ):  # a launcher is about to end the process, and this span says whose fault it is
+                flush(self.provider)
         except Exception:
             faults.report("end a span")
 

@@ -43,6 +43,11 @@ class Part:
         return True
 
 
+def flush(provider: Any) -> None:
+    if isinstance(provider := provider or trace.get_tracer_provider(), TracerProvider):
+        provider.force_flush()
+
+
 class _Watch:
     def __init__(self) -> None:
         self.reset()
@@ -72,9 +77,8 @@ class _Watch:
                 news = [part for part in told if part not in self._open]
                 news += [part for part in self._open.copy() if part.look()]
                 told = [part for part in self._open.copy() if part.notices]
-                for provider in {part.provider or trace.get_tracer_provider() for part in news}:
-                    if isinstance(provider, TracerProvider):
-                        provider.force_flush()
+                for provider in {part.provider for part in news}:
+                    flush(provider)
             except Exception:
                 faults.report("report a long wait")
 

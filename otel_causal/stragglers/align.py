@@ -3,6 +3,8 @@ began."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from otel_causal.skew.evidence import COLLECTIVE, DELIVERY, ROW, Sample
@@ -43,7 +45,18 @@ def clocks_of(
         there = (rank for rank in ranks if hosts[rank] == reference.clock)
         reference = next((reference._replace(clock=str(rank)) for rank in there), None)
     sample = Sample(rows, [Origin("", str(rank)) for rank in ranks], {})
-    return {int(clock.id): clock for clock in solve(sample, threshold, reference).clocks.values()}
+    clocks = solve(sample, threshold, reference).clocks.values()
+    return {int(clock.id): _steadied(clock, threshold) for clock in clocks}
+
+
+def _steadied(clock: Clock, threshold: int) -> Clock:
+    """A busy host leaves its collectives late for a while, which is not its clock at its worst."""
+    if (track := clock.track) and clock.is_wrong and not clock.steps:
+        offsets = track.at(np.linspace(track.start[0], track.end[-1], 101))
+        low, usual, high = np.quantile(offsets, [0.25, 0.5, 0.75])
+        if abs(usual) > max(threshold, 10 * (high - low)):
+            return replace(clock, offset=round(usual))
+    return clock
 
 
 def _exits(parts: Records) -> Column:

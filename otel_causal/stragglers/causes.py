@@ -131,7 +131,12 @@ class Causes:
 
     def _name_stages(self) -> None:
         found, timeline, work = self._found, self._timeline, self._work
-        named = standing_out(self._by_stage, self._by)
+        named = {
+            stage: late
+            for stage, late in standing_out(self._by_stage, self._by).items()
+            # Several ranks that are late together only now and then share no design.
+            if len(self._peers[stage]) == 1 or 2 * len(late.steps) > late.steps[-1] - late.steps[0]
+        }
         saving = self._saving(savings.balanced(timeline, work, self._stages)) if named else 0
         if not named or saving * self._by.step < self._by.least / 2:
             return

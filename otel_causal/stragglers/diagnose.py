@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from otel_causal.basics import SECOND
 from otel_causal.spans.kernels import Column, Records, factorize, joined, rows_by_group
 from otel_causal.stragglers import align
 from otel_causal.stragglers.causes import Causes
@@ -67,6 +68,9 @@ def _count_rounds(found: Diagnosis, parts: Records, is_unfit: Column) -> None:
         np.unique(parts["round"][align.needs_everyone(parts) & is_shared & ~is_unfit])
     )
     found.unfit = len(np.unique(parts["round"][is_unfit]))
+    pauses = np.diff(entries := np.sort(parts["entry"][parts["is_muddled"]]))
+    if pauses.max(initial=0) > SECOND:
+        found.resumed = int(entries[pauses.argmax() + 1])
 
 
 def _fills_a_table(parts: Records) -> bool:

@@ -60,6 +60,7 @@ class Diagnosis:
     period: tuple[int, int]
     rounds: int = 0  # that could be aligned
     unfit: int = 0
+    resumed: int = 0  # the end of the longest pause, if a second run seems to have the same name
     steps: list[int] = field(default_factory=list)
     step_lengths: dict[int, int] = field(default_factory=dict)
     duration: int = 0  # of the steps that were seen

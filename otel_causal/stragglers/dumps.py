@@ -68,18 +68,24 @@ class _Job:
     dumps: dict[int, Dump] = field(default_factory=dict)
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
     stopped: int = 0
+    history: dict[int, tuple[str, int]] = field(default_factory=dict)  # of the group of all ranks
 
     def admit(self, dump: Dump) -> bool:
-        """Unless its rank is taken, or its groups or its last moment are another job's."""
+        """Unless its rank is taken, or its groups, its past or its end are another job's."""
         groups = {name: ranks for name, ranks in dump.groups.items() if name and ranks}
         stopped = dump.entries[-1].created if dump.entries else self.stopped
+        own = (entry for entry in dump.entries if entry.title == "default_pg" and not entry.is_p2p)
+        history = {entry.sequence: (entry.operation, entry.values) for entry in own}
+        shared = history.keys() & self.history.keys()
         if (
-            self.dumps.get(dump.rank, dump).entries != dump.entries
+            sum(history[n] != self.history[n] for n in shared) > max(2, len(shared) / 2)
+            or self.dumps.get(dump.rank, dump).entries != dump.entries
             or any(self.groups.get(name, ranks) != ranks for name, ranks in groups.items())
             or abs(stopped - (self.stopped or stopped)) > _APART
         ):
             return False
         self.dumps[dump.rank], self.groups, self.stopped = dump, self.groups | groups, stopped
+        self.history = history | self.history
         return True
 
     def __str__(self) -> str:
@@ -110,11 +116,15 @@ class _State:
         self._entered: dict[str, dict[int, int]] = defaultdict(dict)  # the last, by group and rank
         self._finished: dict[str, int] = defaultdict(int)  # the last that some rank got through
         self._started: set[tuple[str, int]] = set()
+        self._retired: set[tuple[str, int]] = set()
+        self._kinds: dict[tuple[str, int], set[tuple[str, int]]] = defaultdict(set)
+        listed_ranks = (rank for dump in dumps.values() for g in dump.groups.values() for rank in g)
+        world = set(range(max(*dumps, *listed_ranks, 0) + 1))
         for dump in dumps.values():
             self._note(dump)
         for name, entered in self._entered.items():
-            if self._titles[name] == "default_pg":  # gloo's dumps list no members
-                self.members[name] |= set(range(max(dumps) + 1))
+            if self._titles[name] == "default_pg":  # gloo's dumps list members under no name
+                self.members[name] |= world
             all_but_the_last = dict.fromkeys(
                 self.members[name] & dumps.keys(), max(entered.values()) - 1
             )
@@ -130,9 +140,11 @@ class _State:
             self._titles[entry.group] = entry.title
             if not entry.is_p2p:
                 self._entered[entry.group][dump.rank] = entry.sequence
-                self._started |= (
-                    {(entry.group, entry.sequence)} if entry.state == "started" else set()
+                self._kinds[round_ := (entry.group, entry.sequence)].add(
+                    (entry.operation, entry.values)
                 )
+                if entry.state in ("started", "retired"):
+                    (self._started if entry.state == "started" else self._retired).add(round_)
                 if entry.state != "completed":
                     open_.setdefault(entry.group, entry.sequence)
         # A group's collectives finish in order.
@@ -140,12 +152,17 @@ class _State:
             done = open_[name] - 1 if name in open_ else self._entered[name][dump.rank]
             self._finished[name] = max(self._finished[name], done)
 
+    def _is_over(self, entry: Entry) -> bool:
+        """gloo retires one that failed as it does one that finished, and a moment after its end."""
+        if entry.is_p2p or (round_ := (entry.group, entry.sequence)) not in self._retired:
+            return entry.state == "completed"
+        last = self._by_all[entry.group]
+        return entry.sequence < last or (entry.sequence == last and len(self._kinds[round_]) == 1)
+
     def _unfinished(self, dump: Dump) -> list[Entry]:
         found: list[Entry] = []
         for entry in dump.entries:
-            # gloo retires one that timed out as it does one that finished.
-            is_retired = entry.state == "retired" and entry.sequence <= self._by_all[entry.group]
-            if entry.state == "completed" or is_retired:
+            if self._is_over(entry):
                 continue
             found.append(entry)
             if entry.operation in _NEED_EVERYONE and entry.sequence <= self._finished[entry.group]:

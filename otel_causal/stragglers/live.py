@@ -7,6 +7,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from heapq import nlargest
 
 from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -21,6 +22,7 @@ from otel_causal.spans.model import Span
 from otel_causal.spans.table import Labels, Table
 from otel_causal.stragglers.diagnose import diagnose
 from otel_causal.stragglers.diagnosis import Diagnosis
+from otel_causal.stragglers.hangs import Hang
 from otel_causal.stragglers.recent import SETTLE_SECONDS, Recent
 from otel_causal.stragglers.words import findings
 
@@ -78,6 +80,8 @@ class Jobs(Collector):
         for recent in list(self._watched.values()):
             try:
                 if found := await asyncio.to_thread(self._diagnose, recent):
+                    if recent.diagnosis and recent.diagnosis.hang and not found.hang:
+                        log.info("The job %s goes on again.", printable(found.job))
                     recent.note(found)
                     self._tell(found)
             except Exception:  # a fault of ours must not stop the spans
@@ -94,6 +98,8 @@ class Jobs(Collector):
         if (found.hang or named or found.slow_groups) and self._telling.allows(
             (found.job, found.cause, named)
         ):
+            if (hang := found.hang) and not hang.has_failed:
+                found = replace(found, hang=replace(hang, lasted=_waited(hang, self._now())))
             log.warning("%s", printable(f"Job {found.job}: {' '.join(findings(found))}"))
 
     def _forget(self) -> None:
@@ -118,6 +124,10 @@ class Jobs(Collector):
         yield from gauges.values()
 
 
+def _waited(hang: Hang, now: float) -> int:
+    return hang.lasted + round((now - hang.since) * SECOND)
+
+
 def _samples(watched: Recent, now: float) -> Iterator[tuple[str, list[str], float | None]]:
     if (found := watched.diagnosis) is None:
         return
@@ -127,7 +137,7 @@ def _samples(watched: Recent, now: float) -> Iterator[tuple[str, list[str], floa
     yield "job_wait_ratio", [], found.wait_ratio
     yield "job_lost_ratio", [], found.lost
     if (hang := found.hang) and not hang.has_failed:
-        yield "job_waiting_seconds", [], hang.lasted / SECOND + now - hang.since
+        yield "job_waiting_seconds", [], _waited(hang, now) / SECOND
     # A stage whose ranks are all alike is heavy by design, and pages nobody.
     by_design = {r for stage in found.heavy_stages if len(stage.ranks) > 1 for r in stage.ranks}
     by_design -= {rank.rank for rank in found.slow_alone}

@@ -56,9 +56,11 @@ def standing_out(work: Column, by: Yardstick) -> dict[int, Lateness]:
     for column in now_and_then.nonzero()[0].tolist():
         now_and_then[column] = _is_beyond_chance(counts[column], counts.sum(), others)
     # A few stalls are too few for statistics, but if they wreck the job they are no noise.
-    stalls = (late * (hits & (late > by.step))).sum(axis=0) > SERIOUS * by.step * len(work)
+    is_stall = hits & (late > by.step)
+    stalls = (late * is_stall).sum(axis=0) > SERIOUS * by.step * len(work)
     stalls &= (stalls & ~persistent).sum() <= max(1, len(stalls) // 4)
     named = persistent | (now_and_then | stalls) & (not by.live and len(work) >= LEAST_STEPS)
+    hits = np.where(persistent | now_and_then, hits, is_stall)
     rows = {column: hits[:, column].nonzero()[0] for column in named.nonzero()[0].tolist()}
     return {
         column: Lateness(

@@ -44,10 +44,13 @@ def why_not_judged(found: Diagnosis, rank: Rank) -> str | None:
 def findings(found: Diagnosis) -> list[str]:
     """The first is about the ranks and the fabric."""
     if not found.matched:
+        since = f" There is a pause in them: try --since {moment(found.resumed)}." * bool(
+            found.resumed
+        )
         return [
             f"The collectives could not be matched: no clock offsets fit {found.unfit:,} of"
             f" {found.unfit + found.rounds:,} collectives, so nobody is blamed. Events are"
-            " missing, or a restarted job reused its name, which --since can get round."
+            " missing, or a restarted job reused its name." + since
         ]
     tellers = {"rank": _slow, "stage": _stages, "uneven-work": _uneven, "fabric": _fabric}
     told = list(_hang(found, found.hang)) if found.hang else []
@@ -205,8 +208,8 @@ def _nobody(found: Diagnosis) -> str:
         return "Cannot tell: these dumps show no operation that is unfinished."
     if not found.steps:
         return (
-            "Cannot tell: too few collectives are seen to complete on two ranks. Spans that time"
-            " only the enqueue, as under NCCL, are not enough; give PyTorch's profiles."
+            "Cannot tell: too few collectives are seen to complete on two ranks. Either the job"
+            " ended early, or its spans time only the enqueue, as on GPUs: give PyTorch's profiles."
         )
     steps = counted(len(found.steps), "step")
     if len(found.steps) < LEAST_STEPS:

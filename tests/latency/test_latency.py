@@ -6,7 +6,7 @@ import pytest
 from otel_causal.basics import MS
 from otel_causal.latency.table import latency_of
 from otel_causal.latency.words import name_of, summary
-from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
+from otel_causal.spans.model import CLIENT, CONSUMER, PRODUCER, SERVER
 from tests.support.inference import Service
 from tests.support.running import run
 from tests.support.spans import Sketch, captured, wire
@@ -164,3 +164,24 @@ def test_the_live_page_has_the_table():
     rows = json.loads(page.split('id="data">')[1].split("</script>")[0])["latency"]["rows"]
     assert [row["name"] for row in rows] == [*VLLM.values(), "Whole request"]
     assert rows[5]["p99"]["reported_ns"] > 2000 * MS > MS > rows[5]["p99"]["corrected_ns"]
+
+
+def test_health_checks_and_the_steps_of_a_batch_are_no_requests():
+    call = Sketch("ask", 0, 103, kind=CLIENT), Sketch("decode", 1, 102, "b", "ask", SERVER)
+    step = Sketch("step", 50, 60, "b", trace="batch", links=[("trace", "decode")])
+    found, rows = measured(wire(*call, step, Sketch("health", 0, 1, trace="probe")))
+    assert (found.whole.count, found.left_out, len(rows)) == (1, 2, 3)
+
+
+def test_a_stage_that_may_only_be_waiting_for_a_skewed_consumer_is_marked():
+    publish = Sketch("publish", 1, 2, parent="root", kind=PRODUCER)
+    found, rows = measured(
+        wire(Sketch("root", 0, 105), publish, Sketch("take", 53, 153, "b", "publish", CONSUMER))
+    )
+    assert (rows["on-a: root"].median.is_uncertain, rows["on-a: root"].median.low) == (True, MS)
+    assert "though the clocks allow it from 1.00 ms" in summary(found)
+
+
+def test_a_child_that_ends_with_its_parent_is_not_the_one_that_replies():
+    spans = Sketch("ask", 0, 12, kind=CLIENT), Sketch("serve", 1, 11, "b", "ask", SERVER)
+    assert "on-b -> on-a (reply: serve)" in medians(*spans, Sketch("work", 1, 11, "b", "serve"))

@@ -150,3 +150,31 @@ def test_a_field_of_the_wrong_type_is_no_crash(judged, seed):
     entry = draw.choice(job.entries[2])
     entry[draw.choice(list(entry))] = draw.choice([None, -1, "x", [], {}, 1.5, [[None]], 2**80])
     assert 5 in judged(job)[1]
+
+
+def as_gloo(job, *retired):
+    """gloo marks nothing as completed. It retires what has ended, well or not."""
+    for rank, entries in job.entries.items():
+        for entry in entries:
+            entry["retired"] |= rank in retired
+            entry["profiling_name"] = entry["profiling_name"].replace("nccl", "gloo")
+            entry["state"] = "scheduled"
+    return job
+
+
+def test_on_gloo_a_rank_that_gave_up_did_enter(judged):
+    job = Recorder(3).enter([0, 2]).enter([1], name="barrier")
+    assert judged(as_gloo(job, 2))[1] == {1}
+
+
+def test_on_gloo_an_operation_that_is_not_yet_retired_everywhere_is_no_hang(judged):
+    assert judged(as_gloo(Recorder(3).enter(range(3)), 1, 2))[0].hang is None
+
+
+def test_a_job_of_the_same_shape_and_hour_is_known_by_its_operations(judged, tmp_path):
+    other = Recorder(8)
+    for entry in other.entries[1]:
+        entry["input_sizes"] = [[1000]]
+    without(5).write(tmp_path)
+    _, absent, told = judged(other, ranks=[1])
+    assert (absent, "different job" in told) == ({5}, True)
