@@ -9,7 +9,6 @@ cannot drag a fleet into the future. Order is lost across such a gap.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
 MAX_LEAD_NS = 60 * 10**9
@@ -19,29 +18,21 @@ _FURTHEST = MAX_LEAD_NS + _COUNTER  # the counter is no part of a lead
 
 
 class HybridClock:
+    """It needs no lock: CPython turns to another thread, or to a signal's handler, only at a call
+    or a loop, and there is none between reading `_last` and writing it."""
+
     def __init__(self, wall_ns: Callable[[], int]) -> None:
         self.wall_ns = wall_ns
         self._last = 0
-        self.renew_lock()
-
-    def renew_lock(self) -> None:
-        """Call in a forked child, where a lock that another thread held stays held."""
-        # Re-entrant, since a signal handler or a finalizer may end a span in mid-tick.
-        self._lock = threading.RLock()
 
     def tick(self) -> int:
         """The value of a new event: after every earlier one and everything merged."""
-        with self._lock:
-            now = self.wall_ns()
-            value = now & _WITHOUT_COUNTER
-            last = self._last
-            if last >= value and last - now <= _FURTHEST:
-                value = last + 1
-            self._last = value
+        now = self.wall_ns()
+        value, last = now & _WITHOUT_COUNTER, self._last
+        self._last = value = last + 1 if last >= value and last - now <= _FURTHEST else value
         return value
 
     def merge(self, remote: int) -> None:
         """Make later ticks follow `remote`, unless it is too far ahead."""
-        with self._lock:
-            if remote > self._last and remote - self.wall_ns() <= _FURTHEST:
-                self._last = remote
+        if remote - self.wall_ns() <= _FURTHEST and remote > self._last:
+            self._last = remote

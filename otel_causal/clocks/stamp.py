@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import struct
 from typing import NamedTuple
 
 _LONGEST_NAME = 63
@@ -11,6 +12,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9._:-]")
 _STAMP = re.compile(
     r"1-([0-9a-fA-F]{16})-([0-9a-fA-F]{16})-([0-9a-fA-F]{16})-([A-Za-z0-9._:-]{1,63})"
 )
+_pack = struct.Struct(">QQQ").pack
 _LOOPBACK = re.compile(r"(ip6-)?localhost(\..*)?|127(\.\d+){3}|::1?|0\.0\.0\.0", re.IGNORECASE)
 
 
@@ -21,7 +23,17 @@ class Stamp(NamedTuple):
     clock: str
 
     def __str__(self) -> str:
-        return f"1-{self.hlc:016x}-{self.sent_ns:016x}-{self.span_id:016x}-{self.clock}"
+        return stamp_text(*self)
+
+
+def stamp_text(hlc: int, sent_ns: int, span_id: int, clock: str) -> str:
+    return f"1-{_pack(hlc, sent_ns, span_id).hex('-', 8)}-{clock}"
+
+
+def hlc_in(text: str) -> int | None:
+    """As `parse_stamp`, for a receiver that needs no more and is in a hurry."""
+    match = _STAMP.fullmatch(text)
+    return int(match[1], 16) if match else None
 
 
 def parse_stamp(text: str) -> Stamp | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,13 @@ WORLD = "world"
 
 _counters: dict[tuple[object, ...], Iterator[int]] = {}
 is_marked_by_hand = False  # from then on, PyTorch's collectives are left to the script
+
+
+class _Block(Part):
+    marks: dict[str, str | int]
+
+    def attributes(self) -> dict[str, str | int]:
+        return self.marks
 
 
 @contextmanager
@@ -57,7 +65,7 @@ def collective(
     """
 
     global is_marked_by_hand
-    is_marked_by_hand, part = True, Part(None, {}, 0)
+    is_marked_by_hand, part = True, _Block()
 
     def start() -> trace.Span:
         tracer = trace.get_tracer("otel_causal")
@@ -72,7 +80,8 @@ def collective(
             attributes = {}
         span = tracer.start_span(str(operation), attributes=attributes)
         if attributes and isinstance(span, Span):
-            part.attributes, part.start = attributes, span.start_time or 0
+            part.marks, part.start = attributes, span.start_time or 0
+            part.waits_since = time.monotonic_ns()
             WATCH.add(part)
         return span
 
@@ -80,7 +89,7 @@ def collective(
         with Call(start) as call, call.running():
             yield
     finally:
-        WATCH.discard(part)
+        WATCH.open.pop(part, None)
 
 
 def _route(operation: str, peer: int | None) -> tuple[str, int] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,12 +11,14 @@ from weakref import WeakKeyDictionary
 from opentelemetry.context import Context
 from opentelemetry.propagate import get_global_textmap, set_global_textmap
 from opentelemetry.sdk.trace import Span, SpanProcessor
-from opentelemetry.trace import TracerProvider
+from opentelemetry.trace import TracerProvider, TraceState
 
+from otel_causal.attributes import TRACESTATE_KEY
 from otel_causal.sdk.propagator import CausalPropagator, stamping
 from otel_causal.sdk.spans import stamp_end, stamp_start
 
 _Method = Callable[..., None]
+_LONE_STAMP = re.compile(f"{TRACESTATE_KEY}=([A-Za-z0-9._:-]{{1,256}})").fullmatch
 
 
 def wrap_propagator() -> None:
@@ -26,10 +29,10 @@ def wrap_propagator() -> None:
 
 
 class _Patch:
-    """Wraps a method of the SDK's `Span`, in a way that can be undone."""
+    """Wraps a method of one of OpenTelemetry's classes, in a way that can be undone."""
 
-    def __init__(self, name: str, wrap: Callable[[_Method], _Method]) -> None:
-        self._name, self._wrap = name, wrap
+    def __init__(self, owner: type, name: str, wrap: Callable[[Any], Any]) -> None:
+        self._owner, self._name, self._wrap = owner, name, wrap
         self.enabled = False
         self._wrapper: Any = None
 
@@ -39,21 +42,22 @@ class _Patch:
 
     def install(self) -> None:
         if self._wrapper is None:
-            original = getattr(Span, self._name)
-            self._wrapper = functools.wraps(original)(self._wrap(original))
-            setattr(Span, self._name, self._wrapper)
+            self._original = vars(self._owner)[self._name]
+            self._wrapper = self._wrap(self._original)
+            setattr(self._owner, self._name, self._wrapper)
 
     def disable(self) -> None:
         self.enabled = False
         # If another library has wrapped ours since, ours has to stay in place.
-        if vars(Span)[self._name] is self._wrapper:
-            setattr(Span, self._name, self._wrapper.__wrapped__)
+        if vars(self._owner)[self._name] is self._wrapper:
+            setattr(self._owner, self._name, self._original)
             self._wrapper = None
 
 
 def _stamping_start(original: _Method) -> _Method:
     """No processor can be added to a provider that the application never shows us."""
 
+    @functools.wraps(original)
     def start(
         span: Span, start_time: int | None = None, parent_context: Context | None = None
     ) -> None:
@@ -62,7 +66,8 @@ def _stamping_start(original: _Method) -> _Method:
         original(span, start_time, parent_context)
         if EVERY_START.enabled:
             stamp_start(span)
-            wrap_propagator()
+            if type(get_global_textmap()) is not CausalPropagator:
+                wrap_propagator()
 
     return start
 
@@ -70,11 +75,25 @@ def _stamping_start(original: _Method) -> _Method:
 def _stamping_end(original: _Method) -> _Method:
     """Before SDK 1.46 no processor hook can add an attribute as a span ends."""
 
+    @functools.wraps(original)
     def end(span: Span, end_time: int | None = None) -> None:
         stamp_end(span, end_time)
         original(span, end_time)
 
     return end
+
+
+def _quick_with_a_lone_stamp(original: Any) -> Any:
+    """The same result. The general parser would add a tenth to the cost of a hop."""
+
+    def from_header(cls: type[TraceState], header_list: list[str]) -> TraceState:
+        if len(header_list) == 1 and (found := _LONE_STAMP(header_list[0])):
+            state = cls()
+            state._dict[TRACESTATE_KEY] = found[1]
+            return state
+        return original.__func__(cls, header_list)  # type: ignore[no-any-return]
+
+    return classmethod(from_header)
 
 
 class _ChosenProviders:
@@ -107,6 +126,7 @@ class _Processor(SpanProcessor):
         return True
 
 
-EVERY_START = _Patch("start", _stamping_start)
-EVERY_END = _Patch("end", _stamping_end)
+EVERY_START = _Patch(Span, "start", _stamping_start)
+EVERY_END = _Patch(Span, "end", _stamping_end)
+QUICK_TRACESTATE = _Patch(TraceState, "from_header", _quick_with_a_lone_stamp)
 CHOSEN_PROVIDERS = _ChosenProviders()

@@ -63,6 +63,7 @@ def instrument(
         else:
             hooks.CHOSEN_PROVIDERS.enable(tracer_provider)
         hooks.wrap_propagator()
+        hooks.QUICK_TRACESTATE.enable()
         if PROCESS.settings.mark_collectives:
             MARKING.enable(tracer_provider)
         else:
@@ -75,6 +76,7 @@ def uninstrument() -> None:
     """Undo every `instrument()` call. Spans that are still open end unstamped."""
     hooks.EVERY_START.disable()
     hooks.EVERY_END.disable()
+    hooks.QUICK_TRACESTATE.disable()
     hooks.CHOSEN_PROVIDERS.disable()
     MARKING.disable()
     propagator = get_global_textmap()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import time
+from contextlib import suppress
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -12,33 +13,30 @@ from opentelemetry.trace import SpanContext
 
 from otel_causal.attributes import REPLAY_TRACESTATE_KEY, TRACESTATE_KEY
 from otel_causal.clocks.hybrid import HybridClock
-from otel_causal.clocks.stamp import Stamp, parse_stamp
+from otel_causal.clocks.stamp import hlc_in, stamp_text
 from otel_causal.sdk.replay import ReplayClock
 from otel_causal.sdk.replay_settings import replay_parameters
 from otel_causal.sdk.settings import ClockName, Settings, name_clock, settings_from_environment
 
 _UNNAMED: tuple[Resource | None, ClockName] = None, ClockName("", {})
-# A stamp is read twice in a row: on extraction, and as the receiving span starts.
-_parse = functools.lru_cache(maxsize=64)(parse_stamp)
 
 
 class Process:
     def __init__(self, clock: HybridClock) -> None:
         self.clock = clock
         self.replay: ReplayClock | None = None
-        self._settings: Settings | None = None
-        self._latest = _UNNAMED  # most processes have one resource
+        self._chosen: Settings | None = None
+        self.latest_name = _UNNAMED  # most processes have one resource
+        self._received = ""
 
-    @property
+    @functools.cached_property
     def settings(self) -> Settings:
-        settings = self._settings
-        if settings is None:
-            self.configure(settings := settings_from_environment())
+        self.configure(settings := settings_from_environment())
         return settings
 
     def chosen_settings(self) -> Settings:
         """As `settings`, but not put to use yet, since arguments may still complete them."""
-        return self._settings or settings_from_environment()
+        return self._chosen or settings_from_environment()
 
     def configure(self, settings: Settings | None) -> None:
         """With None, the environment is read again when next needed."""
@@ -47,25 +45,34 @@ class Process:
             self.replay = None
         elif self.replay is None or self.replay.parameters != parameters:
             self.replay = ReplayClock(parameters, lambda: self.clock.wall_ns())
-        self._settings = settings
-        self._latest = _UNNAMED
+        self._chosen = settings
+        if settings is None:
+            with suppress(AttributeError):
+                del self.settings
+        else:
+            self.settings = settings
+        self.latest_name = _UNNAMED
 
     def clock_name(self, resource: Resource) -> ClockName:
-        named, name = self._latest
+        named, name = self.latest_name
         if named is not resource:
             name = name_clock(self.settings.clock, resource.attributes)
-            self._latest = resource, name
+            self.latest_name = resource, name
         return name
 
-    def receive(self, sender: SpanContext) -> Stamp | None:
-        """Take in the stamp that came with a remote span, if there is one to trust."""
+    def receive(self, sender: SpanContext) -> str:
+        """Take in and return the stamp that came with a remote span, if there is one to trust."""
         # A local span's trace state only repeats what its local root received.
         if not (sender.is_remote and self.settings.trust_incoming):
-            return None
-        stamp = _parse(sender.trace_state.get(TRACESTATE_KEY, ""))
-        if stamp is not None:
-            self.clock.merge(stamp.hlc)
-        return stamp
+            return ""
+        text = sender.trace_state._dict.get(TRACESTATE_KEY, "")
+        # It is read twice in a row: on extraction, and as the receiving span starts.
+        if text is not self._received:
+            if (hlc := hlc_in(text)) is None:
+                return ""
+            self.clock.merge(hlc)
+            self._received = text
+        return text
 
     def receive_reading(self, sender: SpanContext, attributes: dict[str, Any]) -> None:
         """The same for the replay clock, which puts any fault in `attributes`."""
@@ -73,13 +80,13 @@ class Process:
             self.replay.receive(sender.trace_state.get(REPLAY_TRACESTATE_KEY, ""), attributes)
 
     def after_fork(self) -> None:
-        self.clock.renew_lock()
         if self.replay is not None:
             self.replay.begin_run()
 
-    def send(self, span_id: int, resource: Resource) -> Stamp:
-        name = self.clock_name(resource).in_stamps
-        return Stamp(self.clock.tick(), self.clock.wall_ns(), span_id, name)
+    def send(self, span_id: int, resource: Resource) -> str:
+        named, name = self.latest_name
+        name = name if named is resource else self.clock_name(resource)
+        return stamp_text(self.clock.tick(), self.clock.wall_ns(), span_id, name.in_stamps)
 
 
 PROCESS = Process(HybridClock(time.time_ns))

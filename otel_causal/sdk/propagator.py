@@ -77,12 +77,17 @@ def _outgoing(header: str, span: trace.Span) -> str:
     if sender.is_remote:
         # Only passing through. Our clock's name beside that span's id would make the two one.
         return header
+    stamp = _STAMP + PROCESS.send(
+        sender.span_id, getattr(span, "_resource", None) or _any_resource()
+    )
+    if not header and PROCESS.replay is None:  # the usual case
+        return stamp
     # With the replay clock off an inherited reading stays, as it is still a true cause.
     ours = _OURS[: 1 + (PROCESS.replay is not None)]
     # W3C: the newest member goes first, and the last ones make room in a list that is full.
     others = _other_members([header], ours) if header else []
     kept = others[: _MOST_MEMBERS - len(ours)]
-    members = [f"{_STAMP}{PROCESS.send(sender.span_id, _resource_of(span))}", *kept]
+    members = [stamp, *kept]
     if PROCESS.replay is not None:
         room = _LONGEST_HEADER - len(",".join([*members, _READING]))
         members.insert(
@@ -96,10 +101,9 @@ def _outgoing(header: str, span: trace.Span) -> str:
     return ",".join(others)
 
 
-def _resource_of(span: trace.Span) -> Resource:
+def _any_resource() -> Resource:
     """An unsampled span has no resource, but a sampled one may still link to it."""
-    resource = getattr(span, "resource", None)
-    return resource or getattr(trace.get_tracer_provider(), "resource", Resource.get_empty())
+    return getattr(trace.get_tracer_provider(), "resource", Resource.get_empty())
 
 
 def _other_members(headers: Iterable[str], ours: tuple[str, ...] = _OURS) -> list[str]:
@@ -110,10 +114,10 @@ def _other_members(headers: Iterable[str], ours: tuple[str, ...] = _OURS) -> lis
 class _HoldingTracestate(Setter[Any]):
     """Writes every header but tracestate, which it keeps for the stamp to be added."""
 
+    tracestate, wrote_traceparent = "", False
+
     def __init__(self, inner: Setter[Any]) -> None:
         self._inner = inner
-        self.tracestate = ""
-        self.wrote_traceparent = False
 
     def set(self, carrier: Any, key: str, value: str) -> None:
         if key == _TRACESTATE:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opentelemetry.sdk.trace import Span
+from opentelemetry.trace import SpanContext
 
 from otel_causal.attributes import (
     HLC_END,
@@ -14,29 +14,33 @@ from otel_causal.attributes import (
     REPLAY_END,
     REPLAY_START,
 )
-from otel_causal.clocks.stamp import Stamp
+from otel_causal.clocks.stamp import Stamp, parse_stamp
 from otel_causal.sdk import faults
 from otel_causal.sdk.process import PROCESS
 
 _tick = PROCESS.clock.tick
 
 
-def stamp_start(span: Span) -> None:
+def stamp_start(span: Any) -> None:
     """Stamp a span that has just started. A second call does nothing."""
     try:
         if hasattr(span, "_causal"):
             return
-        attributes: dict[str, Any] = {**PROCESS.clock_name(span._resource).span_attributes}
-        # Not the public properties: they cost a call each, and `links` locks and copies.
-        parent = span._parent
-        if (parent is not None and parent.is_remote) or span._links:
-            _add_received(span, attributes)
+        # No public property, and no call that can be spared: each adds 1% to an empty span.
+        resource, name = PROCESS.latest_name
+        if resource is not span._resource:
+            name = PROCESS.clock_name(span._resource)
+        attributes: dict[str, Any] = {**name.span_attributes}
+        if span._links._dq or PROCESS.replay is not None:
+            _add_received([span._parent, *(link.context for link in span.links)], attributes)
+        elif span._parent is not None and (stamp := PROCESS.receive(span._parent)):
+            attributes[RECEIVED], attributes[RECEIVED_AT] = (stamp,), PROCESS.clock.wall_ns()
         attributes[HLC_START] = _tick().to_bytes(8).hex()
         if PROCESS.replay is not None:
             PROCESS.replay.mark(
                 REPLAY_START, attributes, getattr(span, "_causal_given_start", None)
             )
-        span._causal = attributes  # type: ignore[attr-defined]
+        span._causal = attributes
     except Exception:
         faults.report("stamp a span")
 
@@ -61,14 +65,11 @@ def stamp_end(span: Any, given_ns: int | None = None) -> None:
         faults.report("stamp a span's end")
 
 
-def _add_received(span: Span, attributes: dict[str, Any]) -> None:
+def _add_received(senders: list[SpanContext | None], attributes: dict[str, Any]) -> None:
     latest: dict[str, Stamp] = {}
-    for sender in (span.parent, *[link.context for link in span.links]):
-        if sender is None:
-            continue
-        if PROCESS.replay is not None:
-            PROCESS.receive_reading(sender, attributes)
-        stamp = PROCESS.receive(sender)
+    for sender in filter(None, senders):
+        PROCESS.receive_reading(sender, attributes)
+        stamp = parse_stamp(PROCESS.receive(sender))
         if stamp is not None and stamp.sent_ns >= latest.get(stamp.clock, stamp).sent_ns:
             latest[stamp.clock] = stamp
     if latest:

@@ -27,7 +27,7 @@ class _Marking:
     def disable(self) -> None:
         self._is_wanted = False
         if self._marker:
-            self._marker.is_on = False
+            self._marker.disable()
 
     def _install(self) -> None:
         try:
@@ -35,7 +35,8 @@ class _Marking:
                 from otel_causal.sdk.torch_marks import Marker
 
                 self._marker = self._marker or Marker()
-                self._marker.provider, self._marker.is_on = self._provider, True
+                self._marker.provider = self._provider
+                self._marker.enable()
         except Exception:
             faults.report("mark PyTorch's collectives")
 

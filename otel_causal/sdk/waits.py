@@ -1,11 +1,10 @@
-"""A span is sent only when it ends, so one that hangs says nothing. This speaks for it."""
+"""A span is sent only when it ends, so one that hangs says nothing. A thread speaks for it."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry import trace
@@ -20,12 +19,15 @@ _FIRST_NOTICE, _BETWEEN_NOTICES = 3 * SECOND, 30 * SECOND
 
 
 class Part:
-    """A rank's part in an operation, while it is open."""
+    """A rank's part in an operation, until it has its span."""
 
-    def __init__(self, provider: Any, attributes: Mapping[str, Any], start: int) -> None:
-        self.provider, self.attributes, self.start = provider, attributes, start
-        self.waits_since: int | None = time.monotonic_ns()  # None while nothing waits for it
-        self.notices = 0
+    provider: Any = None
+    start = 0
+    waits_since: int | None = None  # by the monotonic clock; None while nothing waits for it
+    notices = 0
+
+    def attributes(self) -> dict[str, Any]:
+        raise NotImplementedError
 
     def look(self) -> bool:
         """Called every second. Returns whether it has sent a notice."""
@@ -34,11 +36,9 @@ class Part:
             return False
         self.notices += 1
         marks = {names.COLLECTIVE_PENDING: True, names.COLLECTIVE_BLOCKED_NS: waited}
-        marks = {**self.attributes, **marks, names.COLLECTIVE_COMPLETES: False}
-        name, tracer = (
-            f"{marks[names.COLLECTIVE_OPERATION]} pending",
-            trace.get_tracer("otel_causal", None, self.provider),
-        )
+        marks = {**self.attributes(), **marks, names.COLLECTIVE_COMPLETES: False}
+        tracer = trace.get_tracer("otel_causal", None, self.provider)
+        name = f"{marks[names.COLLECTIVE_OPERATION]} pending"
         tracer.start_span(name, Context(), attributes=marks, start_time=self.start).end()
         return True
 
@@ -53,34 +53,28 @@ class _Watch:
         self.reset()
 
     def reset(self) -> None:
-        self._open: set[Part] = set()
+        self.open: dict[Part, None] = {}  # in order
         self._thread: threading.Thread | None = None
 
     def add(self, part: Part) -> None:
-        self._open.add(part)
+        self.open[part] = None
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="otel-causal", daemon=True)
             self._thread.start()
-
-    def discard(self, part: Part) -> None:
-        self._open.discard(part)
-
-    def is_open(self, part: Part) -> bool:
-        return part in self._open
 
     def _run(self) -> None:
         told: list[Part] = []
         while True:
             time.sleep(1)
             try:
+                news = [part for part in self.open.copy() if part.look()]
                 # That a wait is over is as urgent as that it goes on.
-                news = [part for part in told if part not in self._open]
-                news += [part for part in self._open.copy() if part.look()]
-                told = [part for part in self._open.copy() if part.notices]
+                news += [part for part in told if part not in self.open]
+                told = [part for part in self.open.copy() if part.notices]
                 for provider in {part.provider for part in news}:
                     flush(provider)
             except Exception:
-                faults.report("report a long wait")
+                faults.report("report on a collective")
 
 
 WATCH = _Watch()

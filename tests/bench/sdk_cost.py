@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import otel_causal
 
-TARGET = 1.3
+SPAN_TARGET, HOP_TARGET = 1.2, 1.3
 ROUNDS = 101
 SPANS = 500
 ATTRIBUTES = {f"key.{number}": "value" for number in range(10)}
@@ -47,6 +47,8 @@ def hop() -> None:
 
 
 def cpu_us(work: Callable[[], None]) -> float:
+    for _ in range(SPANS // 10):  # patching a class undoes the interpreter's tuning of its users
+        work()
     began = time.process_time_ns()
     for _ in range(SPANS):
         work()
@@ -73,10 +75,9 @@ def main() -> int:
     measure("empty span, never current", bare)
     measure("empty span, made current", current)
     typical = measure("span with 10 attributes", with_attributes)
-    measure("hop: two such spans, inject and extract", hop)
-    print(f"With 10 attributes a stamped span costs {typical:.2f} times a stock one.")
-    print(f"The target is at most {TARGET}.")
-    return int(typical > TARGET)
+    across = measure("hop: two such spans, inject and extract", hop)
+    print(f"The targets are {SPAN_TARGET} for a span with attributes and {HOP_TARGET} for a hop.")
+    return int(typical > SPAN_TARGET or across > HOP_TARGET)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,9 @@
 What the function returns is written to FOLDER/RANK.json.
 """
 
-import contextlib
 import datetime
 import json
 import os
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -36,7 +34,7 @@ def instrument(processor):
     otel_causal.instrument()
 
 
-def trainer(kind, work_s=0):
+def trainer(kind):
     """A function that makes one step, in which DDP has a bucket and FSDP a unit for each layer."""
     torch.manual_seed(1)
     model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)))
@@ -48,13 +46,12 @@ def trainer(kind, work_s=0):
         stage = PipelineStage(model, RANK, RANKS, torch.device("cpu"))
         plan = Schedule1F1B(stage, MICROBATCHES, loss)
     else:
-        buckets = {} if kind == "compiled" else {"bucket_cap_mb": 0.015}
+        buckets = {"bucket_cap_mb": 0.015} if kind == "ddp" else {}
         model = nn.parallel.DistributedDataParallel(model, **buckets)
         model = torch.compile(model, backend="aot_eager") if kind == "compiled" else model
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     def step():
-        time.sleep(work_s)
         optimizer.zero_grad()
         if kind == "pipeline":
             plan.step(target=batch) if RANK else plan.step(batch)
@@ -93,11 +90,13 @@ def calls():
     instrument(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
     for name, use in uses.items():
         found[name]["marked"] = use()
-        time.sleep(0.2)  # a span is ended by gloo's own thread
+        time.sleep(0.2)  # gloo's own thread notes the end
+        trace.get_tracer_provider().force_flush()
         found[name]["spans"] = [dict(span.attributes) for span in exporter.get_finished_spans()]
         exporter.clear()
     otel_causal.uninstrument()
     dist.barrier()
+    trace.get_tracer_provider().force_flush()
     return found | {"afterwards": len(exporter.get_finished_spans())}
 
 
@@ -110,6 +109,7 @@ def hang():
             dist.all_reduce(torch.ones(2), group=pair)
     if RANK != 2:
         dist.all_reduce(torch.ones(2), group=pair if RANK == 3 else None, async_op=True)
+    time.sleep(1)  # gloo retires an operation a moment after its end
     for kind, suffix in (("pickled", ""), ("json", "_json")):
         (FOLDER / kind).mkdir(exist_ok=True)
         dump = getattr(torch._C._distributed_c10d, f"_dump_fr_trace{suffix}")
@@ -118,32 +118,43 @@ def hang():
 
 def profiled():
     """A pipeline in which rank 1 dawdles."""
-    step, plan = trainer("pipeline", 0.02), schedule(wait=0, warmup=3, active=30, repeat=1)
+    step, plan = trainer("pipeline"), schedule(wait=0, warmup=3, active=30, repeat=1)
     with profile(schedule=plan) as profiler:
         for _ in range(33):
             with record_function("load a batch"):
-                time.sleep(0.04 if RANK else 0.002)
+                time.sleep(0.06 if RANK else 0.002)
             step()
             profiler.step()
     (FOLDER / "profiles").mkdir(exist_ok=True)
     profiler.export_chrome_trace(str(FOLDER / "profiles" / f"{RANK}.json"))
 
 
-def timed(kind, work_ms, steps, address=None):
-    """The median step, and the process's CPU time a step, in seconds."""
-    if address:
-        instrument(BatchSpanProcessor(OTLPSpanExporter(address, insecure=True)))
-    step, lengths = trainer(kind, float(work_ms) / 1000), []
-    for _ in range(10):
-        step()
-    before = time.process_time()
-    for _ in range(int(steps)):
-        began = time.perf_counter()
-        step()
-        lengths.append(time.perf_counter() - began)
-    with contextlib.suppress(AttributeError):
+def timed(kind, address):
+    """Pairs of rounds without and with marking: of each, the time and the CPU time of a step."""
+
+    def round_(steps=40):
+        began, cpu = time.perf_counter(), time.process_time()
+        for _ in range(steps):
+            time.sleep(work_s)
+            step()
+        seconds = time.perf_counter() - began
         trace.get_tracer_provider().force_flush()
-    return statistics.median(lengths), (time.process_time() - before) / len(lengths)
+        return seconds / steps, (time.process_time() - cpu) / steps
+
+    def pair():
+        otel_causal.uninstrument()
+        dist.barrier()
+        plain = round_()
+        dist.barrier()
+        otel_causal.instrument()
+        return *plain, *round_()
+
+    instrument(BatchSpanProcessor(OTLPSpanExporter(address, insecure=True)))
+    step, work_s = trainer(kind), 0.04  # a sleep, which stands for the GPU, fills the step up
+    pair()
+    dist.broadcast(length := torch.tensor(pair()[0]), 0)
+    work_s += 0.05 - float(length)
+    return [pair() for _ in range(15)]
 
 
 def meet():

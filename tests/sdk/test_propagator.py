@@ -4,6 +4,7 @@ import pytest
 from opentelemetry import baggage, propagate, trace
 from opentelemetry.propagators.textmap import Setter
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+from opentelemetry.trace import TraceState
 
 import otel_causal
 from tests.sdk.support import SECOND, Recorder, headers_with, hlc, stamp_from, stamp_in
@@ -118,3 +119,16 @@ def test_bytes_carry_span_stamp_and_baggage_without_instrument(recorder, kind):
 @pytest.mark.parametrize("data", [b"", b"\xff", b"[1]", b'{"traceparent":5}', b"[" * 9999, None])
 def test_unreadable_bytes_give_an_empty_context(data):
     assert otel_causal.context_from_bytes(data) == {}
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [[], [""], ["causal=1-a"], ["causal="], ["causal=a b"], ["causal=a,b=c"], ["causal=a", "b=c"],
+     ["causal=" + 256 * "a"], ["causal=" + 257 * "a"], ["causal=a\n"], ["causal=é"]],
+)  # fmt: skip
+def test_tracestate_is_parsed_as_without_the_add_on(headers):
+    stock = TraceState.from_header(headers).to_header()
+    otel_causal.instrument()
+    assert TraceState.from_header(header_list=headers).to_header() == stock
+    otel_causal.uninstrument()
+    assert TraceState.from_header.__module__.startswith("opentelemetry")

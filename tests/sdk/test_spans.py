@@ -1,5 +1,4 @@
 import asyncio
-import os
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ from tests.sdk.support import (
     Recorder,
     headers_with,
     hlc,
-    run_python,
     stamp_from,
     stamp_in,
     stamped,
@@ -130,31 +128,3 @@ def test_threads_and_tasks_get_distinct_values(recorder):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: asyncio.run(tasks()), range(4)))
     assert len({value for span in recorder.spans for value in hlc(span)}) == 1600
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_child_forked_in_mid_tick_goes_on_stamping():
-    program = """
-        import os, signal, threading, warnings, otel_causal
-        from opentelemetry.sdk.trace import TracerProvider
-        from otel_causal.sdk.process import PROCESS
-        warnings.simplefilter("ignore", DeprecationWarning)
-        otel_causal.instrument()
-        tracer = TracerProvider().get_tracer("t")
-        held, forked = threading.Event(), threading.Event()
-
-        def hold():
-            with PROCESS.clock._lock:
-                held.set()
-                forked.wait()
-
-        threading.Thread(target=hold).start()
-        held.wait()
-        if os.fork() == 0:
-            signal.alarm(20)
-            (span := tracer.start_span("child")).end()
-            os._exit("causal.hlc.end" not in span.attributes)
-        forked.set()
-        print(os.wait()[1])
-    """
-    assert run_python(program) == "0"
