@@ -58,6 +58,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.replay
 	$(BIN)/python -m tests.bench.stragglers
 	$(BIN)/python -m tests.bench.marking
+	$(BIN)/python -m tests.bench.pods
 
 # Rewrites the results in docs/experiment.md. Needs Linux, a JDK, Maven and a C compiler.
 experiment: $(READY)

@@ -5,7 +5,7 @@ WORKDIR /opt/source
 COPY pyproject.toml README.md requirements.lock ./
 COPY otel_causal otel_causal
 RUN python3 -m venv /opt/otel-causal \
-    && /opt/otel-causal/bin/pip install --no-cache-dir --constraint requirements.lock . \
+    && /opt/otel-causal/bin/pip install --no-cache-dir --constraint requirements.lock ".[kafka]" \
     && install -d -o 10001 /var/lib/otel-causal
 
 # The traffic for the Compose stack.
@@ -17,7 +17,8 @@ USER 10001:10001
 ENTRYPOINT ["python", "example/run.py"]
 
 FROM installed
-ENV OTEL_CAUSAL_GRPC=0.0.0.0:4317 OTEL_CAUSAL_HTTP=0.0.0.0:4318 OTEL_CAUSAL_METRICS=0.0.0.0:9464
+# Every interface, over IPv4 and IPv6.
+ENV OTEL_CAUSAL_GRPC=:4317 OTEL_CAUSAL_HTTP=:4318 OTEL_CAUSAL_METRICS=:9464
 WORKDIR /var/lib/otel-causal
 USER 10001:10001
 EXPOSE 4317 4318 9464

@@ -122,8 +122,9 @@ def trace_url(text: str) -> str:
 
 
 def address(text: str) -> Address:
-    host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+    """With no host, as in ":4317", it means every interface, over IPv4 and IPv6."""
+    host, colon, port = text.rpartition(":")
+    if not colon or not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError("expected HOST:PORT, such as 127.0.0.1:4317")
     return Address(host.strip("[]"), int(port))
 

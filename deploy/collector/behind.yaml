@@ -1,4 +1,5 @@
 # A Collector between otel-causal and your backend.
+# Needs Collector 0.144 or later, for the name otlp_grpc.
 receivers:
   otlp:
     protocols:

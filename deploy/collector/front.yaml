@@ -1,4 +1,5 @@
 # A Collector between your services and one otel-causal. Sample behind otel-causal, not here.
+# Needs Collector 0.144 or later, for the name otlp_grpc.
 receivers:
   otlp:
     protocols:

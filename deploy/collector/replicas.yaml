@@ -1,4 +1,4 @@
-# For several gateway replicas: each must get whole traces. Needs the contrib distribution.
+# For several gateway replicas: each must get whole traces. Needs otelcol-contrib 0.153 or later.
 #   otelcol-contrib --config front.yaml --config replicas.yaml
 exporters:
   load_balancing:

@@ -181,7 +181,7 @@ def _check_ports(settings: Settings) -> None:
     try:
         for name in ("grpc", "http", "metrics"):
             address: Address = getattr(settings, name)
-            family = socket.getaddrinfo(*address)[0][0]
+            family = socket.getaddrinfo(*address)[0][0] if address.host else socket.AF_INET
             probes.append(socket.create_server(address, family=family))
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]

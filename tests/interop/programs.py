@@ -5,6 +5,7 @@ A program that cannot be had is a failure, never a skip.
 
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -194,8 +195,20 @@ def etcd():
     return _from_conda_forge("etcd", "3.4.16")
 
 
+def prometheus_crds():
+    module = "github.com/prometheus-operator/prometheus-operator@v0.85.0"
+
+    def install(folder):
+        go = _on_path("go", "it fetches the Prometheus Operator's resource definitions")
+        source = json.loads(output_of(go, "mod", "download", "-json", module))["Dir"]
+        folder.mkdir()
+        for file in Path(source, "example", "prometheus-operator-crd").glob("*.yaml"):
+            shutil.copyfile(file, folder / file.name)
+
+    return _installed("crds", module, install)
+
+
 def buildah():
-    _on_path("debootstrap", "install Debian's debootstrap and netavark")
     return _from_conda_forge("buildah", "1.43.0")
 
 
@@ -245,5 +258,6 @@ if __name__ == "__main__":  # ahead of the tests, whose time limit a build would
     helm()
     kube_apiserver()
     etcd()
+    prometheus_crds()
     buildah()
     base_image()

@@ -176,7 +176,7 @@ def _network_url(text: str) -> URL:
 def _reaches(target: Address, listener: Address) -> bool:
     if target.port != listener.port:
         return False
-    ours, theirs = _resolved(listener.host), _resolved(target.host)
+    ours, theirs = _resolved(listener.host or "::"), _resolved(target.host)
     everywhere = {"0.0.0.0", "::"}
     if ours & everywhere:
         return any(map(_is_local, theirs))

@@ -35,7 +35,8 @@ class GrpcReceiver:
     """Its methods are declared as streams, for which grpcio reads nothing until it is asked."""
 
     def __init__(self, settings: Settings, intake: Intake, is_ready: Callable[[], bool]) -> None:
-        self._address, self._intake, self._is_ready = str(settings.grpc), intake, is_ready
+        self._intake, self._is_ready = intake, is_ready
+        self._address = str(settings.grpc._replace(host=settings.grpc.host or "::"))
         half = settings.max_memory // 2
         self._turns = Turns(max(half // settings.largest_request, 2), max(half // PREFETCH, 16))
         options = [

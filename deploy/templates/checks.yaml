@@ -1,0 +1,42 @@
+{{- /* Renders nothing. It refuses values that the schema allows one by one, but not together. */}}
+{{- with .Values }}
+{{- if not .export }}
+  {{- fail "Set export to your backend, as in --set 'export={grpc://tempo.monitoring:4317}'." }}
+{{- end }}
+{{- if not (or .agent.enabled .gateway.enabled) }}
+  {{- fail "Nothing would run. Set agent.enabled or gateway.enabled to true." }}
+{{- end }}
+{{- if and (gt (int .gateway.replicas) 1) (not .kafka.url) }}
+  {{- fail "Each replica needs whole traces. Set kafka.url, or set gateway.replicas to 1." }}
+{{- end }}
+{{- if and .kafka.url (not .gateway.enabled) }}
+  {{- fail "Only the gateway reads kafka.url. Set gateway.enabled to true, or put the topic in export." }}
+{{- end }}
+{{- if and .agent.hostPorts (not .agent.enabled) }}
+  {{- fail "agent.hostPorts needs agents. Set agent.enabled to true, or agent.hostPorts to false." }}
+{{- end }}
+{{- if and .networkPolicy.enabled .serviceMonitor.enabled (not .networkPolicy.readers) }}
+  {{- fail "The NetworkPolicy would keep Prometheus out. Set networkPolicy.readers to select its pods." }}
+{{- end }}
+{{- range $url := .export }}
+  {{- if eq $url $.Values.kafka.url }}
+    {{- fail "Spans would go round for ever. Set export to another topic than kafka.url." }}
+  {{- end }}
+  {{- $own := printf "//%s-(agent|gateway)([.]%s([.]svc[^:]*)?)?:" (include "causal.fullname" $) $.Release.Namespace }}
+  {{- if regexMatch $own $url }}
+    {{- fail "Spans would go round for ever. Set export to your backend, not to this release." }}
+  {{- end }}
+{{- end }}
+{{- range $role, $own := pick . "agent" "gateway" }}
+  {{- $limit := include "causal.mib" $own.resources.limits.memory | int }}
+  {{- if lt $limit 164 }}
+    {{- fail (printf "Set %s.resources.limits.memory to 164Mi or more." $role) }}
+  {{- end }}
+  {{- if gt (dig "requests" "memory" "0Mi" $own.resources | include "causal.mib" | int) $limit }}
+    {{- fail (printf "Set %s.resources.requests.memory to no more than its limit." $role) }}
+  {{- end }}
+  {{- if lt (include "causal.mib" $own.spool.size | int) 100 }}
+    {{- fail (printf "Set %s.spool.size to 100Mi or more." $role) }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,28 @@
+{{- range $role := list "agent" "gateway" }}
+{{- if and $.Values.networkPolicy.enabled (get $.Values $role).enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "causal.metadata" (list $ $role) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "causal.selector" (list $ $role) | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 4317}, {port: 4318}]
+      {{- if and (eq $role "gateway") $.Values.agent.enabled }}
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "causal.selector" (list $ "agent") | nindent 14 }}
+      {{- else }}
+      from: {{ toJson $.Values.networkPolicy.senders }}
+      {{- end }}
+    {{- with $.Values.networkPolicy.readers }}
+    - ports: [{port: 9464}]
+      from: {{ toJson . }}
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,92 @@
+# Where spans go. At least one is needed: grpc://tempo.monitoring:4317, https://otlp.example.com, ...
+# Give a backend's key in the gateway's extraEnv, as OTEL_EXPORTER_OTLP_HEADERS from a Secret.
+export: []
+
+# No image is published: build deploy/Dockerfile, and name it here.
+image:
+  repository: otel-causal
+  tag: "" # by default the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One on each node. It takes the spans of that node's pods, and lets the gateway measure its clock.
+agent:
+  enabled: true
+  # Also listen on the node's own address. Only the privileged Pod Security level allows that.
+  hostPorts: false
+  # On the node's disk. It outlasts a crash, but not the pod.
+  spool: {enabled: true, size: 1Gi}
+  # The memory limit also sets --max-memory, to half of what is over 100 MiB.
+  resources:
+    requests: {cpu: 100m, memory: 100Mi}
+    limits: {memory: 228Mi}
+  # Flags of serve, as in docs/settings.md: {threshold: 2ms, backdated: [poll], repair: true}
+  settings: {hold: 0s}
+  # A node with no agent has nowhere to send its spans, so it tolerates every taint.
+  tolerations: [{operator: Exists}]
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+# Judges whole traces, and exports them. Its keys mean the same as the agent's.
+gateway:
+  enabled: true
+  replicas: 1 # more need Kafka
+  # A volume for each replica, of which spans may fill a third. It cannot change in an upgrade.
+  spool: {enabled: true, size: 3Gi, storageClassName: ""}
+  resources:
+    requests: {cpu: 500m, memory: 612Mi}
+    limits: {memory: 612Mi}
+  settings: {}
+  tolerations: []
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+# Agents write to this topic, and the gateway's replicas share it. Over Kafka no times are exchanged.
+kafka:
+  url: "" # kafka://broker:9092/otlp_spans
+  # A Secret whose key "options" holds librdkafka properties: sasl.username=a,sasl.password=b
+  optionsSecretName: ""
+
+# A Secret with the bearer token that every sender, and every reader of the report, must give.
+token: {secretName: "", key: token}
+
+# A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it, for every OTLP listener.
+# The certificate must name both Services, as NAME.NAMESPACE.svc.
+tls: {secretName: ""}
+
+# Who may connect, as lists of a NetworkPolicy's peers.
+networkPolicy:
+  enabled: false
+  senders: [{namespaceSelector: {}}] # of spans; by default any pod
+  readers: [] # of metrics and the report, such as Prometheus
+
+# These two need the Prometheus Operator. Give them the labels by which it selects.
+serviceMonitor: {enabled: false, labels: {}, interval: 15s}
+prometheusRule: {enabled: false, labels: {}}
+
+# A ConfigMap, for Grafana's sidecar to load.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+
+nameOverride: ""
+fullnameOverride: ""

@@ -1,0 +1,132 @@
+"""The Helm chart, against a real API server."""
+
+import json
+
+import pytest
+import yaml
+
+from otel_causal import settings, units
+from otel_causal.cli.serve import serve
+from tests.interop import programs
+from tests.interop.cluster import CHART, helm, rendered, running_cluster
+from tests.support.running import eventually
+
+BACKEND = {"export": ["grpc://tempo:4317"]}
+ON, OFF = {"enabled": True}, {"enabled": False}
+KAFKA = {"url": "kafka://broker:9092/otlp_spans", "optionsSecretName": "sasl"}
+EXTRAS = {
+    "token": {"secretName": "token"},
+    "tls": {"secretName": "tls"},
+    "networkPolicy": ON | {"readers": [{"podSelector": {"matchLabels": {"app": "prometheus"}}}]},
+    "serviceMonitor": ON | {"labels": {"release": "1"}},
+    "prometheusRule": ON,
+    "dashboard": ON,
+}
+SHAPES = {
+    "default": {},
+    "gateway": {"agent": OFF},
+    "agents": {"gateway": OFF},
+    "kafka": {"kafka": KAFKA, "gateway": {"replicas": 3, "spool": OFF}},
+    "host-ports": {"agent": {"hostPorts": True}},
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        for kind in ("servicemonitors", "prometheusrules"):
+            file = programs.prometheus_crds() / f"monitoring.coreos.com_{kind}.yaml"
+            path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+            cluster.ask(path, yaml.safe_load(file.read_text())).raise_for_status()
+            eventually(lambda kind=kind: cluster.ask(f"/apis/monitoring.coreos.com/v1/{kind}").ok)
+        yield cluster
+
+
+def pods_in(cluster, namespace):
+    """What the controllers would make, since Pod Security refuses only pods."""
+    for kind in ("daemonsets", "statefulsets"):
+        for workload in cluster.ask(f"/apis/apps/v1/namespaces/{namespace}/{kind}").json()["items"]:
+            pod, claims = workload["spec"]["template"], workload["spec"].get("volumeClaimTemplates")
+            pod["metadata"]["name"] = workload["metadata"]["name"]
+            for name in (claim["metadata"]["name"] for claim in claims or ()):
+                pod["spec"]["volumes"] += [
+                    {"name": name, "persistentVolumeClaim": {"claimName": name}}
+                ]
+            yield pod
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_shape_installs_and_upgrades_with_pods_that_are_restricted(cluster, shape):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.ask("/api/v1/namespaces", {"metadata": {"name": shape, "labels": labels}})
+    where = f"--namespace={shape}", f"--kubeconfig={cluster.config}"
+    for command, more in (
+        ("install", {}),
+        ("upgrade", EXTRAS),
+        ("upgrade", {"image": {"tag": "2"}}),
+    ):
+        done = helm(command, "clocks", CHART, *where, values=BACKEND | SHAPES[shape] | more)
+        assert done.returncode == 0, done.stderr
+        pods = list(pods_in(cluster, shape))
+        assert len(pods) == 2 - (shape in ("gateway", "agents"))
+        for pod in pods:
+            answer = cluster.ask(f"/api/v1/namespaces/{shape}/pods?dryRun=All", pod)
+            takes_ports = shape == "host-ports" and pod["metadata"]["name"].endswith("agent")
+            assert "hostPort" in answer.json()["message"] if takes_ports else answer.ok, answer.text
+    assert {pod["spec"]["containers"][0]["image"] for pod in pods} == {"otel-causal:2"}
+
+
+def flags_of(workload):
+    """As `serve` parses them."""
+    (container,) = workload["spec"]["template"]["spec"]["containers"]
+    given = serve.make_context("serve", container["args"][1:]).params
+    return settings.load({key: given[key] for key in given.keys() & settings.SPECS}, {}, None)
+
+
+@pytest.mark.parametrize("limit", ["164Mi", "1.5Gi", "2G"])
+def test_the_budget_follows_the_memory_limit(limit):
+    values = {"agent": {"resources": {"limits": {"memory": limit}}}}
+    budget = flags_of(rendered(BACKEND | values)["DaemonSet", "agent"]).max_memory
+    assert 0 <= units.size(limit + "B") - (100 * 2**20 + 2 * budget) < 2 * 2**20
+
+
+def test_settings_of_every_type_reach_serve():
+    given = {"repair": True, "max_clocks": 5_000_000, "backdated": ["a, b", 'c: "d"'], "hold": "2s"}
+    found = flags_of(rendered(BACKEND | {"gateway": {"settings": given}})["StatefulSet", "gateway"])
+    assert (found.repair, found.max_clocks, found.hold) == (True, 5_000_000, 2 * 10**9)
+    assert found.backdated == tuple(given["backdated"])
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    assert schema["definitions"]["settings"]["properties"].keys() <= settings.SPECS.keys()
+
+
+def test_the_rules_and_the_dashboard_are_those_of_the_files():
+    found = rendered(BACKEND | EXTRAS)
+    rules, (dashboard,) = (
+        found["PrometheusRule", "rules"],
+        found["ConfigMap", "dashboard"]["data"].values(),
+    )
+    assert rules["spec"] == yaml.safe_load((CHART / "prometheus/rules.yaml").read_text())
+    assert json.loads(dashboard) == json.loads((CHART / "grafana/otel-causal.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("values", "to_set"),
+    [
+        ({"export": []}, "Set export to your backend"),
+        ({"export": ["tempo:4317"]}, "/export/0"),
+        ({"export": ["grpc://otel-causal-agent.default.svc:4317"]}, "not to this release"),
+        ({"export": [KAFKA["url"]], "kafka": KAFKA}, "Set export to another topic"),
+        ({"agent": OFF, "gateway": OFF}, "Set agent.enabled or gateway.enabled"),
+        ({"gateway": {"replicas": 2}}, "Set kafka.url"),
+        ({"gateway": OFF, "kafka": KAFKA}, "Set gateway.enabled"),
+        ({"agent": OFF | {"hostPorts": True}}, "Set agent.enabled"),
+        ({"networkPolicy": ON, "serviceMonitor": ON}, "Set networkPolicy.readers"),
+        ({"agent": {"resources": {"limits": {"memory": "128Mi"}}}}, "to 164Mi or more"),
+        ({"gateway": {"resources": {"limits": {"memory": "300Mi"}}}}, "requests.memory"),
+        ({"gateway": {"settings": {"treshold": "1ms"}}}, "treshold"),
+    ],
+)
+def test_bad_values_stop_the_install_and_say_what_to_set(cluster, values, to_set):
+    where = f"--kubeconfig={cluster.config}"
+    done = helm("install", "otel-causal", CHART, where, values=BACKEND | values)
+    assert (done.returncode, to_set in done.stderr) == (1, True), done.stderr
