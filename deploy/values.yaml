@@ -18,7 +18,7 @@ agent:
   spool: {enabled: true, size: 1Gi}
   # The memory limit also sets --max-memory, to half of what is over 100 MiB.
   resources:
-    requests: {cpu: 100m, memory: 100Mi}
+    requests: {cpu: 200m, memory: 100Mi}
     limits: {memory: 228Mi}
   # Flags of serve, as in docs/settings.md: {threshold: 2ms, backdated: [poll], repair: true}
   settings: {hold: 0s}

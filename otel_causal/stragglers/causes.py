@@ -105,9 +105,10 @@ class Causes:
         like_peers = savings.evened(self._timeline, self._work, self._stages, ~is_slow)
         scaled = self._timeline.scaled(self._work, self._usual, is_slow)
         fixed = np.where(is_slow[self._timeline.rank] & (like_peers >= 0), like_peers, scaled)
-        if not self._is_felt(saving := self._saving(fixed), [*named.values()]):
+        calm = np.where(like_peers >= 0, like_peers, scaled)
+        if not self._is_felt(calm, is_slow, [*named.values()]):
             return self._work
-        self._found.savings["rank"] = saving
+        self._found.savings["rank"] = self._saving(fixed)
         for turn, place in enumerate(sorted(named, key=lambda place: -self._caused[place])):
             self._ranks[place].verdict, self._ranks[place].lateness = "slow", named[place]
             if turn < _MOST_PRICED and not self._by.live:
@@ -115,9 +116,13 @@ class Causes:
                 self._price(place, fixed, peers[~is_slow[peers]], named[place])
         return fixed
 
-    def _is_felt(self, saving: float, named: list[Lateness]) -> bool:
-        """Extra work that fits in a rank's idle time holds nobody up."""
-        return saving * self._length >= max(late.total for late in named) / 8
+    def _is_felt(self, calm: Column, is_slow: Column, named: list[Lateness]) -> bool:
+        """Extra work that fits in a rank's idle time holds nobody up. This is judged among calm
+        peers, since in a large job their own pauses would hide it."""
+        timeline, length = self._timeline, self._player.length
+        only_theirs = np.where(is_slow[timeline.rank], self._work, calm)
+        delay = length(only_theirs, timeline.transfer) - length(calm, timeline.transfer)
+        return delay >= max(late.total for late in named) / 8
 
     def _price(self, place: int, fixed: Column, peers: Column, late: Lateness) -> float:
         rank = self._ranks[place]

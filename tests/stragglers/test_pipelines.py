@@ -3,7 +3,7 @@ import json
 import pytest
 
 from otel_causal.basics import MS
-from tests.support.jobs import request
+from tests.support.jobs import Job, request
 from tests.support.pipelines import Pipeline
 from tests.support.running import run
 from tests.support.spans import examined
@@ -110,3 +110,7 @@ def test_messages_alone_give_check_the_wrong_clock():
         ("send", "recv", "node-2")
     }
     assert found.survey.clocks["node-2"].offset == pytest.approx(-50 * MS, abs=MS)
+
+
+def test_the_pauses_of_a_thousand_ranks_hide_no_slow_one(report):
+    assert report(Job(1, 1024, 20, slow_ms={700: 10}))["slow"] == {700}
