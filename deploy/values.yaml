@@ -1,5 +1,5 @@
 # Where spans go. At least one is needed: grpc://tempo.monitoring:4317, https://otlp.example.com, ...
-# Give a backend's key in the gateway's extraEnv, as OTEL_EXPORTER_OTLP_HEADERS from a Secret.
+# README.md shows how to give it a key or a private authority.
 export: []
 
 # No image is published: build deploy/Dockerfile, and name it here.
@@ -12,7 +12,8 @@ imagePullSecrets: []
 # One on each node. It takes the spans of that node's pods, and lets the gateway measure its clock.
 agent:
   enabled: true
-  # Also listen on the node's own address. Only the privileged Pod Security level allows that.
+  # Also listen on the node's own address. Only the privileged Pod Security level allows that, and
+  # a Collector's DaemonSet may already hold those ports, 4317 and 4318.
   hostPorts: false
   # On the node's disk. It outlasts a crash, but not the pod.
   spool: {enabled: true, size: 1Gi}
@@ -20,7 +21,8 @@ agent:
   resources:
     requests: {cpu: 200m, memory: 100Mi}
     limits: {memory: 228Mi}
-  # Flags of serve, as in docs/settings.md: {threshold: 2ms, backdated: [poll], repair: true}
+  # Those flags of serve that values.schema.json lists, with underscores, and with a list for one that
+  # repeats: {threshold: 2ms, backdated: [poll], repair: true}
   settings: {hold: 0s}
   # A node with no agent has nowhere to send its spans, so it tolerates every taint.
   tolerations: [{operator: Exists}]
@@ -60,6 +62,7 @@ kafka:
   optionsSecretName: ""
 
 # A Secret with the bearer token that every sender, and every reader of the report, must give.
+# As in any bearer token, it may have letters, digits and -._~+/= only.
 token: {secretName: "", key: token}
 
 # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it, for every OTLP listener.

@@ -41,3 +41,8 @@ labels:
 {{- $units := dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 "M" 1e6 "G" 1e9 "T" 1e12 -}}
 {{- divf (mulf (regexFind "^[0-9.]+" .) (get $units (regexFind "[A-Za-z]+$" .))) 1048576 | floor | int -}}
 {{- end }}
+
+{{/* A Kafka URL without its exporter's name, its options or the default topic. */}}
+{{- define "causal.topic" -}}
+{{ regexReplaceAll "^[^:=]+=|[?].*$" . "" | trimSuffix "/" | trimSuffix "/otlp_spans" }}
+{{- end }}

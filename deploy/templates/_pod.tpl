@@ -6,7 +6,7 @@
 {{- $own := get $values $role -}}
 metadata:
   labels:
-    {{- merge (include "causal.selector" . | fromYaml) $own.podLabels | toYaml | nindent 4 }}
+    {{- merge (include "causal.selector" . | fromYaml) ($own.podLabels | default dict) | toYaml | nindent 4 }}
   annotations: {{ toJson $own.podAnnotations }}
 spec:
   automountServiceAccountToken: false
@@ -99,7 +99,7 @@ spec:
   {{- $_ := set $flags "tls_cert" "/etc/otel-causal/tls/tls.crt" }}
   {{- $_ := set $flags "tls_key" "/etc/otel-causal/tls/tls.key" }}
 {{- end }}
-{{- range $name, $given := mergeOverwrite $flags $own.settings }}
+{{- range $name, $given := mergeOverwrite $flags ($own.settings | default dict) }}
   {{- $flag := print "--" (replace "_" "-" $name) }}
   {{- range $value := kindIs "slice" $given | ternary $given (list $given) }}
     {{- if kindIs "bool" $value }}

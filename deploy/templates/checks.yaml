@@ -12,6 +12,26 @@
 {{- if and .kafka.url (not .gateway.enabled) }}
   {{- fail "Only the gateway reads kafka.url. Set gateway.enabled to true, or put the topic in export." }}
 {{- end }}
+{{- if and (not .gateway.enabled) (or .gateway.extraEnv .gateway.extraVolumes .gateway.settings) }}
+  {{- fail "With no gateway, the agents export. Set extraEnv, extraVolumes and settings under agent." }}
+{{- end }}
+{{- if regexMatch "[:@][^/]*$" .image.repository }}
+  {{- fail "Set image.repository without a tag, and the tag in image.tag." }}
+{{- end }}
+{{- if not (regexMatch "^[a-z]" (include "causal.fullname" $)) }}
+  {{- fail "A Service's name must begin with a letter. Set fullnameOverride." }}
+{{- end }}
+{{- /* The API server would refuse this too, but only after the agents had changed. */}}
+{{- with lookup "apps/v1" "StatefulSet" $.Release.Namespace (include "causal.name" (list $ "gateway")) }}
+  {{- $claim := .spec.volumeClaimTemplates | default list | first | default dict }}
+  {{- $had := dig "spec" "resources" "requests" "storage" "0Mi" $claim | include "causal.mib" }}
+  {{- $spool := $.Values.gateway.spool }}
+  {{- $isSame := eq $had ($spool.enabled | ternary $spool.size "0Mi" | include "causal.mib") }}
+  {{- $class := $spool.enabled | ternary $spool.storageClassName "" | default "" }}
+  {{- if and $.Values.gateway.enabled (or (not $isSame) (ne $class (dig "spec" "storageClassName" "" $claim))) }}
+    {{- fail (printf "Set gateway.spool as it was. To change it, first run: kubectl delete statefulset %s --cascade=orphan" .metadata.name) }}
+  {{- end }}
+{{- end }}
 {{- if and .agent.hostPorts (not .agent.enabled) }}
   {{- fail "agent.hostPorts needs agents. Set agent.enabled to true, or agent.hostPorts to false." }}
 {{- end }}
@@ -19,7 +39,7 @@
   {{- fail "The NetworkPolicy would keep Prometheus out. Set networkPolicy.readers to select its pods." }}
 {{- end }}
 {{- range $url := .export }}
-  {{- if eq $url $.Values.kafka.url }}
+  {{- if eq (include "causal.topic" $url) (include "causal.topic" ($.Values.kafka.url | default "")) }}
     {{- fail "Spans would go round for ever. Set export to another topic than kafka.url." }}
   {{- end }}
   {{- $own := printf "//%s-(agent|gateway)([.]%s([.]svc[^:]*)?)?:" (include "causal.fullname" $) $.Release.Namespace }}

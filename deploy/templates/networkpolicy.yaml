@@ -12,14 +12,13 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 4317}, {port: 4318}]
-      {{- if and (eq $role "gateway") $.Values.agent.enabled }}
       from:
+        {{- range $.Values.networkPolicy.senders }}
+        - {{ toJson . }}
+        {{- end }}
         - podSelector:
             matchLabels:
               {{- include "causal.selector" (list $ "agent") | nindent 14 }}
-      {{- else }}
-      from: {{ toJson $.Values.networkPolicy.senders }}
-      {{- end }}
     {{- with $.Values.networkPolicy.readers }}
     - ports: [{port: 9464}]
       from: {{ toJson . }}

@@ -12,11 +12,8 @@ spec:
   internalTrafficPolicy: Local
   {{- end }}
   ports:
-    {{- /* Spans sent straight to replicas would be split among them at random. */}}
-    {{- if or (eq $role "agent") (not $.Values.kafka.url) }}
     - {name: otlp-grpc, port: 4317, appProtocol: grpc}
     - {name: otlp-http, port: 4318}
-    {{- end }}
     - {name: report, port: 9464}
 {{- end }}
 {{- end }}

@@ -76,6 +76,22 @@ def test_each_shape_installs_and_upgrades_with_pods_that_are_restricted(cluster,
     assert {pod["spec"]["containers"][0]["image"] for pod in pods} == {"otel-causal:2"}
 
 
+@pytest.mark.parametrize("spool", [{"size": "10Gi"}, OFF, {"storageClassName": "fast"}], ids=str)
+def test_an_upgrade_that_cannot_change_the_spool_changes_nothing(cluster, spool):
+    where = "--namespace=spool", "--create-namespace", f"--kubeconfig={cluster.config}"
+    assert helm("upgrade", "--install", "a", CHART, *where, values=BACKEND).returncode == 0
+    values = BACKEND | {"gateway": {"spool": spool}, "image": {"tag": "2"}}
+    assert (
+        "Set gateway.spool as it was" in helm("upgrade", "a", CHART, *where, values=values).stderr
+    )
+    assert {pod["spec"]["containers"][0]["image"][-1] for pod in pods_in(cluster, "spool")} == {"0"}
+
+
+def test_an_emptied_map_and_a_registrys_port_are_no_errors():
+    values = {"agent": {"settings": None, "podLabels": None}, "image": {"repository": "r:5000/a"}}
+    assert flags_of(rendered(BACKEND | values)["DaemonSet", "agent"]).hold == settings.Settings.hold
+
+
 def flags_of(workload):
     """As `serve` parses them."""
     (container,) = workload["spec"]["template"]["spec"]["containers"]
@@ -116,6 +132,11 @@ def test_the_rules_and_the_dashboard_are_those_of_the_files():
         ({"export": ["tempo:4317"]}, "/export/0"),
         ({"export": ["grpc://otel-causal-agent.default.svc:4317"]}, "not to this release"),
         ({"export": [KAFKA["url"]], "kafka": KAFKA}, "Set export to another topic"),
+        ({"export": ["k=kafka://broker:9092?linger.ms=5"], "kafka": KAFKA}, "to another topic"),
+        ({"gateway": OFF | {"extraEnv": [{"name": "KEY"}]}}, "under agent"),
+        ({"image": {"repository": "team/otel-causal:0.1.0"}}, "Set image.repository without"),
+        ({"fullnameOverride": "1st"}, "Set fullnameOverride"),
+        ({"networkPolicy": ON | {"senders": None}}, "senders"),
         ({"agent": OFF, "gateway": OFF}, "Set agent.enabled or gateway.enabled"),
         ({"gateway": {"replicas": 2}}, "Set kafka.url"),
         ({"gateway": OFF, "kafka": KAFKA}, "Set gateway.enabled"),
