@@ -65,7 +65,9 @@ class Causes:
         found, timeline = self._found, self._timeline
         self._describe()
         step = found.baseline or found.step_time or found.duration
-        window = max(WINDOW, round((3 if live else 1) * SECOND / max(step, 1)))
+        # A host's scheduler can hold up short steps for a while, which should page nobody.
+        seconds = 3 if live and WINDOW * step < SECOND else 1
+        window = max(WINDOW, round(seconds * SECOND / max(step, 1)))
         self._by = Yardstick(step * slow_percent / 100, step, window, live)
         without_slow_ranks = self._name_ranks()
         self._name_stages()

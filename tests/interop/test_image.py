@@ -80,7 +80,7 @@ def test_agents_and_a_gateway_name_the_node_whose_clock_is_shifted(image, tmp_pa
 
     def start(container, node, name, gateway_at, env):
         (hosts := tmp_path / f"{name}.hosts").write_text(f"{gateway_at} {GATEWAY}\n")
-        mounts = {"/etc/hosts": hosts, "/etc/otel-causal/tls": tls, str(shifter): shifter}
+        mounts = {"/etc/hosts": hosts, "/etc/otel-causal/tls": tls, "/shift_clock.so": shifter}
         facts = {"spec.nodeName": name, "token": TOKEN + "\n"}
         command = image.command_of(container, tmp_path / name, facts, env, mounts)
         return stack.enter_context(running([*node.inside, *command, *container["args"]], READY))
@@ -89,7 +89,7 @@ def test_agents_and_a_gateway_name_the_node_whose_clock_is_shifted(image, tmp_pa
         centre.join(a, "192.0.2.1/24", "192.0.2.2/24")
         centre.join(b, "2001:db8::1/64", "2001:db8::2/64")
         pods = [start(agent, a, "node-a", "192.0.2.1", {})]
-        pods += [start(agent, b, "node-b", "2001:db8::1", shifted)]
+        pods += [start(agent, b, "node-b", "2001:db8::1", shifted | {"LD_PRELOAD": "/shift_clock.so"})]
         pods += [start(gateway, centre, "node-c", "127.0.0.1", {})]
         access = {"HEADERS": f"authorization=Bearer%20{TOKEN}", "CERTIFICATE": f"{tls}/ca.crt"}
         over_grpc = {"ENDPOINT": "https://127.0.0.1:4317"}

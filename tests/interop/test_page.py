@@ -92,6 +92,7 @@ def test_shows_the_wrong_clock_first(browser, reports):
             "Hops",
             "Worst traces",
             "Habits, which are no skew",
+            "Where a request's time goes",
             "Replay of the first trace",
             "Are two events ordered?",
         ]
