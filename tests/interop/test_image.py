@@ -89,7 +89,9 @@ def test_agents_and_a_gateway_name_the_node_whose_clock_is_shifted(image, tmp_pa
         centre.join(a, "192.0.2.1/24", "192.0.2.2/24")
         centre.join(b, "2001:db8::1/64", "2001:db8::2/64")
         pods = [start(agent, a, "node-a", "192.0.2.1", {})]
-        pods += [start(agent, b, "node-b", "2001:db8::1", shifted | {"LD_PRELOAD": "/shift_clock.so"})]
+        pods += [
+            start(agent, b, "node-b", "2001:db8::1", shifted | {"LD_PRELOAD": "/shift_clock.so"})
+        ]
         pods += [start(gateway, centre, "node-c", "127.0.0.1", {})]
         access = {"HEADERS": f"authorization=Bearer%20{TOKEN}", "CERTIFICATE": f"{tls}/ca.crt"}
         over_grpc = {"ENDPOINT": "https://127.0.0.1:4317"}
