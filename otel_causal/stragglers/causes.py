@@ -101,15 +101,15 @@ class Causes:
             for peers in self._peers
             for column, lateness in standing_out(self._totals[:, peers], self._by).items()
         }
-        is_slow = marked(len(self._ranks), np.array([*named], int))
         if not named:
             return self._work
+        is_slow = marked(len(self._ranks), np.array([*named]))
         like_peers = savings.evened(self._timeline, self._work, self._stages, ~is_slow)
         scaled = self._timeline.scaled(self._work, self._usual, is_slow)
-        fixed = np.where(is_slow[self._timeline.rank] & (like_peers >= 0), like_peers, scaled)
         calm = np.where(like_peers >= 0, like_peers, scaled)
         if not self._is_felt(calm, is_slow, [*named.values()]):
             return self._work
+        fixed = np.where(is_slow[self._timeline.rank], calm, self._work)
         self._found.savings["rank"] = self._saving(fixed)
         for turn, place in enumerate(sorted(named, key=lambda place: -self._caused[place])):
             self._ranks[place].verdict, self._ranks[place].lateness = "slow", named[place]
