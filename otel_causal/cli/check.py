@@ -29,6 +29,8 @@ from otel_causal.report.words import severity
 from otel_causal.settings import Settings
 from otel_causal.skew.repair import Repairer
 
+_SPANS_TIMED = 40_000  # timing a span costs more than reading and judging it
+
 
 @click.command()
 @click.option(
@@ -70,6 +72,7 @@ def _page(capture: Capture, findings: Findings) -> str:
     if worst and 2 * len((first := traces[worst[0].effect.trace]).spans) <= MOST_EVENTS:
         with suppress(InputError):  # its evidence may allow no order at all
             data["replay"] = Replay([first], findings).page_view()
-    data["latency"] = for_a_page(latency_of(capture.processor.memory.rows(), findings.survey))
+    timed = latency_of(capture.processor.memory.sample(_SPANS_TIMED), findings.survey)
+    data["latency"] = for_a_page(timed, is_sample=capture.spans > _SPANS_TIMED)
     views = ["report", "latency", *["replay"] * ("replay" in data)]
     return render_page(finding_of(findings), data, views)

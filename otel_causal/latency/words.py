@@ -13,6 +13,7 @@ _DOUBT = (
     "A figure marked ? rests on two clocks that the traffic does not tie closely enough. A quick"
     " call between the two machines, now and then, would settle it."
 )
+_SAMPLE = "These requests are a random sample. The latency command times them all."
 
 
 def name_of(row: Row) -> str:
@@ -117,7 +118,7 @@ def _figure(figure: Figure) -> dict[str, Any]:
     return dict(zip(keys, figure, strict=True))
 
 
-def for_a_page(found: Latency) -> dict[str, Any] | None:
+def for_a_page(found: Latency, is_sample: bool = False) -> dict[str, Any] | None:
     """Without a hop, no clock has a part in it."""
     if all(row.source is None for row in found.rows):
         return None
@@ -126,5 +127,5 @@ def for_a_page(found: Latency) -> dict[str, Any] | None:
         "summary": summary(found),
         "rows": rows,
         "more": found.more_rows,
-        "notes": [*notes(found)],
+        "notes": [_SAMPLE] * is_sample + [*notes(found)],
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,16 @@ from otel_causal.rules.collectives import PART, parts_of, references_among
 from otel_causal.rules.judgement import Scene
 from otel_causal.rules.tally import Tally
 from otel_causal.spans import table
-from otel_causal.spans.kernels import Column, Records, distinct, is_in, joined, marked, places_in
+from otel_causal.spans.kernels import (
+    Column,
+    Records,
+    distinct,
+    hashed,
+    is_in,
+    joined,
+    marked,
+    places_in,
+)
 from otel_causal.spans.table import (
     JUDGED,
     REFERENCE,
@@ -28,6 +38,7 @@ from otel_causal.spans.table import (
 _TRACE = np.dtype([("began", "f8")])
 # How far up a late span's remembered ancestors are followed, to its process's root.
 _MOST_ANCESTORS = 32
+_MOST_LINKS = 4  # from trace to trace, that a sample keeps together
 _MOST_PENDING, _MOST_LATE = 2**17, 2**14
 ROW_COST = SPAN.itemsize + 8
 
@@ -73,22 +84,39 @@ class Memory:
         self._rounds.add(parts["round"], parts, *serials)
         self._timings.add(found.timings["serial"], found.timings, *serials)
 
-    def rows(self, latest: int | None = None) -> Rows:
-        """Everything; or the whole traces among so many of the latest spans that have left."""
-        since = 0 if latest is None else self.first_held - latest
-        # Twice as many, to see which traces reach further back.
-        spans = joined(
-            [
-                np.zeros(0, SPAN),
-                *(part[part["serial"] >= since - (latest or 0)] for part in self.spans.parts),
-            ]
-        )
-        if latest is not None:
-            is_outside = (spans["serial"] < since) | (spans["serial"] >= self.first_held)
-            spans = spans[~is_in(trace_keys(spans), trace_keys(spans[is_outside]))]
-        references = joined([np.zeros(0, REFERENCE), *self._references.parts])
+    def rows(self, is_wanted: Callable[[Records], Column] | None = None) -> Rows:
+        parts = (part.compress(is_wanted(part)) if is_wanted else part for part in self.spans.parts)
         timings = joined([np.zeros(0, table.TIMING), *self._timings.parts])
-        return Rows(spans, references[references["role"] == table.LINK], timings, self.labels)
+        return Rows(joined([np.zeros(0, SPAN), *parts]), self._links(), timings, self.labels)
+
+    def _links(self) -> Records:
+        references = joined([np.zeros(0, REFERENCE), *self._references.parts])
+        return references[references["role"] == table.LINK]
+
+    def latest(self, count: int) -> Rows:
+        """The whole traces among so many of the spans that left last."""
+        since = self.first_held - count
+        # Twice as many, to see which traces reach further back.
+        spans = (rows := self.rows(lambda part: part["serial"] >= since - count)).spans
+        is_outside = (spans["serial"] < since) | (spans["serial"] >= self.first_held)
+        return rows._replace(spans=spans[~is_in(trace_keys(spans), trace_keys(spans[is_outside]))])
+
+    def sample(self, count: int) -> Rows:
+        """About so many spans, in whole traces. A trace goes with the first that it links to."""
+        links = self._links()
+        links = links[links["owner"].argsort(kind="stable")]
+        owners, causes = (key_ranges(links[field])[0] for field in ("owner_key", "trace"))
+        owners, causes = owners[owners != causes], causes[owners != causes]
+
+        def is_drawn(spans: Records) -> Column:
+            traces = key_ranges(trace_keys(spans))[0]
+            for _ in range(_MOST_LINKS * bool(len(owners))):
+                places = places_in(owners, traces)
+                traces = np.where(places < 0, traces, causes[places])
+            drawn: Column = hashed(traces) % self.spans.count < count
+            return drawn
+
+        return self.rows(is_drawn)
 
     def take_pending(self, traces: Column, before: int) -> tuple[Records, Column]:
         """The unjudged spans of those traces that have one before this serial, and their turns.

@@ -192,7 +192,7 @@ class Watch:
         data = page_data(
             findings, self._worst.witnesses, self._history.bars(), self._history.tracks
         )
-        rows = self._window.processor.memory.rows(latest=_SPANS_TIMED)
+        rows = self._window.processor.memory.latest(_SPANS_TIMED)
         data["latency"] = for_a_page(latency_of(rows, self.survey))
         return render_page(finding_of(findings), data, ["report", "latency"])
 

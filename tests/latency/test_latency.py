@@ -136,6 +136,23 @@ def test_a_link_joins_two_traces_into_one_request():
     assert rows["on-a -> on-b (message: take)"].median.corrected == 25 * MS
 
 
+def test_a_sample_has_whole_requests_even_where_links_join_their_traces():
+    def request(n):
+        yield Sketch(f"give{n}", 0, 10, trace=f"a{n}")
+        for at, source, trace in ((35, "a", "b"), (70, "b", "c")):
+            link = f"{source}{n}", f"{'give' if source == 'a' else source}{n}"
+            name = f"{trace}{n}"
+            yield Sketch(name, at, at + 15, trace, kind=CONSUMER, trace=name, links=[link])
+
+    capture = captured(wire(*(span for n in range(400) for span in request(n))))
+    survey, memory = capture.examine().survey, capture.processor.memory
+    rows = memory.sample(300)
+    found = latency_of(rows, survey)
+    assert 70 < found.whole.count < 130
+    assert (len(rows.spans), found.whole.median.reported) == (3 * found.whole.count, 85 * MS)
+    assert len(memory.sample(1200).spans) == 1200
+
+
 @pytest.mark.parametrize("value", [20, -0.01, float("nan"), "soon"])
 def test_a_timing_that_cannot_be_seconds_of_its_span_is_passed_over(value):
     assert medians(Sketch("ask", 0, 40, attributes={"gen_ai.latency.time_in_queue": value})) == {
