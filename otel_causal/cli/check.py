@@ -72,7 +72,7 @@ def _page(capture: Capture, findings: Findings) -> str:
     if worst and 2 * len((first := traces[worst[0].effect.trace]).spans) <= MOST_EVENTS:
         with suppress(InputError):  # its evidence may allow no order at all
             data["replay"] = Replay([first], findings).page_view()
-    timed = latency_of(capture.processor.memory.sample(_SPANS_TIMED), findings.survey)
-    data["latency"] = for_a_page(timed, is_sample=capture.spans > _SPANS_TIMED)
+    sample = capture.processor.memory.sample(capture.traces, _SPANS_TIMED)
+    data["latency"] = for_a_page(latency_of(sample, findings.survey), capture.spans > _SPANS_TIMED)
     views = ["report", "latency", *["replay"] * ("replay" in data)]
     return render_page(finding_of(findings), data, views)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -84,39 +83,36 @@ class Memory:
         self._rounds.add(parts["round"], parts, *serials)
         self._timings.add(found.timings["serial"], found.timings, *serials)
 
-    def rows(self, is_wanted: Callable[[Records], Column] | None = None) -> Rows:
-        parts = (part.compress(is_wanted(part)) if is_wanted else part for part in self.spans.parts)
+    def rows(self, spans: Records | None = None) -> Rows:
+        """Of these spans, or of all."""
+        spans = joined([np.zeros(0, SPAN), *self.spans.parts]) if spans is None else spans
         timings = joined([np.zeros(0, table.TIMING), *self._timings.parts])
-        return Rows(joined([np.zeros(0, SPAN), *parts]), self._links(), timings, self.labels)
+        return Rows(spans, self._links(), timings, self.labels)
 
     def _links(self) -> Records:
         references = joined([np.zeros(0, REFERENCE), *self._references.parts])
-        return references[references["role"] == table.LINK]
+        return references.compress(references["role"] == table.LINK)
 
     def latest(self, count: int) -> Rows:
         """The whole traces among so many of the spans that left last."""
         since = self.first_held - count
         # Twice as many, to see which traces reach further back.
-        spans = (rows := self.rows(lambda part: part["serial"] >= since - count)).spans
+        recent = (part[part["serial"] >= since - count] for part in self.spans.parts)
+        spans = joined([np.zeros(0, SPAN), *recent])
         is_outside = (spans["serial"] < since) | (spans["serial"] >= self.first_held)
-        return rows._replace(spans=spans[~is_in(trace_keys(spans), trace_keys(spans[is_outside]))])
+        return self.rows(spans[~is_in(trace_keys(spans), trace_keys(spans[is_outside]))])
 
-    def sample(self, count: int) -> Rows:
-        """About so many spans, in whole traces. A trace goes with the first that it links to."""
+    def sample(self, traces: Column, spans: int) -> Rows:
+        """Some of the traces, with about so many spans. Each goes with the first it links to."""
         links = self._links()
-        links = links[links["owner"].argsort(kind="stable")]
+        links = links.take(links["owner"].argsort(kind="stable"))
         owners, causes = (key_ranges(links[field])[0] for field in ("owner_key", "trace"))
         owners, causes = owners[owners != causes], causes[owners != causes]
-
-        def is_drawn(spans: Records) -> Column:
-            traces = key_ranges(trace_keys(spans))[0]
-            for _ in range(_MOST_LINKS * bool(len(owners))):
-                places = places_in(owners, traces)
-                traces = np.where(places < 0, traces, causes[places])
-            drawn: Column = hashed(traces) % self.spans.count < count
-            return drawn
-
-        return self.rows(is_drawn)
+        leaders = key_ranges(traces)[0]
+        for _ in range(_MOST_LINKS):
+            places = places_in(owners, leaders)
+            leaders[places >= 0] = causes[places[places >= 0]]
+        return self.rows(self.all_of(traces[hashed(leaders) % self.spans.count < spans])[0])
 
     def take_pending(self, traces: Column, before: int) -> tuple[Records, Column]:
         """The unjudged spans of those traces that have one before this serial, and their turns.

@@ -146,11 +146,11 @@ def test_a_sample_has_whole_requests_even_where_links_join_their_traces():
 
     capture = captured(wire(*(span for n in range(400) for span in request(n))))
     survey, memory = capture.examine().survey, capture.processor.memory
-    rows = memory.sample(300)
+    rows = memory.sample(capture.traces, 300)
     found = latency_of(rows, survey)
     assert 70 < found.whole.count < 130
     assert (len(rows.spans), found.whole.median.reported) == (3 * found.whole.count, 85 * MS)
-    assert len(memory.sample(1200).spans) == 1200
+    assert len(memory.sample(capture.traces, 1200).spans) == 1200
 
 
 @pytest.mark.parametrize("value", [20, -0.01, float("nan"), "soon"])
