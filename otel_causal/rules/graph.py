@@ -18,6 +18,7 @@ from otel_causal.spans.kernels import (
     matches,
     places_in,
     ranks,
+    roots,
     run_starts,
 )
 from otel_causal.spans.model import CLIENT, CONSUMER, SERVER, Origin
@@ -113,15 +114,6 @@ class Graph:
         coarse_root = (above == rows) & (on_the_grid | is_orphan & ~has(spans, table.STAMPED))
         is_coarse = on_the_grid | self.of_origins(lambda o: o.device).astype(bool)[self.origin]
         if coarse_root.any():
-            is_coarse |= coarse_root[_roots(above)]
+            is_coarse |= coarse_root[roots(above)]
         given = self.of_origins(lambda o: -1 if o.resolution is None else o.resolution)[self.origin]
         return np.where(given < 0, is_coarse * MS, given)
-
-
-def _roots(above: Column) -> Column:
-    """Each step doubles the reach, so a deep trace takes few, and a loop ends too."""
-    for _ in range(len(above).bit_length()):
-        above, before = above[above], above
-        if (above == before).all():
-            break
-    return above

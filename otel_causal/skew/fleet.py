@@ -6,7 +6,14 @@ import numpy as np
 
 from otel_causal.basics import US
 from otel_causal.skew.arcs import Arcs
-from otel_causal.skew.track import LEAST_MARKS, Marks, Track, corroborated, fit_track
+from otel_causal.skew.track import (
+    LEAST_MARKS,
+    Marks,
+    Track,
+    corroborated,
+    fit_track,
+    without_replies,
+)
 from otel_causal.skew.windows import Windows
 from otel_causal.spans.kernels import Column, rows_by_group
 
@@ -27,7 +34,7 @@ class Fleet:
         self._ends = rows_by_group(self.clock, len(votes))
         # At each end, its clock's offset and the bounds on that; NaN while they are not known.
         self.offset, self.low, self.high = np.full((3, len(self.clock)), np.nan)
-        self._source = np.arange(len(self.clock))
+        self._room, self._source = np.zeros(len(self.clock)), np.arange(len(self.clock))
         small = (3 * windows.blurs).clip(max=self.tolerance / 2)
         self._is_noise = (abs(windows.offsets) < small) | (windows.blurs > self.threshold)
         self._hold_still(self.is_steady[self.clock].nonzero()[0])
@@ -50,7 +57,7 @@ class Fleet:
         times = self._readings[ends] - offsets
         # Whatever is measured against it between a few of its own marks is one witness.
         self._source[ends] = marks.source.take(marks.time.searchsorted(times) // 4 * 4, mode="clip")
-        self.offset[ends] = offsets
+        self.offset[ends], self._room[ends] = offsets, track.room[piece]
         self.low[ends] = offsets - track.below[piece]
         self.high[ends] = offsets + track.above[piece]
 
@@ -71,7 +78,7 @@ class Fleet:
             sign * self.offset[peer],
         )
         gap, bound, near, ends, kind = (column[peer % count] for column in self.arcs[:5])
-        limits = gap + most, bound + most, near + likely, ends + likely
+        limits = gap + most, bound + most, near + likely + self._room[peer], ends + likely
         return corroborated(
             Marks(*limits, kind, sign, times[order], self.clock[peer], self._source[peer])
         )
@@ -100,7 +107,8 @@ class Fleet:
 
     def _measure(self, clock: int) -> bool:
         marks = self.marks(clock, within_group=True)
-        if track := fit_track(marks, self.tolerance):
+        track = fit_track(marks, self.tolerance)
+        if track := track or fit_track(marks := without_replies(marks), self.tolerance):
             self.follow(clock, track, marks)
         else:
             self.unexplained[clock] = np.bincount(marks.sign > 0, None, 2).min() > LEAST_MARKS

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from otel_causal.basics import MS
 from otel_causal.rules.habits import Habits
 from otel_causal.skew.evidence import CALL, EXCHANGES, MESSAGE, OVERRUN, STEEPEST, Sample, series_of
 from otel_causal.skew.ticks import ticks_of
@@ -45,7 +46,7 @@ def learn(sample: Sample) -> Learned:
         # A clock that is set back shuffles its edges, so ask in the other clock's order too.
         order = np.lexsort((rows["received"], series.number))
         queued = np.minimum(queued, _Series(sample._replace(rows=rows[order])).queued(blur[order]))
-    lingering = series.disagree(trips + blur, fits)
+    lingering = series.disagree(trips + blur, fits) + series.often(trips + blur < -MS / 2)
     for found, results in ((habits.backdated, backdated), (habits.queued, queued)):
         shown = rows[["effect", "operation"]][series.firsts[results == _SHOWN]].tolist()
         found.update(
@@ -116,6 +117,10 @@ class _Series:
         is_between = self.follows & np.roll(self.follows, -1) & chosen
         peaks = self._sum(is_between & (np.minimum(self.rise, -np.roll(self.rise, -1)) > allowed))
         return np.where(peaks > 0.03 * self._sum(is_between), _HINTED + (peaks >= 3), 0)
+
+    def often(self, is_so: Column) -> Column:
+        """Whether it is so of a quarter of the calls."""
+        return self._sum((is_so - 0.25) * self.is_call) > 0
 
     def queued(self, blur: Column) -> Column:
         """Its calls disagree, and the server's time explains nothing of the client's. Or they

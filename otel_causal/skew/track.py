@@ -91,6 +91,13 @@ def corroborated(marks: Marks) -> Marks:
     return marks._replace(gap=gap, bound=bound, near=near)
 
 
+def without_replies(marks: Marks) -> Marks:
+    """With no trust that a server ends when it replies, since some work on."""
+    is_reply = marks.kind == REPLY
+    near, kind = np.where(is_reply, marks.bound, marks.near), np.where(is_reply, LOOSE, marks.kind)
+    return marks._replace(near=near, kind=kind)
+
+
 def _around(values: Column, reach: int) -> Column:
     """Each with its neighbours, which are mirrored at the ends."""
     last, places = len(values) - 1, np.arange(len(values))[:, None] + np.arange(-reach, reach + 1)

@@ -83,8 +83,7 @@ class _Verdicts:
     def _put_to_the_vote(self, accused: int, offsets: Column) -> list[int]:
         """Returns the clocks on both sides, if neither wins."""
         fleet, clock = self._fleet, self.clocks[accused]
-        can_tell = (fleet.windows.blur < abs(offsets[accused])) | self._is_vouched_for
-        voters = can_tell & (self._group == clock.group) & np.isfinite(offsets)
+        voters = self._can_tell(accused, offsets[accused]) & np.isfinite(offsets)
         voters[accused] = True
         why = backing(offsets[voters], fleet.votes[voters], offsets[accused], fleet.threshold)
         clock.basis = "simplest" if why == "simplest" and clock.is_blamed else clock.basis
@@ -93,6 +92,13 @@ class _Verdicts:
             clock.verdict, clock.basis = "unknown", "unproven"
         at_zero = (voters & (np.abs(offsets) <= fleet.threshold)).nonzero()[0].tolist()
         return [accused, *at_zero] if clock.is_blamed and not why else []
+
+    def _can_tell(self, accused: int, offset: float) -> Column:
+        """Its witnesses, and the clocks that would have noticed if those were off instead."""
+        marks = self._fleet.tracks[accused][1]
+        shown = np.clip(-marks.near.min(), 0, abs(offset))
+        witnesses = np.append(marks.peer[marks.near < -self._fleet.tolerance], accused)
+        return self._fleet.windows.moved_with(witnesses, -np.copysign(shown, offset))
 
     def _describe(self, number: int, basis: Basis | None = None) -> float:
         """Fill in a clock from its track. Returns the moment that speaks most against it."""
@@ -135,14 +141,16 @@ class _Verdicts:
 
     def judge_wrong_hops(self) -> None:
         """Blame a clock if it alone explains its wrong hops, and no other single one does."""
-        fleet, peers = self._fleet, defaultdict(set)
-        for cause, effect in wrong_hops(fleet, self._witnesses):
-            peers[cause].add(effect)
-            peers[effect].add(cause)
+        fleet, peers, loose = self._fleet, defaultdict(set), set()
+        for ends, (least, _) in wrong_hops(fleet, self._witnesses).items():
+            for end, other, cost in zip(ends, ends[::-1], self._costs(ends, least), strict=True):
+                peers[end].add(other)
+                loose |= {end} if cost == 1 and self._group[end] >= 0 else set()
         marks = {n: fleet.marks(n) for n in filter(self._may_move_alone, sorted(peers))}
         marks = {number: own for number, own in marks.items() if not has_an_alibi(own)}
         tracks = {number: alone_at_fault(own, fleet.tolerance) for number, own in marks.items()}
         possible = {n for n, track in tracks.items() if track or not is_cleared(marks[n])}
+        possible |= loose
         for number in sorted(tracks, key=lambda number: -len(peers[number])):
             if (track := tracks[number]) and (len(peers[number]) > 1 or peers[number] - possible):
                 fleet.follow(number, track, marks[number])
@@ -153,11 +161,14 @@ class _Verdicts:
         for ends in sorted(left, key=left.__getitem__):
             self._suspect(ends, *left[ends])
 
+    def _costs(self, ends: tuple[int, int], least: float) -> list[float]:
+        """How many clocks would be wrong if either end of a hop were; infinite if vouched for."""
+        moved = map(self._fleet.windows.moved_with, np.array(ends)[:, None], (least, -least))
+        return [np.inf if self._is_vouched_for[some].any() else some.sum() for some in moved]
+
     def _suspect(self, ends: tuple[int, int], least: float, held_for: float) -> None:
-        """An end is spared if it is vouched for, or is in a larger group of three or more."""
-        groups = self._group[[*ends]]
-        sizes = (self._group == groups[:, None]).sum(axis=1) * (groups >= 0) * (np.ptp(groups) > 0)
-        backed = np.where(self._is_vouched_for[[*ends]], np.inf, sizes * (sizes > 2))
+        """An end is spared if more clocks would have to be wrong with it, and two at least."""
+        backed = [cost * (cost > 2) for cost in self._costs(ends, least)]
         cause, effect = clocks = [self.clocks[end] for end in ends]
         for clock, own, other in zip(clocks, backed, backed[::-1], strict=True):
             if own <= other and not clock.is_blamed:

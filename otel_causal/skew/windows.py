@@ -11,9 +11,18 @@ import numpy as np
 from otel_causal.basics import MS, SECOND
 from otel_causal.skew.arcs import EXIT, LOOSE, Arcs, estimate
 from otel_causal.skew.vote import agreed
-from otel_causal.spans.kernels import Column, factorize, least_in, medians_in, rows_by_group
+from otel_causal.spans.kernels import (
+    Column,
+    components,
+    factorize,
+    least_in,
+    marked,
+    medians_in,
+    rows_by_group,
+)
 
 _MOST_WINDOWS, _ARCS_A_WINDOW, _SHORTEST_WINDOW = 32, 24, 2 * SECOND  # arcs for a typical pair
+_MOST_HOPS = 64  # to a clock that votes
 
 
 class Ties(NamedTuple):
@@ -21,8 +30,15 @@ class Ties(NamedTuple):
 
     ends: Column  # the two clocks of each
     estimate: Column  # of the second's offset less the first's
-    room: Column  # half the round trip; below zero if one of the two moved within the window
+    there: Column  # the quickest trip, which that cannot exceed
+    back: Column
     is_fresh: Column  # or else the values are a nearby window's
+
+    @property
+    def room(self) -> Column:
+        """Half the round trip; below zero if one of the two moved within the window."""
+        half: Column = (self.there + self.back) / 2
+        return half
 
 
 class Windows:
@@ -47,6 +63,25 @@ class Windows:
         self.blur = np.sort(self.blurs, axis=0)[len(room) // 2]
         self.group, self.offsets = _fitted(self.ties, count)  # a clock with no tie is in group -1
         self._centre(votes, threshold)
+        self._usual_slack = np.median(self._slack(slice(None)), axis=1)
+
+    def _slack(self, ties: Column | slice) -> Column:
+        """How far each tie's second clock could move ahead, and how far behind, by window."""
+        apart = np.diff(self.offsets[:, self.ties.ends[ties]])[..., 0]
+        return np.array([self.ties.there[:, ties] - apart, self.ties.back[:, ties] + apart])
+
+    def moved_with(self, clocks: Column, by: float) -> Column:
+        """For each clock, whether its ties would drag it along if these moved so far."""
+        first, second = self.ties.ends.T
+        ahead, behind = (self._usual_slack < 0.75 * abs(by))[:: 1 if by > 0 else -1]
+        leader = np.append(second[ahead], first[behind])
+        follower = np.append(first[ahead], second[behind])
+        is_moved = marked(len(self.group), clocks)
+        for _ in range(_MOST_HOPS):
+            if not len(more := follower[is_moved[leader] & ~is_moved[follower]]):
+                break
+            is_moved[more] = True
+        return is_moved
 
     def of(self, times: Column) -> Column:
         return self.edges[1:-1].searchsorted(times)
@@ -70,8 +105,8 @@ class Windows:
             exits = medians_in(self.cells[rows] // 2, exits, near.size // 2).reshape(len(near), -1)
             exits = filled(exits, np.isfinite(exits))[:, tied]
             guess = np.where(np.isnan(exits), guess, exits)
-        room = (near[:, there] + near[:, back]) / 2
-        return tied, Ties(pairs[tied], guess, room, is_known[:, there] & is_known[:, back])
+        is_fresh = is_known[:, there] & is_known[:, back]
+        return tied, Ties(pairs[tied], guess, near[:, there], near[:, back], is_fresh)
 
     def _centre(self, votes: Column, threshold: float) -> None:
         """Put each group's majority at zero."""
@@ -85,6 +120,27 @@ class Windows:
             # A clock that is held too loosely to tell the sides apart has hardly a say.
             say = np.where(self.blur[members] > np.ptp(offsets, axis=1)[:, None], 0.01, 1)
             zeros = agreed(offsets, weights[:, members] * say, threshold)[0]
+            self.offsets[:, members] -= zeros[:, None]
+        self._centre_islands(weights, threshold)
+
+    def _centre_islands(self, weights: Column, threshold: float) -> None:
+        """A loose tie hides the offset of the clock at its end, so that all behind it seem off.
+        Put an island's own majority at zero, as far as its ties to others allow."""
+        is_tight = np.median(self._slack(slice(None)).max(axis=0), axis=0) < 2 * threshold
+        island = components(self.ties.ends[is_tight], len(self.group))
+        first, second = island[self.ties.ends.T]
+        for number in np.unique(island[abs(self.offsets).max(axis=0) > threshold]).tolist():
+            outward = ((first == number) != (second == number)).nonzero()[0]
+            if not len(outward):
+                continue
+            slack = self._slack(outward)
+            up, down = np.where(first[outward] == number, slack, slack[::-1]).min(axis=2)[..., None]
+            offsets = self.offsets[:, members := island == number]
+            is_allowed = (offsets <= up.clip(0) + threshold) & (
+                -offsets <= down.clip(0) + threshold
+            )
+            say = is_allowed * (weights[:, members] + 0.1 / (1 + abs(offsets) / threshold))
+            zeros = agreed(offsets, say, threshold)[0] * is_allowed.any(axis=1)
             self.offsets[:, members] -= zeros[:, None]
 
     def restless(self, threshold: float) -> Column:

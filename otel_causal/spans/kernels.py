@@ -135,6 +135,24 @@ def marked(size: int, rows: Column) -> Column:
     return mask
 
 
+def roots(above: Column) -> Column:
+    """Each step doubles the reach, so a deep tree takes few, and a loop ends too."""
+    for _ in range(len(above).bit_length()):
+        above, before = above[above], above
+        if (above == before).all():
+            break
+    return above
+
+
+def components(pairs: Column, size: int) -> Column:
+    """For each numbered node, the lowest that these pairs join it to."""
+    lowest = np.arange(size)
+    while np.diff(ends := lowest[pairs]).any():
+        np.minimum.at(lowest, ends.max(axis=1), ends.min(axis=1))
+        lowest = roots(lowest)
+    return lowest
+
+
 def joined(parts: Sequence[Records]) -> Records:
     """Records end to end, copied only if need be, and as plain bytes, which is quicker."""
     kind = parts[0].dtype

@@ -6,15 +6,16 @@ import random
 import otel_causal
 from otel_causal.basics import US
 from tests.support.clocks import clocks_of
-from tests.support.fleets import Fleet, linked, random_fleet, wandering, watched
+from tests.support.fleets import Fleet, linked, random_fleet, rough_fleet, wandering, watched
 from tests.support.stepped import Stepped, stream, verdicts
 
 CAPTURED, WATCHED, SECONDS = range(1000, 1500), range(2000, 2100), 600
+ROUGH = range(5000, 7000)
 
 
-def captures(faulty):
+def captures(fleets):
     good = blamed = faults = named = cleared = 0
-    for fleet in (random_fleet(seed, faulty) for seed in CAPTURED):
+    for fleet in fleets:
         for name, clock in clocks_of(fleet).items():
             if name in fleet.faults:
                 faults, named = faults + 1, named + clock.is_blamed
@@ -63,5 +64,7 @@ if __name__ == "__main__":
     a_million_healthy_spans()
     for faulty in (False, True):
         print("With wrong clocks" if faulty else "Healthy")
-        captures(faulty)
+        captures(random_fleet(seed, faulty) for seed in CAPTURED)
         live(faulty)
+    print("On thin or loose links")
+    captures(map(rough_fleet, ROUGH))

@@ -109,6 +109,44 @@ def test_distant_clocks_cannot_break_a_tie():
     assert wrong(judged(links, b=5)) == {"a-0": "suspect", "b-0": "suspect"}
 
 
+def two_regions(*remote):
+    return [*linked("a b"), *linked("b c", out=46_000, back=34_000), *linked(*remote)]
+
+
+@pytest.mark.parametrize("ms", [4, -8, 30, -60, 500])
+@pytest.mark.parametrize("remote", [("c d", "c e"), ("c d e",), ("c d e f g",)], ids=str)
+def test_a_wrong_gateway_to_a_region_is_named_and_not_the_region(remote, ms):
+    clocks = judged(two_regions(*remote), c=ms)
+    assert [name for name, clock in clocks.items() if clock.verdict != "ok"] == ["c-0"]
+    assert clocks["c-0"].offset == pytest.approx(ms * MS, abs=MS / 2)
+
+
+@pytest.mark.parametrize("reference", [None, "a-0"])
+@pytest.mark.parametrize("ahead_ms", [{"c": 8}, {"d": 8}])
+def test_another_region_has_no_vote_on_an_offset_that_it_could_not_notice(ahead_ms, reference):
+    clocks = judged(two_regions("c d"), reference, **ahead_ms)
+    assert wrong(clocks) == {"c-0": "suspect", "d-0": "suspect"}
+
+
+def test_a_tie_that_is_loose_one_way_still_votes_the_other_way():
+    # Slow replies would hide b's being behind its callers, but not its being ahead.
+    links = [*linked("a b", "c b", kind="downloading", back=9000), *linked("b x")]
+    assert wrong(judged(links, x=-8)) == {"x-0": "behind"}
+    assert wrong(judged(links, x=8)) == {"b-0": "suspect", "x-0": "suspect"}
+
+
+def test_a_clock_that_is_held_only_loosely_may_be_the_cause_of_a_wrong_hop():
+    links = [*linked("a b c"), *linked("c d", kind="downloading", back=9000)]
+    links += linked("d x", kind="message")
+    assert wrong(judged(links, d=8)) == {"d-0": "suspect", "x-0": "suspect"}
+    assert wrong(judged([*linked("a b c d"), links[-1]], x=-8)) == {"x-0": "behind"}
+
+
+def test_a_clock_behind_a_loosely_measured_one_does_not_inherit_the_error():
+    clocks = judged(linked("x a b c d", kind="downloading", count=60), c=200)
+    assert [name for name, clock in clocks.items() if clock.verdict != "ok"] == ["c-0"]
+
+
 def test_a_doubt_in_the_past_keeps_a_capture_from_saying_ok():
     sketches = *calls(100, 0, "a", "c"), *calls(100, lambda n: 2.5 * (n < 30))
     assert findings(*sketches, threshold=MS // 2).survey.clocks["b"].basis == "unproven"

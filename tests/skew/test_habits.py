@@ -1,13 +1,14 @@
 """Instrumentation that looks like skew is excused, and real skew under it is not."""
 
 import math
+import random
 
 import pytest
 
 import otel_causal
 from otel_causal.basics import MS, SECOND, US
 from tests.support.clocks import clocks_of, wrong
-from tests.support.fleets import Fleet, curve, linked
+from tests.support.fleets import Fleet, curve, linked, wandering
 from tests.support.running import run
 from tests.support.spans import shifts_in
 from tests.support.traffic import Traffic, steady
@@ -113,6 +114,15 @@ def test_nor_is_a_smooth_backlog_or_a_worker_that_wakes_each_second(wait, status
 def test_a_server_that_mostly_works_after_its_reply_is_still_found_ahead():
     fleet = fleet_with(linked("c x", kind="lingering", work=100, count=900), 50)
     assert (habits_of(fleet), wrong(clocks_of(fleet))) == ([], {"x-0": "ahead"})
+
+
+@pytest.mark.parametrize("count", [6, 12, 25])
+@pytest.mark.parametrize("kind", ["lingering", "outliving"])
+def test_a_few_calls_to_servers_that_work_on_contradict_nothing(kind, count):
+    for seed in range(12):
+        errors = {f"{name}-0": wandering(random.Random(f"{seed}{name}")) for name in "abcd"}
+        clocks = clocks_of(Fleet(seed, linked("a b c d", kind=kind, count=count), errors)).values()
+        assert not any(clock.is_wrong or clock.basis == "contradictory" for clock in clocks), seed
 
 
 def test_thinning_a_busy_hop_makes_up_no_habit():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.clocks import clocks_of, wrong
-from tests.support.fleets import random_fleet, watched
+from tests.support.fleets import random_fleet, rough_fleet, watched
 
 
 def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is():
@@ -14,6 +14,16 @@ def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is():
         assert blamed <= fleet.faults.keys(), seed
         named, faults = named + len(blamed), faults + len(fleet.faults)
     assert named >= 0.95 * faults
+
+
+def test_nor_is_one_blamed_where_links_are_thin_or_loose():
+    named = 0
+    for seed in range(200):
+        fleet = rough_fleet(seed)
+        blamed = {name for name, clock in clocks_of(fleet).items() if clock.is_blamed}
+        assert blamed <= fleet.faults.keys(), seed
+        named += len(blamed)
+    assert named > 135  # in most of the others, the trips could hide the offset
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -83,6 +83,14 @@ class Fleet(Traffic):
         """The server works on after its reply."""
         self.answered(link, at).end += self._wait(0, 1000)
 
+    def outliving(self, link, at):
+        """The server works on for longer than the trips take."""
+        self.answered(link, at).end += self._wait(0, 5000)
+
+    def downloading(self, link, at):
+        """The client reads on after the server is done."""
+        self.answered(link, at).parent.end += self._wait(3000, 9000)
+
     def message(self, link, at):
         return self._pair(link, at, self._wait(link.out, link.out), (PRODUCER, CONSUMER))[1]
 
@@ -123,6 +131,33 @@ def random_fleet(seed, faulty=True, scale=1):
     fleet = Fleet(seed, links, errors)
     fleet.faults = {host: name for host, (name, _) in faults.items()}
     fleet.ticks = {draw.choice(hosts): draw.choice([0, 0, MS, 4 * MS, 10 * MS, 15_625 * US])}
+    return fleet
+
+
+def rough_fleet(seed):
+    """Few clocks, in regions, on links that are thin or loose. One of them is wrong."""
+    draw = random.Random(seed)
+    hosts = [f"core{n}-0" for n in range(draw.randint(3, 8))]
+    region = {host: draw.random() < 0.35 for host in hosts}
+    pairs = [draw.sample([draw.choice(hosts[:n]), hosts[n]], 2) for n in range(1, len(hosts))]
+    pairs += [draw.sample(hosts, 2) for _ in range(draw.choice([0, 1, 3]))]
+    far = draw.choice([(100, 90), (5000, 4000), (46_000, 34_000)])
+    kinds = ["answered"] * 4 + ["lingering", "outliving", "downloading", "message"]
+    links = [
+        Link(
+            draw.choice(kinds),
+            source,
+            target,
+            draw.choice([6, 15, 40, 150]),
+            *(far if region[source] != region[target] else (100, 90)),
+            work=draw.choice([300, 1500, 20_000]),
+        )
+        for source, target in pairs
+    ]
+    wrong, ms = draw.choice(hosts), draw.choice([-1, 1]) * draw.choice([4, 8, 30, 60, 500])
+    errors = {h: wandering(draw, lambda _, h=h: ms * (h == wrong)) for h in hosts}
+    fleet = Fleet(seed, links, errors)
+    fleet.faults = {wrong: f"steady ({ms} ms)"}
     return fleet
 
 
