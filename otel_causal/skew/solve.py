@@ -3,7 +3,8 @@
 1. `habits` learns what the instrumentation does, and `arcs` turns edges into limits on offsets.
 2. `windows` solves each stretch of time by itself, which finds the clocks that stay together.
 3. `fleet` measures every other clock against those, as a `track` of straight pieces.
-4. `verdicts` blames a clock that has witnesses against it and loses the `vote`.
+4. `verdicts` blames a clock that has witnesses against it, and loses the `vote` of those
+   that would `notice` if the fault were the witnesses'.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from otel_causal.spans.kernels import Column, factorize, marked, rows_by_group
 
 _SHORTEST, _LONGEST = 0.9 * MS, 1.1 * SECOND
 _USUAL = [MS, 4 * MS, 10 * MS, 15.625 * MS, SECOND]
-_FEWEST_READINGS, _MOST_READINGS = 8, 1000
+_FEWEST_STEPS, _MOST_READINGS = 3, 1000
 
 
 def ticks_of(sample: Sample, doubted: Column, jumps: Column) -> Column:
@@ -40,7 +40,7 @@ def _grid(readings: Column) -> int:
     steps = steps[(steps > 0) & (steps < 100 * SECOND)]
     spacings = np.diff(steps, prepend=0)
     is_between = (spacings > _SHORTEST / 8) & (spacings < _SHORTEST)
-    if len(steps) < _FEWEST_READINGS or is_between.sum() > 2 + len(steps) / 30:
+    if len(steps) < _FEWEST_STEPS or is_between.sum() > 2 + len(steps) / 30:
         return 0
     guesses = np.sort(spacings[spacings > _SHORTEST])[:3, None] / np.arange(1, 4)
     ticks = np.append(guesses, _USUAL)[:, None]

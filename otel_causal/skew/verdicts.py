@@ -10,6 +10,7 @@ from otel_causal.basics import SECOND
 from otel_causal.skew.arcs import EXIT
 from otel_causal.skew.bounds import set_bounds
 from otel_causal.skew.fleet import Fleet
+from otel_causal.skew.notice import Notice
 from otel_causal.skew.one_way import (
     alone_at_fault,
     has_an_alibi,
@@ -44,6 +45,7 @@ class _Verdicts:
         self._is_vouched_for = is_vouched_for(fleet.votes)
         # More are on their way to `serve`, so it can wait until a habit has had time to show.
         self._witnesses = 4 * LEAST_WITNESSES if live else LEAST_WITNESSES
+        self._notice = Notice(fleet)
         self.clocks = [Clock(name) for name in names]
 
     def admit(self) -> None:
@@ -83,7 +85,7 @@ class _Verdicts:
     def _put_to_the_vote(self, accused: int, offsets: Column) -> list[int]:
         """Returns the clocks on both sides, if neither wins."""
         fleet, clock = self._fleet, self.clocks[accused]
-        voters = self._can_tell(accused, offsets[accused]) & np.isfinite(offsets)
+        voters = self._notice.voters(accused, offsets[accused]) & np.isfinite(offsets)
         voters[accused] = True
         why = backing(offsets[voters], fleet.votes[voters], offsets[accused], fleet.threshold)
         clock.basis = "simplest" if why == "simplest" and clock.is_blamed else clock.basis
@@ -92,13 +94,6 @@ class _Verdicts:
             clock.verdict, clock.basis = "unknown", "unproven"
         at_zero = (voters & (np.abs(offsets) <= fleet.threshold)).nonzero()[0].tolist()
         return [accused, *at_zero] if clock.is_blamed and not why else []
-
-    def _can_tell(self, accused: int, offset: float) -> Column:
-        """Its witnesses, and the clocks that would have noticed if those were off instead."""
-        marks = self._fleet.tracks[accused][1]
-        shown = np.clip(-marks.near.min(), 0, abs(offset))
-        witnesses = np.append(marks.peer[marks.near < -self._fleet.tolerance], accused)
-        return self._fleet.windows.moved_with(witnesses, -np.copysign(shown, offset))
 
     def _describe(self, number: int, basis: Basis | None = None) -> float:
         """Fill in a clock from its track. Returns the moment that speaks most against it."""
@@ -163,7 +158,7 @@ class _Verdicts:
 
     def _costs(self, ends: tuple[int, int], least: float) -> list[float]:
         """How many clocks would be wrong if either end of a hop were; infinite if vouched for."""
-        moved = map(self._fleet.windows.moved_with, np.array(ends)[:, None], (least, -least))
+        moved = map(self._notice.moved_with, np.array(ends)[:, None], (least, -least))
         return [np.inf if self._is_vouched_for[some].any() else some.sum() for some in moved]
 
     def _suspect(self, ends: tuple[int, int], least: float, held_for: float) -> None:

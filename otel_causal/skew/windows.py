@@ -16,13 +16,11 @@ from otel_causal.spans.kernels import (
     components,
     factorize,
     least_in,
-    marked,
     medians_in,
     rows_by_group,
 )
 
 _MOST_WINDOWS, _ARCS_A_WINDOW, _SHORTEST_WINDOW = 32, 24, 2 * SECOND  # arcs for a typical pair
-_MOST_HOPS = 64  # to a clock that votes
 
 
 class Ties(NamedTuple):
@@ -63,25 +61,6 @@ class Windows:
         self.blur = np.sort(self.blurs, axis=0)[len(room) // 2]
         self.group, self.offsets = _fitted(self.ties, count)  # a clock with no tie is in group -1
         self._centre(votes, threshold)
-        self._usual_slack = np.median(self._slack(slice(None)), axis=1)
-
-    def _slack(self, ties: Column | slice) -> Column:
-        """How far each tie's second clock could move ahead, and how far behind, by window."""
-        apart = np.diff(self.offsets[:, self.ties.ends[ties]])[..., 0]
-        return np.array([self.ties.there[:, ties] - apart, self.ties.back[:, ties] + apart])
-
-    def moved_with(self, clocks: Column, by: float) -> Column:
-        """For each clock, whether its ties would drag it along if these moved so far."""
-        first, second = self.ties.ends.T
-        ahead, behind = (self._usual_slack < 0.75 * abs(by))[:: 1 if by > 0 else -1]
-        leader = np.append(second[ahead], first[behind])
-        follower = np.append(first[ahead], second[behind])
-        is_moved = marked(len(self.group), clocks)
-        for _ in range(_MOST_HOPS):
-            if not len(more := follower[is_moved[leader] & ~is_moved[follower]]):
-                break
-            is_moved[more] = True
-        return is_moved
 
     def of(self, times: Column) -> Column:
         return self.edges[1:-1].searchsorted(times)
@@ -142,6 +121,11 @@ class Windows:
             say = is_allowed * (weights[:, members] + 0.1 / (1 + abs(offsets) / threshold))
             zeros = agreed(offsets, say, threshold)[0] * is_allowed.any(axis=1)
             self.offsets[:, members] -= zeros[:, None]
+
+    def _slack(self, ties: Column | slice) -> Column:
+        """How far each tie's second clock could move ahead, and how far behind, by window."""
+        apart = np.diff(self.offsets[:, self.ties.ends[ties]])[..., 0]
+        return np.array([self.ties.there[:, ties] - apart, self.ties.back[:, ties] + apart])
 
     def restless(self, threshold: float) -> Column:
         """For each clock, whether it left the majority, or may have moved within some window."""

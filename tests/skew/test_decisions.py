@@ -135,6 +135,16 @@ def test_a_tie_that_is_loose_one_way_still_votes_the_other_way():
     assert wrong(judged(links, x=8)) == {"b-0": "suspect", "x-0": "suspect"}
 
 
+def test_a_clock_that_was_not_in_touch_at_the_time_has_no_vote():
+    errors = {"w-0": lambda true: 50 * MS * (60 * SECOND < true < 80 * SECOND)}
+    fleet = Fleet(1, [*linked("a b c w"), *linked("w x", count=1000)], errors)
+    assert wrong(clocks_of(fleet)) == {"w-0": "ahead"}
+    calls_to_w = (work for work in fleet.work if work.host == "w-0" and work.parent)
+    gone = {work.trace_id for work in calls_to_w if 55 * SECOND < work.start < 85 * SECOND}
+    fleet.work = [work for work in fleet.work if work.trace_id not in gone]
+    assert wrong(clocks_of(fleet)) == {"w-0": "suspect", "x-0": "suspect"}
+
+
 def test_a_clock_that_is_held_only_loosely_may_be_the_cause_of_a_wrong_hop():
     links = [*linked("a b c"), *linked("c d", kind="downloading", back=9000)]
     links += linked("d x", kind="message")

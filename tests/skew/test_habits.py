@@ -39,6 +39,15 @@ def test_a_tick_is_learned_and_excused(tick, route):
     assert_healthy(fleet)
 
 
+@pytest.mark.parametrize("route", ["x a", "c x"])
+@pytest.mark.parametrize("count", [4, 6, 8])
+def test_a_few_calls_are_enough_to_show_a_tick(count, route):
+    for seed in range(5):
+        fleet = Fleet(seed, [*linked("a b c", count=40), *linked(route, count=count)])
+        fleet.ticks = {"x-0": 15_625 * US}
+        assert wrong(clocks_of(fleet)) == {}, seed
+
+
 def test_a_coarse_clock_that_is_also_wrong_is_named():
     clocks = clocks_of(fleet_with(linked("c x a"), -60, 15_625 * US))
     assert wrong(clocks) == {"x-0": "behind"}
