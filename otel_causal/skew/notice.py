@@ -14,22 +14,34 @@ _QUICK_SHARE = 0.03  # of a hop's trips; fewer may be servers that end after the
 
 
 class Notice:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, limits: Column) -> None:
+        """`limits` has one for each arc. Only the clocks that are placed by now take part."""
         self._fleet, arcs, ways = fleet, fleet.arcs, fleet.windows.ways
         first, second = fleet.offset.reshape(2, -1)
-        self._slack = np.where(fleet.windows.weights, arcs.near - second + first, np.inf)
+        self._slack = limits - second + first
         self._ends = np.zeros((2, ways.max() + 1), int)
         self._ends[:, ways] = arcs.first, arcs.second
         self._always: dict[int, Column] = {}
 
     def voters(self, accused: int, offset: float) -> Column:
         """Its witnesses, and those that would have noticed, then, if these were off instead."""
-        track, marks = self._fleet.tracks[accused]
+        marks = self._fleet.tracks[accused][1]
         witnesses = np.append(marks.peer[marks.near < -self._fleet.tolerance], accused)
-        shown, times = np.clip(-marks.near.min(), 1, abs(offset)), self._fleet.windows.times
-        is_constant = (track.at(marks.time) / offset > 0.5).all()
-        then = None if is_constant else track.covers(times) & (track.at(times) / offset > 0.5)
-        return self.moved_with(witnesses, -math.copysign(shown, offset), then)
+        shown = math.copysign(np.clip(-marks.near.min(), 1, abs(offset)), offset)
+        return self.moved_with(witnesses, -shown, self._while_off(accused, offset))
+
+    def tells_apart(self, clock: int, offset: float, others: Column, ahead: float) -> bool:
+        """Whether it and the others, which it leads by `ahead`, could not meet halfway."""
+        then = self._while_off(clock, offset)
+        own = self.moved_with(np.array([clock]), -ahead / 2, then)
+        return bool((own & self.moved_with(others, ahead / 2, then)).any())
+
+    def _while_off(self, clock: int, offset: float) -> Column | None:
+        """The arcs of the time at which it was off by about so much; None if it always was."""
+        (track, marks), times = self._fleet.tracks[clock], self._fleet.windows.times
+        if (track.at(marks.time) / offset > 0.5).all():
+            return None
+        return track.covers(times) & (track.at(times) / offset > 0.5)
 
     def moved_with(self, clocks: Column, by: float, among: Column | None = None) -> Column:
         """For each clock, whether its arcs would drag it along if these clocks moved so far."""

@@ -8,7 +8,7 @@ from otel_causal.basics import MS
 from otel_causal.skew.arcs import some
 from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.track import Marks, Track, fit_track
-from otel_causal.spans.kernels import factorize, least_in, rows_by_group
+from otel_causal.spans.kernels import factorize, least_in, ranks, rows_by_group
 
 _MARKS_A_STRETCH, _MOST_STRETCHES = 40, 64
 
@@ -22,7 +22,11 @@ def moved_by_margins(marks: Marks, tolerance: float) -> Track | None:
     cells = np.arange(len(marks.time)) * count // len(marks.time) * 2 + (marks.sign < 0)
     least = least_in(cells, marks.near, 2 * count).reshape(-1, 2)
     up, down = least[np.isfinite(least).all(axis=1)].T
-    if len(up) < 2 or (move := min(np.ptp(up), np.ptp(down))) < 3 * tolerance:
+    # The least of a few gaps varies by itself, by about as much as the next few exceed it.
+    order = marks.near.argsort()
+    fourth = order[ranks(cells[order]) == 3]
+    noise = np.median(marks.near[fourth] - least.ravel()[cells[fourth]])
+    if len(up) < 2 or (move := min(np.ptp(up), np.ptp(down))) < 3 * max(tolerance, noise):
         return None
     room = np.median(up + down)
     if np.mean(np.abs(up + down - room) < 2 * tolerance + move / 50) < 0.8:

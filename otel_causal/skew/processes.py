@@ -6,9 +6,9 @@ import numpy as np
 
 from otel_causal.skew.arcs import Arcs, between, some
 from otel_causal.skew.fleet import Fleet
+from otel_causal.skew.notice import Notice
 from otel_causal.skew.one_way import alone_at_fault
 from otel_causal.skew.stretches import LEAST_WITNESSES
-from otel_causal.skew.track import Marks, Track
 from otel_causal.spans.kernels import Column, marked, rows_by_group
 
 
@@ -27,32 +27,35 @@ def apart(arcs: Arcs, machines: Column, votes: Column, threshold: int) -> list[i
         return []
     fleet = Fleet(arcs, np.append(votes, shares), threshold)
     fleet.hold_loners_still()
+    loners = {}
     violating = marked(len(fleet.votes), fleet.clock[np.tile(arcs.gap < -threshold, 2)])
-    tracks = {clock: track for clock, (track, _) in fleet.tracks.items()}
     for clock in (violating & (fleet.windows.group < 0)).nonzero()[0].tolist():
-        if clock >= len(votes) and (track := alone_at_fault(fleet.marks(clock), fleet.tolerance)):
-            tracks[clock] = track
+        marks = fleet.marks(clock)
+        if clock >= len(votes) and (track := alone_at_fault(marks, fleet.tolerance)):
+            loners[clock] = track, marks
+    for clock, (track, marks) in loners.items():
+        fleet.follow(clock, track, marks)
+    notice = Notice(fleet, arcs.bound)
     siblings = (split[places] for places in rows_by_group(machines[split]))
-    return [process for own in siblings for process in own[_are_odd(fleet, clocks[own], tracks)]]
+    return [process for own in siblings for process in own[_are_odd(fleet, notice, clocks[own])]]
 
 
-def _are_odd(fleet: Fleet, clocks: Column, tracks: dict[int, Track]) -> Column:
-    """Whether each is off in a way that the edges of the process nearest to right rule out."""
-    sizes = np.array([abs(tracks[c].offset).max() if c in tracks else 0 for c in clocks], float)
+def _are_odd(fleet: Fleet, notice: Notice, clocks: Column) -> Column:
+    """Whether each is off in a way that the edges of the processes nearest to right rule out."""
+    tracks = fleet.tracks
+    sizes = np.array([abs(tracks[c][0].offset).max() if c in tracks else 0 for c in clocks], float)
     if not (is_odd := sizes > fleet.threshold).any():
         return is_odd
-    marks = [fleet.marks(clock) for clock in clocks]
-    has_say = np.array([len(own.time) > LEAST_WITNESSES for own in marks])
-    is_odd &= sizes > sizes[has_say].min(initial=np.inf)
-    nearest = [own for own, odd in zip(marks, is_odd, strict=True) if not odd]
+    sizes[[len(fleet.marks(clock).time) <= LEAST_WITNESSES for clock in clocks]] = np.inf
+    best, nearest = clocks[sizes.argmin()], clocks[sizes <= max(sizes.min(), fleet.threshold)]
+    is_odd &= ~np.isin(clocks, nearest)
     for place in is_odd.nonzero()[0]:
-        is_odd[place] = any(_rules_out(own, tracks[clocks[place]], fleet) for own in nearest)
+        track, marks = tracks[clocks[place]]
+        offsets = track.at(marks.time)
+        leads = offsets - (tracks[best][0].at(marks.time) if best in tracks else 0)
+        off = (abs(offsets) > abs(offsets).max() / 2).nonzero()[0]
+        usual = off[leads[off].argsort()[len(off) // 2]]
+        is_odd[place] = abs(leads[usual]) > fleet.threshold and notice.tells_apart(
+            clocks[place], offsets[usual], nearest, leads[usual]
+        )
     return is_odd
-
-
-def _rules_out(marks: Marks, track: Track, fleet: Fleet) -> bool:
-    marks = some(marks, track.covers(marks.time))
-    offsets, piece = track.at(marks.time), track.piece(marks.time)
-    least = marks.sign * offsets - np.where(marks.sign > 0, track.below[piece], track.above[piece])
-    against = (least > marks.near + fleet.threshold).sum()
-    return bool(against > max(LEAST_WITNESSES, (np.abs(offsets) > fleet.threshold).sum() / 8))

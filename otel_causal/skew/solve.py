@@ -25,6 +25,7 @@ from otel_causal.skew.track import Track
 from otel_causal.skew.verdicts import judge
 from otel_causal.skew.vote import REFERENCE_VOTES
 from otel_causal.spans.kernels import Column, factorize, least_in
+from otel_causal.spans.model import Origin
 from otel_causal.units import Reference
 
 _RECENT_SECONDS = 20
@@ -43,7 +44,7 @@ def solve(
             arcs, np.array([o.clock == reference.clock for o in origins]) * reference.offset
         )
     names, clocks = _numbered([origin.clock * origin.named for origin in origins])
-    for process in processes.apart(arcs, clocks, _votes(names, survey), threshold):
+    for process in processes.apart(arcs, clocks, _votes(names, origins, survey), threshold):
         survey.apart[origins[process].key] = f"{origins[process].clock}/{origins[process].service}"
     names, clocks = _numbered([survey.name_of(origin) * origin.named for origin in origins])
     named = set(names)
@@ -66,10 +67,14 @@ def _numbered(names: Sequence[str]) -> tuple[list[str], Column]:
     return list(numbers), np.array([numbers.get(name, -1) for name in names], int)
 
 
-def _votes(names: list[str], survey: Survey) -> Column:
-    """A crumb on each makes a tie fall the same way in every window."""
+def _votes(names: list[str], origins: list[Origin], survey: Survey) -> Column:
+    """One for each machine, which its processes share if they are apart. A crumb on each makes
+    a tie fall the same way in every window."""
+    hosts = {survey.name_of(origin): origin.clock for origin in origins}
+    machine = _numbered([hosts[name] for name in names])[1]
     crumbs = np.linspace(1e-5, 0, len(names)) / max(len(names), 1)
-    return np.where([name == survey.reference for name in names], REFERENCE_VOTES, 1 + crumbs)
+    votes = 1 / np.bincount(machine)[machine] + crumbs
+    return np.where([name == survey.reference for name in names], REFERENCE_VOTES, votes)
 
 
 def _crumbs(arcs: Arcs, names: list[str], live: Live) -> Column:
@@ -92,7 +97,9 @@ def _decide(
         torn = ties[fleet.unexplained[ties].any(axis=1)].tolist()
         survey.contradictions = sorted((names[first], names[second]) for first, second in torn)
 
-    vote(votes := _votes(names, survey) + (_crumbs(arcs, names, live) if live else 0))
+    vote(
+        votes := _votes(names, sample.origins, survey) + (_crumbs(arcs, names, live) if live else 0)
+    )
     suspects = [clock.id for clock in survey.clocks.values() if clock.verdict == "suspect"]
     if live and suspects and (fresh := vouched_for(survey, sample, live)):
         vote(votes + np.isin(names, fresh))

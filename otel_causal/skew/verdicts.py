@@ -45,7 +45,7 @@ class _Verdicts:
         self._is_vouched_for = is_vouched_for(fleet.votes)
         # More are on their way to `serve`, so it can wait until a habit has had time to show.
         self._witnesses = 4 * LEAST_WITNESSES if live else LEAST_WITNESSES
-        self._notice = Notice(fleet)
+        self._notice = Notice(fleet, fleet.arcs.near)
         self.clocks = [Clock(name) for name in names]
 
     def admit(self) -> None:

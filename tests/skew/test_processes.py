@@ -72,3 +72,17 @@ def test_machines_with_one_name_and_two_ids_stay_apart():
 def test_a_name_stays_plain_unless_two_ids_claim_it(resources):
     fleet = sharing_a_machine(linked("a x y"), {}, **resources)
     assert [name for name in clocks_of(fleet) if "node" in name] == ["node"]
+
+
+@pytest.mark.parametrize("kind", ["answered", "outliving"])
+def test_a_machine_whose_processes_are_tied_only_loosely_is_not_split_into_two_votes(kind):
+    links = [*linked("a x"), *linked("a b", "x y", kind=kind, out=5000, back=4000), *linked("b y")]
+    fleet = Fleet(1, links, {"x-0": steady(-30), "y-0": steady(-30)})
+    fleet.resources = {f"{n}-0": {"host.name": "two" if n in "xy" else "one"} for n in "abxy"}
+    assert wrong(clocks_of(fleet)) == {"one": "suspect", "two": "suspect"}
+
+
+def test_a_machine_has_one_vote_however_many_of_its_processes_are_apart():
+    fleet = Fleet(1, linked("a x y", "x z"), {"y-0": steady(70), "z-0": steady(70)})
+    fleet.resources = {f"{name}-0": {"host.name": "node"} for name in "xyz"}
+    assert wrong(clocks_of(fleet)) == {"node/y": "ahead", "node/z": "ahead"}

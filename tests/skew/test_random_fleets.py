@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.clocks import clocks_of, wrong
-from tests.support.fleets import random_fleet, rough_fleet, watched
+from tests.support.fleets import Fleet, linked, random_fleet, rough_fleet, watched
 
 
 def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is():
@@ -24,6 +24,14 @@ def test_nor_is_one_blamed_where_links_are_thin_or_loose():
         assert blamed <= fleet.faults.keys(), seed
         named += len(blamed)
     assert named > 135  # in most of the others, the trips could hide the offset
+
+
+@pytest.mark.parametrize("count", [60, 100, 300])
+@pytest.mark.parametrize("wait_us", [10_000, 50_000])
+def test_queues_that_vary_by_chance_are_no_moving_clock(wait_us, count):
+    for seed in range(25):
+        fleet = Fleet(seed, linked("a b c d e", kind="message", count=count, out=wait_us))
+        assert wrong(clocks_of(fleet)) == {}, seed
 
 
 @pytest.mark.parametrize("seed", range(20))
