@@ -42,12 +42,17 @@ COMMANDS = {
     },
 }
 REPAIRS = {"repaired": "skewed.pb", "violations left": "backwards.pb", "no file": "absent.pb"}
-# A valid value for a setting, by its name or else by its placeholder in the help.
+# A valid value for a setting, by its name or else by its placeholder in the help. Without one,
+# every setting is tried by itself, which takes minutes.
 VALUES = {
     "export": "console",
     "kafka": "kafka://127.0.0.1:1/spans",
     "repair": "true",
     "reference": "a",
+    "park": "never",
+    "cors-origin": "https://example.com",
+    "trace-url": "https://example.com/{trace_id}",
+    "NAME.KEY=VALUE": "console.timeout=1s",
     "HOST:PORT": "127.0.0.1:1",
     "DURATION": "1s",
     "SIZE": "1GiB",
