@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 MAX_LEAD_NS = 60 * 10**9
 _COUNTER = 0xFFFF
-_WITHOUT_COUNTER = ~_COUNTER
+_WITHOUT_COUNTER = 2**64 - 1 - _COUNTER  # a negative mask would be slower
 _FURTHEST = MAX_LEAD_NS + _COUNTER  # the counter is no part of a lead
 
 
