@@ -27,14 +27,11 @@ def apart(arcs: Arcs, machines: Column, votes: Column, threshold: int) -> list[i
         return []
     fleet = Fleet(arcs, np.append(votes, shares), threshold)
     fleet.hold_loners_still()
-    loners = {}
     violating = marked(len(fleet.votes), fleet.clock[np.tile(arcs.gap < -threshold, 2)])
-    for clock in (violating & (fleet.windows.group < 0)).nonzero()[0].tolist():
-        marks = fleet.marks(clock)
-        if clock >= len(votes) and (track := alone_at_fault(marks, fleet.tolerance)):
-            loners[clock] = track, marks
-    for clock, (track, marks) in loners.items():
-        fleet.follow(clock, track, marks)
+    loners = (violating & (fleet.windows.group < 0)).nonzero()[0].tolist()
+    for clock, marks in [(clock, fleet.marks(clock)) for clock in loners if clock >= len(votes)]:
+        if track := alone_at_fault(marks, fleet.tolerance):
+            fleet.follow(clock, track, marks)
     notice = Notice(fleet, arcs.bound)
     siblings = (split[places] for places in rows_by_group(machines[split]))
     return [process for own in siblings for process in own[_are_odd(fleet, notice, clocks[own])]]
@@ -46,6 +43,7 @@ def _are_odd(fleet: Fleet, notice: Notice, clocks: Column) -> Column:
     sizes = np.array([abs(tracks[c][0].offset).max() if c in tracks else 0 for c in clocks], float)
     if not (is_odd := sizes > fleet.threshold).any():
         return is_odd
+    # One with hardly any edges is no measure for the others.
     sizes[[len(fleet.marks(clock).time) <= LEAST_WITNESSES for clock in clocks]] = np.inf
     best, nearest = clocks[sizes.argmin()], clocks[sizes <= max(sizes.min(), fleet.threshold)]
     is_odd &= ~np.isin(clocks, nearest)
@@ -53,7 +51,7 @@ def _are_odd(fleet: Fleet, notice: Notice, clocks: Column) -> Column:
         track, marks = tracks[clocks[place]]
         offsets = track.at(marks.time)
         leads = offsets - (tracks[best][0].at(marks.time) if best in tracks else 0)
-        off = (abs(offsets) > abs(offsets).max() / 2).nonzero()[0]
+        off = (abs(offsets) >= abs(offsets).max() / 2).nonzero()[0]
         usual = off[leads[off].argsort()[len(off) // 2]]
         is_odd[place] = abs(leads[usual]) > fleet.threshold and notice.tells_apart(
             clocks[place], offsets[usual], nearest, leads[usual]

@@ -112,13 +112,12 @@ class Windows:
             outward = ((first == number) != (second == number)).nonzero()[0]
             if not len(outward):
                 continue
-            slack = self._slack(outward)
+            slack = self._slack(outward).clip(0) + threshold / 2
             up, down = np.where(first[outward] == number, slack, slack[::-1]).min(axis=2)[..., None]
             offsets = self.offsets[:, members := island == number]
-            is_allowed = (offsets <= up.clip(0) + threshold) & (
-                -offsets <= down.clip(0) + threshold
-            )
-            say = is_allowed * (weights[:, members] + 0.1 / (1 + abs(offsets) / threshold))
+            is_allowed = (-down <= offsets) & (offsets <= up)
+            nearness = 0.1 / (1 + abs(offsets) / threshold)  # of equals, the one that moves least
+            say = is_allowed * (weights[:, members] + nearness)
             zeros = agreed(offsets, say, threshold)[0] * is_allowed.any(axis=1)
             self.offsets[:, members] -= zeros[:, None]
 
