@@ -21,8 +21,8 @@ _GROUNDS = {
     "given": ", as --reference says",
 }
 SETTLE = (
-    "A call that it makes or answers would settle it, and so would a sidecar on that machine that"
-    " exports to a gateway."
+    "A call to it or from it, whose client outlasts its server, would settle it. So would a"
+    " sidecar on that machine that exports to a gateway."
 )
 
 

@@ -12,9 +12,11 @@ from otel_causal.report.concerns import concerns
 from otel_causal.report.verdict import caveats, finding_of
 from otel_causal.report.words import counted
 from otel_causal.rules.tally import hop_of
+from otel_causal.skew.survey import Clock
 from otel_causal.spans.model import Span, Violation
 
 _MOST_CLOCKS, _MOST_HOPS = 10, 12
+_WIDE = 50  # thresholds between the bounds, as in another region
 
 
 def render(findings: Findings) -> str:
@@ -76,6 +78,21 @@ def _clocks(findings: Findings, said: str) -> Iterator[str]:
     notable = [c for c in clocks if c.is_blamed or (c.verdict in doubts and c.basis not in quiet)]
     told = dict.fromkeys(map(clock_words.explanation, notable))
     yield from (f"  {sentence}" for sentence in list(told)[:_MOST_CLOCKS] if sentence not in said)
+    if not findings.tally.violations:
+        yield from _could_hide(clocks, findings.survey.threshold)
+
+
+def _could_hide(clocks: list[Clock], threshold: int) -> Iterator[str]:
+    """What an answer of no violations does not rule out."""
+    if unknown := [c.id for c in clocks if c.verdict == "unknown" and c.basis != "unnamed"]:
+        yield f"  This traffic could hide a wrong clock on {words.listed(unknown)}."
+    if wide := [c for c in clocks if c.verdict == "ok" and _width(c) > _WIDE * threshold]:
+        widest = max(wide, key=_width)
+        yield f"  The least closely measured: {clock_words.could_be(widest)}."
+
+
+def _width(clock: Clock) -> int:
+    return (clock.high or 0) - (clock.low or 0)
 
 
 def _concerns(findings: Findings) -> Iterator[str]:

@@ -8,7 +8,7 @@ from otel_causal.basics import MS
 from otel_causal.skew.arcs import some
 from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.track import Marks, Track, fit_track
-from otel_causal.spans.kernels import factorize, least_in, ranks, rows_by_group
+from otel_causal.spans.kernels import Column, factorize, least_in, ranks, rows_by_group
 
 _MARKS_A_STRETCH, _MOST_STRETCHES = 40, 64
 
@@ -43,12 +43,15 @@ def moved_by_margins(marks: Marks, tolerance: float) -> Track | None:
 
 
 def wrong_hops(
-    fleet: Fleet, witnesses: int, still: bool = False
+    fleet: Fleet, witnesses: int, still: bool = False, is_open: Column | bool = False
 ) -> dict[tuple[int, int], tuple[float, float]]:
-    """Those that the offsets leave unexplained: by how much, and for how long."""
+    """Those that the offsets leave unexplained: by how much, and for how long.
+
+    Where calls tie two clocks, their tracks explain all, but for the arcs that are open.
+    """
     arcs, windows, count, found = fleet.arcs, fleet.windows, len(fleet.arcs.gap), {}
     explained = (fleet.high[:count] - fleet.low[count:]).clip(0)
-    excess = np.where(windows.weights, 0, -arcs.gap - explained)
+    excess = np.where(windows.weights, -arcs.gap * is_open, -arcs.gap - explained)
     suspects = np.isin(windows.ways, windows.ways[excess > fleet.threshold]).nonzero()[0]
     for places in rows_by_group(factorize(windows.ways[suspects])[1]) if len(suspects) else ():
         rows = suspects[places]

@@ -9,8 +9,9 @@ from otel_causal.skew.evidence import CALL, Sample
 from otel_causal.spans.kernels import Column, factorize, marked, rows_by_group
 
 _SHORTEST, _LONGEST = 0.9 * MS, 1.1 * SECOND
-_USUAL = [MS, 4 * MS, 10 * MS, 15.625 * MS, SECOND]
-_FEWEST_STEPS, _MOST_READINGS = 3, 1000
+_WINDOWS = 15.625 * MS
+_USUAL = [MS, 4 * MS, 10 * MS, _WINDOWS, SECOND]
+_FEWEST_STEPS, _FEW_READINGS, _MOST_READINGS = 2, 8, 1000
 
 
 def ticks_of(sample: Sample, doubted: Column, jumps: Column) -> Column:
@@ -29,7 +30,11 @@ def ticks_of(sample: Sample, doubted: Column, jumps: Column) -> Column:
         for number, places in enumerate(rows_by_group(service[chosen])):
             tick = _grid(readings[chosen[places[:_MOST_READINGS]]]) if len(places) else 0
             # Traffic that is paced by a timer lies on a grid too, but its gaps do not jump.
-            if tick > ticks[number] and (jumps[chosen[places]] > tick / 4).mean() > 0.02:
+            # A few may fail to by chance, and no such timer is set to Windows' tick.
+            is_windows = len(places) < _FEW_READINGS and abs(tick - _WINDOWS) < MS / 10
+            if tick > ticks[number] and (
+                is_windows or (jumps[chosen[places]] > tick / 4).mean() > 0.02
+            ):
                 ticks[number] = tick
     return ticks[services]
 

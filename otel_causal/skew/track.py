@@ -6,6 +6,7 @@ Drift, slews, steps and flapping are all just pieces.
 from __future__ import annotations
 
 from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from otel_causal.spans.kernels import Column
 LEAST_MARKS = 3  # on each side of a piece
 _MOST_UNEXPLAINED, _MOST_MARKS = 0.25, 4000
 _LONGEST_OVERSHOOT = 40  # in marks
+_FEWEST_FOR_JITTER = 12
 
 
 class Marks(NamedTuple):
@@ -127,15 +129,24 @@ def fit_track(marks: Marks, tolerance: float) -> Track | None:
 
 def _shadowed(marks: Marks, tolerance: float) -> Marks:
     """Where only one side is tight, its envelope stands in for the other."""
-    tight = some(marks, marks.kind != LOOSE)
-    if len(tight.sign) < LEAST_MARKS or np.ptp(tight.sign):
+    sides = [some(marks, (marks.kind != LOOSE) & (marks.sign == sign)) for sign in (1, -1)]
+    (least, tight), (most, _) = sorted(((_jitter(side), side) for side in sides), key=itemgetter(0))
+    if len(tight.sign) < LEAST_MARKS or most <= max(10 * least, 4 * tolerance):
         return marks
+    marks = marks._replace(kind=np.where(marks.sign == tight.sign[0], marks.kind, LOOSE))
     envelope = _around(tight.near, 8).min(axis=1)
     near = np.median(tight.near - envelope) / 2 + tolerance / 2 - envelope
     unbounded, kind = np.full(len(near), np.inf), np.full(len(near), LOOSE)
     shadows = tight._replace(gap=unbounded, bound=unbounded, near=near, kind=kind, sign=-tight.sign)
     both = Marks(*map(np.append, marks, shadows))
     return some(both, both.time.argsort(kind="stable"))
+
+
+def _jitter(side: Marks) -> float:
+    """How much even the steadier of its trips differ, past those that corroborate them."""
+    if len(side.near) < _FEWEST_FOR_JITTER:
+        return 0 if len(side.near) else np.inf
+    return float(np.quantile(abs(side.near[5:] - side.near[:-5]), 0.25))
 
 
 def _is_supported(run: Marks) -> bool:

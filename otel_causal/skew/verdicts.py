@@ -152,9 +152,18 @@ class _Verdicts:
                 self._describe(number, "simplest")
                 for peer in peers[number]:
                     peers[peer].discard(number)
-        left = wrong_hops(fleet, self._witnesses, still=self._live)
+        left = wrong_hops(fleet, self._witnesses, self._live, self._open_arcs())
         for ends in sorted(left, key=left.__getitem__):
             self._suspect(ends, *left[ends])
+
+    def _open_arcs(self) -> Column:
+        """Those between two clocks that were placed too loosely for either to be blamed."""
+        is_loose = [
+            number in self._fleet.tracks and not clock.incidents and not clock.is_wrong
+            for number, clock in enumerate(self.clocks)
+        ]
+        found: Column = np.array(is_loose)[self._fleet.clock].reshape(2, -1).all(axis=0)
+        return found
 
     def _costs(self, ends: tuple[int, int], least: float) -> list[float]:
         """How many clocks would be wrong if either end of a hop were; infinite if vouched for."""
@@ -163,7 +172,8 @@ class _Verdicts:
 
     def _suspect(self, ends: tuple[int, int], least: float, held_for: float) -> None:
         """An end is spared if more clocks would have to be wrong with it, and two at least."""
-        backed = [cost * (cost > 2) for cost in self._costs(ends, least)]
+        is_open = self._fleet.tracks.keys() >= {*ends}
+        backed = [cost if cost > 2 and not is_open else 0 for cost in self._costs(ends, least)]
         cause, effect = clocks = [self.clocks[end] for end in ends]
         for clock, own, other in zip(clocks, backed, backed[::-1], strict=True):
             if own <= other and not clock.is_blamed:

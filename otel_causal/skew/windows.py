@@ -16,6 +16,7 @@ from otel_causal.spans.kernels import (
     components,
     factorize,
     least_in,
+    marked,
     medians_in,
     rows_by_group,
 )
@@ -60,7 +61,10 @@ class Windows:
         self.blurs = np.array([least_in(self.ties.ends.ravel(), r.repeat(2), count) for r in room])
         self.blur = np.sort(self.blurs, axis=0)[len(room) // 2]
         self.group, self.offsets = _fitted(self.ties, count)  # a clock with no tie is in group -1
-        self._centre(votes, threshold)
+        # Where a group is evenly divided, the side that is at odds with other groups loses.
+        ends = np.array([arcs.first, arcs.second])[:, arcs.gap < -threshold]
+        at_odds = marked(count, ends[:, np.diff(self.group[ends], axis=0)[0] != 0])
+        self._centre(votes * (1 - at_odds / 10), threshold)
 
     def of(self, times: Column) -> Column:
         return self.edges[1:-1].searchsorted(times)

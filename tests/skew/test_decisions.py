@@ -10,6 +10,7 @@ import otel_causal
 from otel_causal.basics import MS, SECOND, US
 from tests.support.clocks import calls, clocks_of, wrong
 from tests.support.fleets import Fleet, curve, linked
+from tests.support.running import run
 from tests.support.spans import START, findings
 from tests.support.traffic import steady, stepping
 
@@ -143,6 +144,33 @@ def test_a_clock_that_was_not_in_touch_at_the_time_has_no_vote():
     gone = {work.trace_id for work in calls_to_w if 55 * SECOND < work.start < 85 * SECOND}
     fleet.work = [work for work in fleet.work if work.trace_id not in gone]
     assert wrong(clocks_of(fleet)) == {"w-0": "suspect", "x-0": "suspect"}
+
+
+def behind_slow_replies(seed, error):
+    """Only c calls w, and it takes about 50 ms to read each reply."""
+    links = [*linked("a b c"), *linked("c w", kind="downloading", count=100), *linked("w x")]
+    fleet = Fleet(seed, links, {"w-0": error})
+    for server in (work for work in fleet.work if work.name.startswith("downloading")):
+        server.parent.end += round(fleet.random.lognormvariate(0, 0.4) * 40 * MS)
+    return clocks_of(fleet)
+
+
+@pytest.mark.parametrize("error", [stepping(40, 80, 0), steady(20), steady(25)])
+def test_a_clock_that_slow_replies_hide_is_never_cleared_at_its_neighbours_cost(error):
+    for seed in range(8):
+        found = wrong(behind_slow_replies(seed, error))
+        assert found in ({"w-0": "ahead"}, {"w-0": "suspect", "x-0": "suspect"}), seed
+
+
+def test_the_steady_trips_measure_a_clock_whose_replies_are_slow():
+    clock = behind_slow_replies(1, stepping(0, 60, -80))["w-0"]
+    assert (clock.offset, clock.drift) == (pytest.approx(-80 * MS, abs=MS), 0)
+
+
+@pytest.mark.parametrize("route", ["x y", "d x"])
+def test_a_one_way_hop_from_the_majority_decides_between_two(route):
+    links = [*linked("a b c"), *linked("c x", kind="message"), *linked(route)]
+    assert wrong(judged(links, x=-500)) == {"x-0": "behind"}
 
 
 def test_a_clock_that_is_held_only_loosely_may_be_the_cause_of_a_wrong_hop():
@@ -300,3 +328,10 @@ def test_a_worker_far_ahead_is_unknown_and_the_report_says_what_would_settle_it(
     (caveat,) = otel_causal.check(Fleet(1, links, {"x-0": steady(3000)}).requests()).caveats
     assert "x-0 could be any amount behind or 3.00 s ahead" in caveat
     assert "would settle it" in caveat
+
+
+def test_with_no_violation_the_text_says_what_could_still_hide(tmp_path):
+    links = [*two_regions("c d"), *linked("a e f"), *linked("a sink", kind="message")]
+    lines = run("check", Fleet(1, links).write(tmp_path / "capture")).stdout.splitlines()
+    assert lines[3] == "  This traffic could hide a wrong clock on sink-0."
+    assert lines[4].startswith("  The least closely measured: d-0 could be ")

@@ -40,7 +40,7 @@ def test_a_tick_is_learned_and_excused(tick, route):
 
 
 @pytest.mark.parametrize("route", ["x a", "c x"])
-@pytest.mark.parametrize("count", [5, 6, 8])
+@pytest.mark.parametrize("count", [3, 4, 6, 8])
 def test_a_few_calls_are_enough_to_show_a_tick(count, route):
     for seed in range(5):
         fleet = Fleet(seed, [*linked("a b c", count=40), *linked(route, count=count)])
