@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PAGES := $(wildcard tests/interop/test_*page.py) tests/interop/test_firefox.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo training test interop jaeger lint bench experiment lock
+.PHONY: install demo training test interop servers pages jaeger lint bench experiment lock
 
 install: $(READY)
 
@@ -25,9 +26,14 @@ test: $(READY)
 	$(BIN)/pytest -q
 
 # Real programs on loopback; deploy/README.md says what they need.
-interop: $(READY)
+interop: servers pages
+
+servers: $(READY)
 	$(BIN)/python -m tests.interop.programs
-	$(BIN)/pytest -q tests/interop
+	$(BIN)/pytest -q $(filter-out $(PAGES),$(sort $(wildcard tests/interop/test_*.py)))
+
+pages: $(READY)
+	$(BIN)/pytest -q $(PAGES)
 
 # Jaeger's adjuster beside our repair. Needs Go.
 jaeger: $(READY)
