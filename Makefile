@@ -52,6 +52,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.verdicts
 	$(BIN)/python -m tests.bench.replay_size
 	$(BIN)/python -m tests.bench.scale
+	$(BIN)/python -m tests.bench.solving
 	$(BIN)/python -m tests.bench.throughput
 	$(BIN)/python -m tests.bench.window
 	$(BIN)/python -m tests.bench.limits

@@ -88,7 +88,8 @@ class Watch:
             evidence = self._window.processor.evidence
             evidence.now = self._now()
             self._exchanges.add_to(evidence)
-            live = Live(self._exchanges.clock, self._wall_ns() - evidence.now * SECOND)
+            epoch = self._wall_ns() - evidence.now * SECOND
+            live = Live(self._exchanges.clock, epoch, self.survey.blamed)
             self._sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), live)
             self._tell_changes(survey)
             self._history.add(self._sample, survey, evidence.now - _CHARTED_SECONDS)
@@ -96,7 +97,7 @@ class Watch:
             self._evidence.clear()
             survey = self._blank()
         self.survey = survey
-        self.at_fault &= {clock.id for clock in survey.clocks.values() if clock.is_blamed}
+        self.at_fault &= survey.blamed
         self._window.adopt(survey)
 
     def _solve(self, news: Evidence, live: Live) -> tuple[Sample, Survey]:

@@ -16,10 +16,11 @@ _LONGEST_FRESH, _LONGEST_MEMORY = 50 * MS, 60 * SECOND
 
 
 class Live(NamedTuple):
-    """The clock of the `serve` that took the evidence."""
+    """The `serve` that took the evidence."""
 
     clock: str
     epoch: float  # what it read, in ns, when the evidence's own time was zero
+    blamed: frozenset[str] = frozenset()  # in its last survey
 
 
 def vouched_for(survey: Survey, sample: Sample, live: Live) -> list[str]:

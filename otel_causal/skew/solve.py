@@ -92,7 +92,7 @@ def _decide(
 
     def vote(votes: Column) -> None:
         fleet = Fleet(arcs, votes, survey.threshold)
-        survey.clocks |= {c.id: c for c in judge(fleet, names, bool(live)) if c.id in survey.clocks}
+        survey.clocks |= {c.id: c for c in judge(fleet, names, live) if c.id in survey.clocks}
         ties = fleet.windows.ties.ends
         torn = ties[fleet.unexplained[ties].any(axis=1)].tolist()
         survey.contradictions = sorted((names[first], names[second]) for first, second in torn)

@@ -105,6 +105,10 @@ class Survey:
     def clock_of(self, origin: Origin) -> Clock | None:
         return self.clocks.get(self.name_of(origin)) if origin.named else None
 
+    @property
+    def blamed(self) -> frozenset[str]:
+        return frozenset(clock.id for clock in self.clocks.values() if clock.is_blamed)
+
     def blame(self, violations: list[Violation]) -> None:
         """Give each the blamed clock, of its two, that is off in the direction to cause it."""
         for violation in violations if self.incidents else ():

@@ -8,6 +8,7 @@ import numpy as np
 
 from otel_causal.basics import SECOND
 from otel_causal.skew.arcs import EXIT
+from otel_causal.skew.arrivals import Live
 from otel_causal.skew.bounds import set_bounds
 from otel_causal.skew.fleet import Fleet
 from otel_causal.skew.notice import Notice
@@ -27,7 +28,7 @@ from otel_causal.spans.kernels import Column, marked
 _LEAST_EDGES = 5
 
 
-def judge(fleet: Fleet, names: list[str], live: bool) -> list[Clock]:
+def judge(fleet: Fleet, names: list[str], live: Live | None) -> list[Clock]:
     """With `live`, verdicts are of the present; otherwise of each clock's worst moment."""
     verdicts = _Verdicts(fleet, names, live)
     verdicts.admit()
@@ -35,16 +36,17 @@ def judge(fleet: Fleet, names: list[str], live: bool) -> list[Clock]:
     fleet.hold_loners_still()
     verdicts.judge_margins()
     verdicts.judge_wrong_hops()
-    set_bounds(verdicts.clocks, fleet, live)
+    set_bounds(verdicts.clocks, fleet, bool(live))
     return verdicts.clocks
 
 
 class _Verdicts:
-    def __init__(self, fleet: Fleet, names: list[str], live: bool) -> None:
-        self._fleet, self._live, self._group = fleet, live, fleet.windows.group
+    def __init__(self, fleet: Fleet, names: list[str], live: Live | None) -> None:
+        self._fleet, self._live, self._group = fleet, bool(live), fleet.windows.group
         self._is_vouched_for = is_vouched_for(fleet.votes)
         # More are on their way to `serve`, so it can wait until a habit has had time to show.
         self._witnesses = 4 * LEAST_WITNESSES if live else LEAST_WITNESSES
+        self._has_waited = live.blamed if live else frozenset()
         self._notice = Notice(fleet, fleet.arcs.near)
         self.clocks = [Clock(name) for name in names]
 
@@ -99,7 +101,8 @@ class _Verdicts:
         """Fill in a clock from its track. Returns the moment that speaks most against it."""
         clock, threshold = self.clocks[number], self._fleet.threshold
         track, marks = self._fleet.tracks[number]
-        found = stretches(track, marks, threshold, self._witnesses)
+        witnesses = LEAST_WITNESSES if clock.id in self._has_waited else self._witnesses
+        found = stretches(track, marks, threshold, witnesses)
         sure = [one for one in found if one.basis != "unproven" or basis == "margins"]
         far = [s for s in found if abs(s.peak) > 3 * threshold and s.end - s.start > SECOND]
         worst = max(sure or far, key=lambda one: abs(one.peak), default=None)

@@ -1,7 +1,6 @@
 """How the offset solver and `check` grow: python -m tests.bench.scale"""
 
 import os
-import random
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from statistics import median
 
 from tests.bench.load import record
 from tests.support.running import COMMAND
-from tests.support.traffic import Traffic, drifting, steady, stepping
+from tests.support.traffic import Traffic, large_fleet, steady
 
 ROOT, RELEASED = Path(__file__).parents[2], "371431e"
 
@@ -42,13 +41,7 @@ _THE_RELEASES = _SOLVE.format(
 
 
 def thousand_clocks(released):
-    """Each clock calls four others for two minutes; 20 are off, 5 drift and 5 step."""
-    draw = random.Random(1)
-    hosts = [f"host-{n}" for n in range(1000)]
-    faults = [steady(25)] * 20 + [drifting(5, 100)] * 5 + [stepping(0, 60, -40)] * 5
-    traffic = Traffic(1, dict(zip(draw.sample(hosts, 30), faults, strict=True)))
-    pairs = [(host, peer) for host in hosts for peer in draw.sample(hosts, 4) if peer != host]
-    data = b"".join(traffic.run(lambda t, at: t.call(*draw.choice(pairs), at), 200_000).requests())
+    data = b"".join((traffic := large_fleet(1000)).requests())
     (ours, *named), (theirs, *_) = (
         subprocess.check_output([sys.executable, "-c", code], input=data, cwd=cwd).decode().split()
         for code, cwd in ((_OURS, ROOT), (_THE_RELEASES, released))

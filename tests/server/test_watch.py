@@ -19,7 +19,7 @@ from tests.support.spans import (
     wire,
 )
 from tests.support.stepped import Stepped, finish, stream, verdicts
-from tests.support.traffic import Traffic, drifting, steady, stepping
+from tests.support.traffic import Traffic, drifting, large_fleet, steady, stepping
 
 
 def two_services(traffic, at):
@@ -70,6 +70,15 @@ def test_a_fixed_clock_is_well_again_within_30_seconds_and_stays_so(kind, host, 
         named = [second for second in stream(sidecar, traffic) if verdicts(sidecar)]
     assert 59 in named
     assert max(named) < 90
+
+
+def test_wrong_clocks_stay_named_in_a_fleet_whose_evidence_must_be_thinned():
+    traffic = large_fleet(200)
+    with Stepped(max_memory=51 * 2**20) as sidecar:  # a fifth of the default, for 1,000 clocks
+        for second, requests in traffic.seconds():
+            sidecar.take(b"".join(requests))
+            sidecar.advance(1, survey=second % 5 == 0)
+            assert second < 85 or verdicts(sidecar).keys() == traffic.errors.keys(), second
 
 
 def test_a_sidecar_judges_by_stamps_alone_and_forgets_what_is_gone():

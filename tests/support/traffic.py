@@ -180,3 +180,13 @@ class Traffic:
     def write(self, path):
         path.write_bytes(b"".join(len(data).to_bytes(4) + data for data in self.requests()))
         return path
+
+
+def large_fleet(clocks):
+    """Each calls four others for two minutes; 20 are off, 5 drift and 5 step."""
+    draw = random.Random(1)
+    hosts = [f"host-{n}" for n in range(clocks)]
+    faults = [steady(25)] * 20 + [drifting(5, 100)] * 5 + [stepping(0, 60, -40)] * 5
+    traffic = Traffic(1, dict(zip(draw.sample(hosts, 30), faults, strict=True)))
+    pairs = [(host, peer) for host in hosts for peer in draw.sample(hosts, 4) if peer != host]
+    return traffic.run(lambda t, at: t.call(*draw.choice(pairs), at), 200 * clocks)
