@@ -19,6 +19,7 @@ from otel_causal.sdk.replay_settings import replay_parameters
 from otel_causal.sdk.settings import ClockName, Settings, name_clock, settings_from_environment
 
 _UNNAMED: tuple[Resource | None, ClockName] = None, ClockName("", {})
+_NOTHING_RECEIVED: tuple[SpanContext | None, str] = None, ""
 
 
 class Process:
@@ -27,7 +28,7 @@ class Process:
         self.replay: ReplayClock | None = None
         self._chosen: Settings | None = None
         self.latest_name = _UNNAMED  # most processes have one resource
-        self._received = ""
+        self._received = _NOTHING_RECEIVED
 
     @functools.cached_property
     def settings(self) -> Settings:
@@ -51,7 +52,7 @@ class Process:
                 del self.settings
         else:
             self.settings = settings
-        self.latest_name = _UNNAMED
+        self.latest_name, self._received = _UNNAMED, _NOTHING_RECEIVED
 
     def clock_name(self, resource: Resource) -> ClockName:
         named, name = self.latest_name
@@ -62,16 +63,18 @@ class Process:
 
     def receive(self, sender: SpanContext) -> str:
         """Take in and return the stamp that came with a remote span, if there is one to trust."""
+        # It is asked for twice in a row: on extraction, and as the receiving span starts.
+        latest, text = self._received
+        if sender is latest:
+            return text
         # A local span's trace state only repeats what its local root received.
         if not (sender.is_remote and self.settings.trust_incoming):
             return ""
         text = sender.trace_state._dict.get(TRACESTATE_KEY, "")
-        # It is read twice in a row: on extraction, and as the receiving span starts.
-        if text is not self._received:
-            if (hlc := hlc_in(text)) is None:
-                return ""
-            self.clock.merge(hlc)
-            self._received = text
+        if (hlc := hlc_in(text)) is None:
+            return ""
+        self.clock.merge(hlc)
+        self._received = sender, text
         return text
 
     def receive_reading(self, sender: SpanContext, attributes: dict[str, Any]) -> None:

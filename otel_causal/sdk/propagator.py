@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.propagators.textmap import (
     Getter,
     Setter,
@@ -29,6 +29,8 @@ _STAMP, _READING = f"{TRACESTATE_KEY}=", f"{REPLAY_TRACESTATE_KEY}="
 _OURS = _STAMP, _READING
 _MOST_MEMBERS = 32  # past which a receiver may discard the whole header
 _LONGEST_HEADER = 512  # past which Node's SDK drops members
+# The span's key in a context. Asking `get_current_span` instead would slow every hop.
+_SPAN = next(iter(trace.set_span_in_context(trace.INVALID_SPAN, Context())))
 
 
 class CausalPropagator(TextMapPropagator):
@@ -47,7 +49,8 @@ class CausalPropagator(TextMapPropagator):
             return self.inner.extract(carrier, context, getter=_WithoutStamp(getter))
         extracted = self.inner.extract(carrier, context, getter=getter)
         try:
-            sender = trace.get_current_span(extracted).get_span_context()
+            span: Any = extracted.get(_SPAN, trace.INVALID_SPAN)
+            sender = span.get_span_context()
             PROCESS.receive(sender)
             if PROCESS.replay is not None:
                 PROCESS.receive_reading(sender, {})
@@ -58,19 +61,21 @@ class CausalPropagator(TextMapPropagator):
     def inject(
         self, carrier: Any, context: Context | None = None, setter: Setter[Any] = default_setter
     ) -> None:
-        held = _HoldingTracestate(setter)
+        held = _HoldingTracestate()
+        held.inner = setter
         self.inner.inject(carrier, context, setter=held)
         try:
             header = held.tracestate
             if held.wrote_traceparent:
-                header = _outgoing(header, trace.get_current_span(context))
+                span = (context or get_current()).get(_SPAN, trace.INVALID_SPAN)
+                header = _outgoing(header, span)
             if header:
                 setter.set(carrier, _TRACESTATE, header)
         except Exception:
             faults.report("send a stamp")
 
 
-def _outgoing(header: str, span: trace.Span) -> str:
+def _outgoing(header: str, span: Any) -> str:
     if not PROCESS.settings.send_stamps:
         return ",".join(_other_members([header]))
     sender = span.get_span_context()
@@ -114,16 +119,14 @@ def _other_members(headers: Iterable[str], ours: tuple[str, ...] = _OURS) -> lis
 class _HoldingTracestate(Setter[Any]):
     """Writes every header but tracestate, which it keeps for the stamp to be added."""
 
+    inner: Setter[Any]  # set by the caller, as a constructor would slow every hop
     tracestate, wrote_traceparent = "", False
-
-    def __init__(self, inner: Setter[Any]) -> None:
-        self._inner = inner
 
     def set(self, carrier: Any, key: str, value: str) -> None:
         if key == _TRACESTATE:
             self.tracestate = value
             return
-        self._inner.set(carrier, key, value)
+        self.inner.set(carrier, key, value)
         self.wrote_traceparent |= key == "traceparent"
 
 
