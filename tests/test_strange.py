@@ -22,7 +22,11 @@ from tests.support.stepped import Stepped
 from tests.support.strange import Strange, numbers_of
 from tests.support.traffic import Traffic, steady
 
-SEEDS = range(int(os.environ.get("STRANGE_SEEDS", "15")))
+RARE = {
+    53,  # a violation between two spans, of which neither is leaving
+    297,  # a process whose offset is zero at each of its edges
+}
+SEEDS = sorted({*range(int(os.environ.get("STRANGE_SEEDS", "15"))), *RARE})
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # numpy's overflows
 
 

@@ -43,8 +43,9 @@ class WorstTraces:
                 and self._drawing.allows((place, violation.effect.trace))
                 and (judgement.turn == turn).sum() < _LARGEST_TRACE
             ):
-                (trace,) = judgement.traces([turn])
-                self._kept[place] = witness(violation, trace, repairer)
+                # There is none if neither end of the violation is leaving now.
+                for trace in judgement.traces([turn]):
+                    self._kept[place] = witness(violation, trace, repairer)
 
     def _place_for(self, violation: Violation) -> tuple[Hop, int] | None:
         """A free one among its hop's, or that of a lesser violation."""

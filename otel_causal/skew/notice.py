@@ -39,9 +39,10 @@ class Notice:
     def _while_off(self, clock: int, offset: float) -> Column | None:
         """The arcs of the time at which it was off by about so much; None if it always was."""
         (track, marks), times = self._fleet.tracks[clock], self._fleet.windows.times
-        if (track.at(marks.time) / offset > 0.5).all():
+        sign, half = np.sign(offset), abs(offset) / 2
+        if (sign * track.at(marks.time) > half).all():
             return None
-        return track.covers(times) & (track.at(times) / offset > 0.5)
+        return track.covers(times) & (sign * track.at(times) > half)
 
     def moved_with(self, clocks: Column, by: float, among: Column | None = None) -> Column:
         """For each clock, whether its arcs would drag it along if these clocks moved so far."""
