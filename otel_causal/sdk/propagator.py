@@ -67,7 +67,7 @@ class CausalPropagator(TextMapPropagator):
         try:
             header = held.tracestate
             if held.wrote_traceparent:
-                span = (context or get_current()).get(_SPAN, trace.INVALID_SPAN)
+                span: Any = (context or get_current()).get(_SPAN, trace.INVALID_SPAN)
                 header = _outgoing(header, span)
             if header:
                 setter.set(carrier, _TRACESTATE, header)
@@ -75,7 +75,7 @@ class CausalPropagator(TextMapPropagator):
             faults.report("send a stamp")
 
 
-def _outgoing(header: str, span: Any) -> str:
+def _outgoing(header: str, span: trace.Span) -> str:
     if not PROCESS.settings.send_stamps:
         return ",".join(_other_members([header]))
     sender = span.get_span_context()

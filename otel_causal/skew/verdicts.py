@@ -175,8 +175,8 @@ class _Verdicts:
 
     def _suspect(self, ends: tuple[int, int], least: float, held_for: float) -> None:
         """An end is spared if more clocks would have to be wrong with it, and two at least."""
-        is_open = self._fleet.tracks.keys() >= {*ends}
-        backed = [cost if cost > 2 and not is_open else 0 for cost in self._costs(ends, least)]
+        is_open = self._fleet.tracks.keys() >= {*ends}  # then neither is spared
+        backed = [0, 0] if is_open else [cost * (cost > 2) for cost in self._costs(ends, least)]
         cause, effect = clocks = [self.clocks[end] for end in ends]
         for clock, own, other in zip(clocks, backed, backed[::-1], strict=True):
             if own <= other and not clock.is_blamed:
