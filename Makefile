@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PAGES := $(wildcard tests/interop/test_*page.py) tests/interop/test_firefox.py
+LANGUAGES := tests/interop/test_languages.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo training test interop servers pages jaeger lint bench experiment lock
+.PHONY: install demo training test interop servers pages languages jaeger lint bench experiment lock
 
 install: $(READY)
 
@@ -26,14 +27,17 @@ test: $(READY)
 	$(BIN)/pytest -q
 
 # Real programs on loopback; deploy/README.md says what they need.
-interop: servers pages
+interop: servers pages languages
 
 servers: $(READY)
 	$(BIN)/python -m tests.interop.programs
-	$(BIN)/pytest -q $(filter-out $(PAGES),$(sort $(wildcard tests/interop/test_*.py)))
+	$(BIN)/pytest -q $(filter-out $(PAGES) $(LANGUAGES),$(sort $(wildcard tests/interop/test_*.py)))
 
 pages: $(READY)
 	$(BIN)/pytest -q $(PAGES)
+
+languages: $(READY)
+	$(BIN)/pytest -q $(LANGUAGES)
 
 # Jaeger's adjuster beside our repair. Needs Go.
 jaeger: $(READY)
