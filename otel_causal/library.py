@@ -37,7 +37,8 @@ Source: TypeAlias = (
 
 def check(
     *sources: Source,
-    reference: str | None = None,
+    reference: str | Iterable[str] | None = None,
+    ignore: str | Iterable[str] = (),
     threshold_ns: int = Settings.threshold,
     resolution_ns: Mapping[str, int] | None = None,
     backdated: Iterable[str] = (),
@@ -51,7 +52,7 @@ def check(
     message or as its bytes, or a list of those. Together they form one capture. Unusable input
     raises InputError.
     """
-    settings = _settings(reference, threshold_ns, resolution_ns, backdated)
+    settings = _settings(reference, ignore, threshold_ns, resolution_ns, backdated)
     pages = [one for one in (trace, *sources) if isinstance(one, str) and trace_in(one)]
     scope = _scope(since_ns, until_ns, trace or next(iter(pages), None))
     capture = _read(sources or pages, Capture(settings), scope)
@@ -62,7 +63,8 @@ def check(
 
 def repair(
     *sources: Source,
-    reference: str | None = None,
+    reference: str | Iterable[str] | None = None,
+    ignore: str | Iterable[str] = (),
     threshold_ns: int = Settings.threshold,
     resolution_ns: Mapping[str, int] | None = None,
     backdated: Iterable[str] = (),
@@ -76,7 +78,7 @@ def repair(
     The sources are as for `check`, and are not changed. `undo` takes back an earlier repair.
     The period says what to fetch from a backend; other sources are repaired whole.
     """
-    settings = _settings(reference, threshold_ns, resolution_ns, backdated, max_shift_ns)
+    settings = _settings(reference, ignore, threshold_ns, resolution_ns, backdated, max_shift_ns)
     capture = Capture(settings, keep_bytes=True, raw_times=True)
     _read(sources, capture, _scope(since_ns, until_ns))
     if undo:
@@ -102,6 +104,11 @@ def notes_on(capture: Capture) -> Iterator[str]:
     if capture.bad_stamps:
         yield f"Ignored {counted(capture.bad_stamps, 'malformed stamp')}."
     services = {origin.service for origin in capture.origins}
+    known = {*services, *(origin.clock for origin in capture.origins)}
+    if absent := set(capture.settings.ignore) - known:
+        names = (name for name in capture.processor.memory.labels.values if isinstance(name, bytes))
+        if absent := absent - {name.decode(errors="replace") for name in names}:
+            yield f"--ignore names no clock, service or span here: {listed(sorted(absent))}."
     if absent := capture.settings.quirks.resolution.keys() - services:
         yield f"--resolution names no service here: {listed(sorted(absent))}."
 
@@ -114,11 +121,9 @@ def examine(capture: Capture, scope: Scope, advance: Callable[[int], object] = i
     first, last = map(moment, capture.extent())
     if not capture.narrow(since, until, also=trace).spans:
         raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
-    reference, clocks = capture.settings.reference, {origin.clock for origin in capture.origins}
-    if reference and reference.clock not in clocks:
-        raise InputError(
-            f"the reference {reference.clock} is not among the clocks: {listed(sorted(clocks))}"
-        )
+    clocks = {origin.clock for origin in capture.origins}
+    for name in (one.clock for one in capture.settings.reference if one.clock not in clocks):
+        raise InputError(f"the reference {name} is not among the clocks: {listed(sorted(clocks))}")
     findings = capture.examine(advance)
     if trace:
         findings.asked = capture.one(trace)
@@ -135,32 +140,40 @@ def _scope(since: int | None, until: int | None, trace: str | None = None) -> Sc
 
 
 def _settings(
-    reference: str | None,
+    reference: str | Iterable[str] | None,
+    ignore: str | Iterable[str],
     threshold: int,
     resolution: Mapping[str, int] | None,
     backdated: Iterable[str],
     max_shift: int = Settings.max_shift,
 ) -> Settings:
-    if not isinstance(reference, str | None):
-        raise InputError(f"reference: expected one clock's name, not {reference!r}")
     if not isinstance(resolution, Mapping | None):
         raise InputError(f"resolution_ns: expected a mapping by service, not {resolution!r}")
     resolutions = tuple((resolution or {}).items())
     _check_nanoseconds(threshold_ns=threshold, max_shift_ns=max_shift)
     for _, value in resolutions:
         _check_nanoseconds(resolution_ns=value)
-    names = (backdated,) if isinstance(backdated, str) else tuple(backdated or ())
+    references = _names("reference", reference)
     try:
-        known = units.reference(reference) if reference else None
+        known = tuple(map(units.reference, references))
     except ValueError as error:
         raise InputError(f"reference: {error}, not {reference!r}") from None
     return Settings(
         reference=known,
         threshold=threshold,
         resolution=resolutions,
-        backdated=names,
+        ignore=_names("ignore", ignore),
+        backdated=_names("backdated", backdated),
         max_shift=max_shift,
     )
+
+
+def _names(parameter: str, given: str | Iterable[str] | None) -> tuple[str, ...]:
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    names: tuple[Any, ...] = () if not given else (given,) if is_one else tuple(given)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{parameter}: expected a name or a list of names, not {given!r}")
+    return names
 
 
 def _check_nanoseconds(**values: object) -> None:

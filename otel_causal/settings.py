@@ -124,12 +124,23 @@ class Settings:
         units.count, "N", "Most clocks tracked.", "10000", used_by="serve judge"
     )
     clock: str | None = _setting(
-        str, "NAME", "This machine's clock, as its spans name it.  [default: the host's name]"
+        str,
+        "NAME",
+        "This machine's clock, as its spans name it. It is then a witness.  [default: the host's"
+        " name, and no witness]",
     )
-    reference: Reference | None = _setting(
+    reference: tuple[Reference, ...] = _setting(
         units.reference,
         "CLOCK[=OFFSET]",
-        "A clock known to be right, or to be this far ahead, in place of the majority.",
+        "A clock known to be right, or to be this far ahead. Repeatable.",
+        many=True,
+        used_by="serve judge",
+    )
+    ignore: tuple[str, ...] = _setting(
+        str,
+        "NAME",
+        "Leave this clock, service or span name out of the verdicts. Repeatable.",
+        many=True,
         used_by="serve judge",
     )
     threshold: int = _setting(

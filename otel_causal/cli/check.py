@@ -16,6 +16,7 @@ from otel_causal.latency.table import latency_of
 from otel_causal.latency.words import for_a_page
 from otel_causal.library import notes_on
 from otel_causal.processor.capture import Capture, Findings
+from otel_causal.repair.repairer import Repairer
 from otel_causal.replay.data import MOST_EVENTS
 from otel_causal.replay.history import Replay
 from otel_causal.report import terminal
@@ -27,7 +28,6 @@ from otel_causal.report.verdict import finding_of
 from otel_causal.report.witnesses import witness, worst_of_each_hop
 from otel_causal.report.words import severity
 from otel_causal.settings import Settings
-from otel_causal.skew.repair import Repairer
 
 _SPANS_TIMED = 40_000  # timing a span costs more than reading and judging it
 

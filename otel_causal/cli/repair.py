@@ -51,10 +51,10 @@ def repair(source: Input, output: Path, undo: bool, settings: Settings) -> int:
         findings = examine(capture, progress, Scope())
         with progress.over_spans("Repairing", capture.spans) as advance:
             done = CaptureRepair(capture, findings, advance)
-        lines, left = list(_summary(findings.survey, done)), done.violations_left
+        lines, left = list(_summary(findings.survey, done)), done.largest_left
     write_whole(output, _lines(capture, progress))
     click.echo("\n".join(map(printable, lines)), err=not output.is_file())
-    return 1 if left else 0
+    return 1 if left > settings.threshold else 0
 
 
 def _lines(capture: Capture, progress: Progress) -> Iterator[str]:
@@ -71,11 +71,11 @@ def _summary(survey: Survey, done: CaptureRepair) -> Iterator[str]:
         yield verdict
     doubted = {c.id for c in survey.clocks.values() if c.verdict in ("suspect", "unknown")}
     if guessed := [clock for clock, _ in done.moved.most_common() if clock in doubted]:
-        advice = "" if survey.reference else " If you know a good clock, name it with --reference."
+        advice = "" if survey.references else " If you know a good clock, name it with --reference."
         yield f"Spans on {listed(guessed)} moved to fit, though those clocks may be right.{advice}"
     if done.unmendable:
         left = counted(done.unmendable, "violation")
-        yield f"Within one clock, or on one that no offset explains, where no shift helps: {left}."
+        yield f"Not moved, since no clock is shown to be wrong for them: {left}."
     if alone := done.outcomes["unsatisfiable"]:
         yield (
             f"Left alone: {counted(alone, 'trace')}, for contradictory times, an unnamed clock,"

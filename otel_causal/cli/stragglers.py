@@ -126,7 +126,7 @@ def _load(
     times = np.array([(span.start, span.end) for span in read.spans]).reshape(-1, 2)
     jobs = jobs_in([*spans, *compress(read.spans, overlaps(times[:, 0], times[:, 1], *period))])
     job, left_out = _chosen(jobs, given["job"])
-    if settings.reference and settings.reference.clock not in (hosts := set(job.hosts.values())):
+    if {one.clock for one in settings.reference} - (hosts := set(job.hosts.values())):
         raise InputError(f"--reference is not among the hosts: {listed(sorted(hosts))}")
     if profiles and job.name == JOB:
         read.work["name"] = np.array([*map(job.number, read.names)], int)[read.work["name"]]

@@ -169,7 +169,7 @@ class Capture:
             traces=len(self.traces),
             tally=processor.tally,
             unnamed=unnamed_services(self.origins),
-            survey=solve(sample, settings.threshold, settings.reference),
+            survey=solve(sample, settings.threshold, settings.reference, settings.ignore),
             sample=sample,
             violations=violations,
             was_repaired=bool(self._column(lambda spans: spans["shift"] != 0).any()),

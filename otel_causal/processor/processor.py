@@ -18,7 +18,7 @@ from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
 from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Evidence
-from otel_causal.skew.observe import observe
+from otel_causal.skew.observe import observe, observe_arrivals
 from otel_causal.spans.kernels import Column, Records
 from otel_causal.spans.layout import Layout
 from otel_causal.spans.request import Request
@@ -45,6 +45,7 @@ class Processor:
         self.unscanned = 0  # bytes
         self.scanner = Scanner(settings.quirks, self.memory.labels, raw_times)
         self._senders = Senders(settings.max_clocks)
+        self._ignored, self._own_clock = frozenset(settings.ignore), settings.clock
         self._unscanned: list[Unscanned] = []
 
     def add(self, request: Request, now: float = 0, receipt: Receipt | None = None) -> None:
@@ -78,7 +79,9 @@ class Processor:
             (np.isfinite(began[turns]) & ~judgement.graph.is_copy[: len(turns)]).sum()
         )
         arrived = self.hold.arrivals(fresh["serial"])
-        observe(self.evidence, judgement, arrived)
+        observe(self.evidence, judgement, self._ignored)
+        if self._own_clock and arrived.any():
+            observe_arrivals(self.evidence, judgement, arrived, self._own_clock, self._ignored)
         np.minimum.at(began, turns, arrived)
         judged = np.bincount(turns).nonzero()[0]
         until = int(fresh["serial"].max(initial=0)) + 1

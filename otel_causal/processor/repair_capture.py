@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable
 
 from otel_causal.processor.capture import Capture, Findings
+from otel_causal.repair.repairer import Outcome, Repairer, Shifts
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
 from otel_causal.rules.trace import Comparison, Trace
-from otel_causal.skew.repair import Outcome, Repairer, Shifts
 from otel_causal.spans.annotate import is_ranked, set_attributes, witnesses
 from otel_causal.spans.model import Span
 from otel_causal.spans.shift import shift, shift_of, unshifted
@@ -39,8 +39,11 @@ class CaptureRepair:
         self._undo_harm()
 
         broken = {c for c in (*self._cross_clock, *self._between_traces) if not self._holds(c)}
-        self.unmendable = sum(not self._repairer.can_mend(found) for found in findings.violations)
+        unmendable = [one for one in findings.violations if not self._repairer.can_mend(one)]
+        self.unmendable = len(unmendable)
         self.violations_left = len({(c.cause.span_id, c.effect) for c in broken}) + self.unmendable
+        sizes = [-self._slack(c) for c in broken] + [one.by_ns for one in unmendable]
+        self.largest_left = max(sizes, default=0)
         self.outcomes = Counter(self._outcomes.values())
         self.moved: Counter[str] = Counter()  # spans, by clock
         for trace in self._repaired:
@@ -79,8 +82,11 @@ class CaptureRepair:
     def _holds(self, comparison: Comparison) -> bool:
         if comparison.rule == RECEIVED_BEFORE_SENT:  # raw, and judged only on an unmarked span
             return comparison.slack >= 0 or self._shift(comparison.effect) is not None
+        return self._slack(comparison) >= 0
+
+    def _slack(self, comparison: Comparison) -> int:
         first, second = (self._shift(span) or 0 for span in comparison.spans)
-        return comparison.slack + second - first >= 0
+        return comparison.slack + second - first
 
     def _undo_harm(self) -> None:
         """A trace that could not move may break its link to one that did. Then neither moves."""

@@ -15,9 +15,9 @@ from cachetools import TTLCache
 from otel_causal.basics import SECOND, OverLimit
 from otel_causal.processor.hold import Held, Receipt
 from otel_causal.processor.processor import Judged, Processor
+from otel_causal.repair.repairer import Outcome, Repairer, Shifts
 from otel_causal.rules.judgement import Judgement
 from otel_causal.settings import Settings
-from otel_causal.skew.repair import Outcome, Repairer, Shifts
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.annotate import ranked, set_attributes, witnesses
 from otel_causal.spans.encode import Payload, in_runs, pack, within_limit, without_bloat
@@ -88,10 +88,10 @@ class Window:
             self.remembering.wanted + 1,
             lambda: self._now,
         )
-        self.adopt(Survey(settings.threshold, settings.reference and settings.reference.clock))
+        self.adopt(Survey(settings.threshold, ignored=frozenset(settings.ignore)))
 
     def adopt(self, survey: Survey) -> None:
-        self.repairer = Repairer(survey, self._settings.max_shift, self._moved)
+        self.repairer = Repairer(survey, self._settings.max_shift, self._moved, is_live=True)
         self.processor.habits = survey.habits
 
     @property

@@ -14,6 +14,7 @@ from otel_causal import attributes as names
 from otel_causal.basics import MS, InputError
 from otel_causal.clocks.replay import Reading, parse_reading
 from otel_causal.processor.capture import Capture, Findings
+from otel_causal.repair.wishes import corrections
 from otel_causal.replay import data as replay_data
 from otel_causal.replay import properties, stamped
 from otel_causal.replay.evidence import Builder
@@ -26,7 +27,6 @@ from otel_causal.report import source_words
 from otel_causal.report.words import counted, listed
 from otel_causal.rules.trace import Trace
 from otel_causal.settings import Settings
-from otel_causal.skew.wishes import corrections
 from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import Scope, read_backend, read_files

@@ -6,78 +6,108 @@ from collections.abc import Iterator
 
 from otel_causal.report.words import counted, duration, listed, moment
 from otel_causal.rules.habits import Habits
-from otel_causal.skew.survey import Clock, Incident, Survey
+from otel_causal.skew.survey import Clock, Incident, Rivals, Survey, Witness
 
 _FIXED = {
     "unnamed": "{id} is only a service's name, and may be many machines.",
     "too-little-evidence": "{id} has too few edges to other named clocks to be judged.",
     "contradictory": "{id}'s evidence contradicts itself, and no drift or step explains it.",
+    "unproven": "{id} is at odds with another clock, but nothing proves which of them is wrong.",
 }
 _GROUNDS = {
-    "likely": ", by the ends of its spans, though no violation proves it",
+    "likely": ", by an estimate that no bound proves",
     "simplest": ": any other explanation needs more wrong clocks",
-    "arrivals": ", if this machine's own clock is right and the exporters are prompt",
-    "margins": ", going by how its hops' margins moved",
     "given": ", as --reference says",
+}
+_EVENTS = {
+    "cause": "{effect} on {behind} came {by} before its cause on {ahead}",
+    "reply": "{effect} on {ahead} began {by} after its caller on {behind} had the reply",
+    "arrival": "A span of {ahead} reached {behind} {by} before it ended",
+    "exit": "{behind} left a collective at least {by} before {ahead} did",
 }
 SETTLE = (
     "A call to it or from it, whose client outlasts its server, would settle it. So would a"
     " sidecar on that machine that exports to a gateway."
 )
+SETTLE_RIVALS = (
+    "Quick calls between either side and a third clock would settle it, as would --reference."
+)
 
 
 def explanation(clock: Clock) -> str:
     if clock.basis in _FIXED:
-        return _FIXED[clock.basis].format(id=clock.id)
-    if hop := clock.wrong_hop:
-        told = f"{hop.cause} is at least {duration(hop.least)} ahead of {hop.effect}"
-        if hop.other_is_sound:
-            return f"{told}; {clock.id} is the one that nothing vouches for."
-        return f"{told}; the traffic cannot tell which of them is wrong."
-    if clock.basis == "no-majority":
-        return f"{clock.id} is in a group that disagrees and has no clear majority{_apart(clock)}."
-    if clock.basis == "unproven":
-        return f"{clock.id} seems {amount(clock.offset)}, but uneven latency could explain that."
+        return _FIXED[clock.basis].format(id=clock.label)
+    if clock.rivals:
+        return f"{rivals(clock.rivals)} {SETTLE_RIVALS}"
     if clock.basis == "unbounded":
         return f"{could_be(clock)}. {SETTLE}"
     if clock.is_blamed:
         return f"{_blame(clock)}{_between(clock)}{_GROUNDS.get(clock.basis, '')}.{_history(clock)}"
-    agrees = "the clocks that it meets" if clock.offset is None else "the majority"
-    return f"{clock.id} agrees with {agrees}.{_history(clock)}"
+    return f"{clock.label} agrees with the clocks that it meets.{_history(clock)}"
+
+
+def rivals(found: Rivals) -> str:
+    ahead, behind = (f"{listed(side, 3)} {'is' if len(side) == 1 else 'are'}" for side in found[:2])
+    return f"Either {ahead} ahead or {behind} behind, by {duration(found.by)} or more."
+
+
+def witness(found: Witness) -> str:
+    effect = f'"{found.operation}"' if found.operation else "A span"
+    names = {"ahead": found.ahead, "behind": found.behind}
+    told = _EVENTS[found.event].format(effect=effect, by=duration(found.by), **names)
+    trace = f" (trace {found.trace_id})" if found.trace_id else ""
+    return f"{told}{trace}, and {found.edges - 1:,} more edges ran backwards with it."
 
 
 def verdict_sentence(survey: Survey) -> str | None:
-    """The answer, if any clock is blamed or suspect."""
+    """The answer, if any clock is blamed or suspect. What pages comes before what is likely."""
     clocks = survey.worst_first()
-    if blamed := [clock for clock in clocks if clock.is_blamed]:
-        if len(blamed) == 1:
-            return explanation(blamed[0])
-        told = [f"{_blame(clock)}{' and drifting' if clock.drift else ''}" for clock in blamed]
-        past = sum(map(_is_past, blamed))
-        tense = "were" if past == len(blamed) else "have been" if past else "are"
-        return f"{counted(len(blamed), 'clock')} {tense} wrong: {listed(told, 3)}."
-    if divided := [clock for clock in clocks if clock.basis == "no-majority"]:
-        group = [clock for clock in divided if clock.group == divided[0].group]
-        offsets = [clock.offset or 0 for clock in group]
-        disagree = "disagreed" if agree_again(group, survey) else "disagree"
-        return (
-            f"Clocks {disagree} by {duration(max(offsets) - min(offsets))} with no clear majority:"
-            f" {listed([clock.id for clock in divided])}. Name a good one with --reference."
-        )
-    hops = {clock.wrong_hop.least: clock for clock in clocks if clock.wrong_hop}
-    return explanation(hops[max(hops)]) if hops else None
-
-
-def agree_again(clocks: list[Clock], survey: Survey) -> bool:
-    return (
-        len(clocks) > 1 and max(map(latest, clocks)) - min(map(latest, clocks)) < survey.threshold
-    )
+    suspects = [clock for clock in clocks if clock.rivals]
+    blamed = [clock for clock in clocks if clock.pages]
+    if suspects and not blamed:
+        return explanation(max(suspects, key=lambda clock: clock.witnesses[0].by))
+    blamed = blamed or [clock for clock in clocks if clock.is_blamed]
+    if len(blamed) < 2:
+        return explanation(blamed[0]) if blamed else None
+    told = [f"{_blame(clock)}{' and drifting' if clock.drift else ''}" for clock in blamed]
+    past = sum(map(_is_past, blamed))
+    tense = "were" if past == len(blamed) else "have been" if past else "are"
+    wrong = "wrong" if blamed[0].pages else "likely wrong"
+    return f"{counted(len(blamed), 'clock')} {tense} {wrong}: {listed(told, 3)}."
 
 
 def unheard_reference(survey: Survey) -> str | None:
-    if survey.reference and survey.clocks and survey.reference not in survey.clocks:
-        return f"--reference decides nothing: {survey.reference} has no edge to another clock."
+    unheard = [name for name in survey.references if name not in survey.clocks]
+    if unheard and survey.clocks:
+        has = "has" if len(unheard) == 1 else "have"
+        return f"--reference decides nothing: {listed(unheard)} {has} no edge to another clock."
     return None
+
+
+def sensitivity(survey: Survey) -> str:
+    """How small an error an all-clear would have seen, as a sentence to follow it."""
+    cleared = [clock for clock in survey.clocks.values() if clock.verdict == "ok"]
+    measured = [clock for clock in cleared if clock.low is not None and clock.high is not None]
+    if not (widest := max((max(-(c.low or 0), c.high or 0) for c in measured), default=0)):
+        return ""
+    which = (
+        "any clock"
+        if len(cleared) == len(survey.clocks)
+        else f"{len(cleared):,} of the {len(survey.clocks):,} clocks"
+    )
+    return f" An error over {duration(widest)} would have shown on {which}."
+
+
+def out_of_sight(incidents: list[Incident]) -> str:
+    """The latest first."""
+    first, more = incidents[0], len(incidents) - 1
+    when = f"when last seen, at {moment(first.end)}"
+    told = f"{first.clock} was wrong {when}: up to {amount(first.peak)}."
+    return (
+        f"{told} So {'was' if more == 1 else 'were'} {counted(more, 'more clock')}."
+        if more
+        else told
+    )
 
 
 def fixed(incidents: list[Incident]) -> str:
@@ -94,7 +124,7 @@ def could_be(clock: Clock) -> str:
         f"any amount {side}" if most is None else f"{duration(max(most, 0))} {side}"
         for most, side in ((clock.low and -clock.low, "behind"), (clock.high, "ahead"))
     )
-    return f"{clock.id} could be {behind} or {ahead}, against {clock.reference}"
+    return f"{clock.label} could be {behind} or {ahead}, against {clock.reference}"
 
 
 def habits(found: Habits) -> Iterator[str]:
@@ -126,7 +156,16 @@ def _is_past(clock: Clock) -> bool:
 
 
 def _blame(clock: Clock) -> str:
-    return f"{clock.id} {'was' if _has_changed(clock) else 'is'} {amount(clock.offset)}"
+    told = f"{clock.label} {'was' if _has_changed(clock) else 'is'} {amount(clock.offset)}"
+    return (
+        f"{told} when last seen, at {moment(clock.incidents[-1].end)}"
+        if _is_silent(clock)
+        else told
+    )
+
+
+def _is_silent(clock: Clock) -> bool:
+    return bool(clock.incidents) and clock.incidents[-1].state == "out-of-sight"
 
 
 def latest(clock: Clock) -> int:
@@ -136,20 +175,13 @@ def latest(clock: Clock) -> int:
 
 def _has_changed(clock: Clock) -> bool:
     worst = clock.offset or 0
-    return _is_past(clock) or abs(latest(clock) - worst) > abs(worst) / 4
-
-
-def _apart(clock: Clock) -> str:
-    if clock.reference == clock.id or clock.low is None or clock.high is None:
-        return ""
-    return f": {duration(clock.low)} to {duration(clock.high)} against {clock.reference}"
+    return _is_past(clock) or _is_silent(clock) or abs(latest(clock) - worst) > abs(worst) / 4
 
 
 def _between(clock: Clock) -> str:
-    # The proof may rest on another good clock than the reference.
     sign = 1 if (clock.offset or 0) > 0 else -1
     least, most = (clock.low, clock.high)[::sign]
-    if least is None or sign * least <= 0 or least == most:
+    if least is None or sign * least <= 0 or least == most or _is_silent(clock):
         return ""
     if most is None:
         return " or more"
@@ -164,7 +196,7 @@ def _history(clock: Clock) -> str:
         last = clock.incidents[-1]
         was = "" if clock.is_blamed else f", before which it was {amount(last.peak)}"
         return f" It has been right since {moment(last.end)}{was}."
-    if clock.is_blamed and _has_changed(clock):
+    if clock.is_blamed and _has_changed(clock) and not _is_silent(clock):
         told = f" It is now {amount(latest(clock))}."
     steps = [
         f"{'forward' if by > 0 else 'back'} {duration(abs(by))} at {moment(at)}"

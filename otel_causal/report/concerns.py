@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from otel_causal.basics import SECOND
@@ -26,12 +25,7 @@ _FIND_NODES = "kubectl get pods -A -o wide", "each pod's node"
 # Of a Deployment's or a DaemonSet's pod. Kubernetes draws these endings from its own letters.
 _POD = re.compile(r".+-[bcdfghjklmnpqrstvwxz2456789]{5}")
 _MOST_TOLD, _TOGETHER = 50, 10 * SECOND
-_CLEAR_MAJORITY = 4  # good clocks
-_GROUNDS = {
-    "likely": "No violation proves it, but its calls or collectives all end that far off",
-    "margins": "The gaps on the hops to it rose by as much as the gaps on the hops from it fell",
-    "given": "--reference says so",
-}
+_CLEAR_MAJORITY = 4  # clocks
 
 
 class Concern(NamedTuple):
@@ -54,14 +48,7 @@ class _Teller:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._survey = findings, findings.survey
         self._clocks = findings.survey.worst_first()
-        self._lasting = {one.clock: one for one in self._survey.incidents if one.lasts}
-        self._good = [clock.id for clock in self._clocks if clock.verdict == "ok"]
-        self._peers: dict[str, Counter[str]] = defaultdict(Counter)  # violations with each
-        for hop in findings.tally.hops.values():
-            cause, effect = map(self._survey.name_of, (hop.cause, hop.effect))
-            if hop.violations and not hop.cause.device and not hop.effect.device:
-                self._peers[cause][effect] += hop.violations
-                self._peers[effect][cause] += hop.violations
+        self._lasting = {one.clock: one for one in self._survey.incidents if one.state == "open"}
 
     def lasting(self) -> Iterator[Concern]:
         lasting = self._lasting
@@ -70,65 +57,56 @@ class _Teller:
         told: set[str] = set()
         for clock in (clock for clock in blamed[:_MOST_TOLD] if clock.id not in told):
             told.add(clock.id)
-            alike = [
-                clock,
-                *(c for c in self._clocks if c.id not in told and self._alike(clock, c)),
-            ]
+            alike = [clock, *(c for c in blamed if c.id not in told and self._alike(clock, c))]
             told.update(_ids(alike))
-            ours = [other for other in alike if other.is_blamed]
-            what = _what(ours, lasting[clock.id], min(lasting[other.id].start for other in ours))
-            why = self._why(clock, _ids(alike))
-            yield Concern(when, "problem", _ids(ours), what, why, *self._next(ours, alike))
+            what = _what(alike, lasting[clock.id], min(lasting[other.id].start for other in alike))
+            title, tone = (when, "problem") if clock.pages else ("Likely wrong", "unknown")
+            yield Concern(title, tone, _ids(alike), what, self._why(clock), *self._next(alike))
 
     def _alike(self, clock: Clock, other: Clock) -> bool:
         """Off by as much and for as long, as clocks with one cause are."""
         near = max(self._survey.threshold / 2, abs(latest(clock)) / 1000)
-        if abs(latest(other) - latest(clock)) > near:
-            return False
-        if other.is_blamed and other.id in self._lasting:
-            return abs(self._lasting[other.id].start - self._lasting[clock.id].start) < _TOGETHER
-        return other.basis == "unproven"
+        apart = abs(self._lasting[other.id].start - self._lasting[clock.id].start)
+        is_as_far = abs(latest(other) - latest(clock)) <= near
+        return is_as_far and apart < _TOGETHER and other.pages == clock.pages
 
-    def _why(self, clock: Clock, group: list[str]) -> str:
+    def _why(self, clock: Clock) -> str:
         if clock.basis == "given":
-            return f"{_GROUNDS['given']}."
-        peers = sum((self._peers[name] for name in group), Counter[str]())
-        peers -= Counter({name: peers[name] for name in group})
-        others = listed([name for name, _ in peers.most_common()], 3)
-        seen = _GROUNDS.get(clock.basis) or (
-            f"Times have run backwards on {counted(peers.total(), 'edge')} with {others}"
-            if others
-            else "The times of its calls cannot be explained otherwise"
-        )
-        told = f"{seen}, and {self._the_other_side(clock)}."
-        if len(group) > 1:
-            rest = listed(self._good) or "the rest"
-            told += f" {listed(group)} agree with each other, against {rest}."
-        is_close = len(group) > 1 or len(self._good) < _CLEAR_MAJORITY
-        if is_close and not self._survey.reference:
-            told += " Offsets are relative: if this side is right, it is the others that are off."
-        return told
+            return "--reference says so."
+        if not clock.witnesses:
+            return (
+                "The gaps on the hops to it rose by as much as the gaps on the hops from it fell."
+            )
+        return f"{clock_words.witness(clock.witnesses[0])} {self._the_other_side(clock)}"
 
     def _the_other_side(self, clock: Clock) -> str:
-        if clock.basis == "simplest":
-            return "any other explanation needs more wrong clocks"
-        if clock.basis == "arrivals":
-            return "this sidecar's own clock agrees with the other side"
-        if self._survey.reference in self._survey.clocks:
-            return f"--reference vouches for {self._survey.reference}"
-        return "most of the other clocks agree with one another"
+        if vouched := [name for name in clock.opponents if name in self._survey.references]:
+            return f"It is in conflict with {listed(vouched)}, for which --reference vouches."
+        told = f"If it were right, {listed(clock.opponents)} would all be wrong"
+        if clock.basis == "likely":
+            return f"{told}. This goes by when spans end, which proves nothing, so it never pages."
+        if len(clock.opponents) < _CLEAR_MAJORITY and not self._survey.references:
+            return (
+                f"{told}. Offsets are relative, so if you know that it is, give it as --reference."
+            )
+        return f"{told}."
 
-    def _next(self, wrong: list[Clock], group: list[Clock]) -> tuple[list[str], list[Command]]:
-        if (process := wrong[0].id) in self._survey.apart.values():
+    def _next(self, wrong: list[Clock]) -> tuple[list[str], list[Command]]:
+        process, is_apart = wrong[0].id, wrong[0].id in self._survey.apart.values()
+        machine = self._survey.clocks.get(process.rpartition("/")[0])
+        if is_apart and machine and machine.verdict == "ok":
             told = f"Restart the process {process}: the others on its machine keep time."
-            cause = "It may have been restored from a snapshot, or read its clock only once."
+            cause = (
+                "It may have been restored from a snapshot. Or it runs on another machine, and"
+                " something such as a Collector overwrote its host's name."
+            )
             return [told, cause], []
         steps, commands = [f"Ask the time service on {listed(_ids(wrong))}."], [*_TIME_SERVICES]
         if all(_POD.fullmatch(clock.id) for clock in wrong):
             pods = "By their names these are pods, and they may share a node."
             pod = "By its name this is a pod, which has its node's clock."
             steps = [
-                pods if len(group) > 1 else pod,
+                pods if len(wrong) > 1 else pod,
                 "Find the node, and ask its time service.",
                 "Set the resource attribute k8s.node.name, and this report will name the node.",
             ]
@@ -140,47 +118,40 @@ class _Teller:
         return steps, commands
 
     def doubts(self) -> Iterator[Concern]:
-        pairs = {c.wrong_hop[:2]: c for c in self._clocks if c.wrong_hop and c.verdict == "suspect"}
-        for ends, clock in list(pairs.items())[:_MOST_TOLD]:
-            why = "Effects on one come before their causes on the other, and no reply comes back."
-            yield self._doubt(list(ends), clock_words.explanation(clock), why)
-        divided = defaultdict(list)
-        for clock in (clock for clock in self._clocks if clock.basis == "no-majority"):
-            divided[clock.group].append(clock)
-        for clocks in list(divided.values())[:_MOST_TOLD]:
-            why = "Traces show only how clocks differ, and neither side has a clear majority."
-            what = _sides(clocks, is_over=clock_words.agree_again(clocks, self._survey))
-            yield self._doubt(_ids(clocks), what, why)
-
-    def _doubt(self, clocks: list[str], what: str, why: str) -> Concern:
-        steps = [
-            f"Ask the time service on {listed(clocks)}.",
-            "Once you know a good one, name it with --reference NAME.",
-        ]
-        return Concern("In doubt", "warning", clocks, what, why, steps, _TIME_SERVICES)
+        told: set[str] = set()
+        suspects = [clock for clock in self._clocks if clock.rivals]
+        for clock in sorted(suspects, key=lambda clock: -clock.witnesses[0].by)[:_MOST_TOLD]:
+            if clock.rivals and clock.id not in told:
+                clocks = [*clock.rivals.ahead, *clock.rivals.behind]
+                told.update(clocks)
+                what, why = (
+                    clock_words.rivals(clock.rivals),
+                    clock_words.witness(clock.witnesses[0]),
+                )
+                steps = [f"Ask the time service on {listed(clocks)}.", clock_words.SETTLE_RIVALS]
+                yield Concern("In doubt", "warning", clocks, what, why, steps, _TIME_SERVICES)
 
     def past(self) -> Iterator[Concern]:
         by_clock = defaultdict(list)
         for incident in sorted(self._survey.incidents, key=lambda one: -one.end):
-            clock = self._survey.clocks.get(incident.clock)
-            if not (incident.lasts and clock and clock.is_blamed):
+            if incident.state != "open":
                 by_clock[incident.clock].append(incident)
-        for name, incidents in list(by_clock.items())[:_MOST_TOLD]:
+        unseen_first = sorted(by_clock.items(), key=lambda item: not item[1][0].lasts)
+        for name, incidents in unseen_first[:_MOST_TOLD]:
             yield self._past(name, incidents)
 
     def _past(self, name: str, incidents: list[Incident]) -> Concern:
-        last, clock = incidents[0], self._survey.clocks.get(name)
+        last = incidents[0]
         what = (
             f"{name} was up to {amount(last.peak)} from {moment(last.start)} to {moment(last.end)}."
         )
         if before := len(incidents) - 1:
             what += f" It was wrong {counted(before, 'time')} before that."
-        is_fixed = clock is not None and not last.lasts
-        why = (
-            "Its calls showed it then, and it agreed with the others afterwards."
-            if is_fixed
-            else "Its calls showed it then. Too little has come from it lately to check it now."
-        )
+        if last.lasts:
+            why = "It was wrong when last seen, and no bound has shown it right since."
+            steps = [f"If {name} is still in use, ask its time service."]
+            return Concern("Out of sight", "warning", [name], what, why, steps, _TIME_SERVICES)
+        why = "Its edges showed it then, and later ones showed it right again."
         step = f"Look in the log of the time service on {name} for what happened then."
         commands = [("journalctl -u 'chrony*' -u systemd-timesyncd", "Linux")]
         return Concern("Wrong earlier", "unknown", [name], what, why, [step], commands)
@@ -190,21 +161,8 @@ def _ids(clocks: list[Clock]) -> list[str]:
     return [clock.id for clock in clocks]
 
 
-def _sides(clocks: list[Clock], is_over: bool) -> str:
-    """Parted at the widest gap."""
-    ranked = sorted(clocks, key=lambda clock: clock.offset or 0)
-    gaps = [(b.offset or 0) - (a.offset or 0) for a, b in pairwise(ranked)]
-    if not gaps:
-        return clock_words.explanation(clocks[0])
-    cut = gaps.index(max(gaps)) + 1
-    apart = f"{amount(max(gaps))} of {listed(_ids(ranked[:cut]))}"
-    if is_over:
-        return f"{listed(_ids(ranked[cut:]))} got {apart}, but they agree again."
-    return f"{_are(ranked[cut:])} {apart}."
-
-
 def _are(clocks: list[Clock]) -> str:
-    return f"{listed(_ids(clocks))} {'is' if len(clocks) == 1 else 'are'}"
+    return f"{listed([clock.label for clock in clocks])} {'is' if len(clocks) == 1 else 'are'}"
 
 
 def _what(clocks: list[Clock], incident: Incident, start: int) -> str:

@@ -13,8 +13,10 @@ from otel_causal.report.verdict import caveats, finding_of
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.tally import hop_of
 from otel_causal.rules.trace import Trace
-from otel_causal.skew.survey import Clock, Survey
+from otel_causal.skew.survey import Clock, Survey, Witness
 from otel_causal.spans.model import Violation
+
+_MOST_NAMED = 20
 
 
 def check_report(findings: Findings) -> dict[str, Any]:
@@ -66,9 +68,12 @@ def clocks_report(survey: Survey) -> dict[str, Any]:
                 "from_ns": found.start,
                 "until_ns": None if found.lasts else found.end,
                 "peak_ns": found.peak,
+                "state": found.state,
+                "last_seen_ns": found.end,
             }
             for found in survey.incidents
         ],
+        "ignored": sorted(survey.ignored),
         "habits": list(_habits(survey.habits)),
     }
 
@@ -95,6 +100,20 @@ def clock(found: Clock) -> dict[str, Any]:
         "drift_ppm": None if found.drift is None else round(found.drift * 1e6, 2),
         "steps": [{"at_ns": at, "by_ns": by} for at, by in found.steps],
         "explanation": explanation(found),
+        "conflicts_with": found.opponents[:_MOST_NAMED],
+        "witnesses": list(map(_witness, found.witnesses)),
+    }
+
+
+def _witness(found: Witness) -> dict[str, Any]:
+    return {
+        "ahead": found.ahead,
+        "behind": found.behind,
+        "by_ns": found.by,
+        "event": found.event,
+        "operation": found.operation,
+        "trace_id": found.trace_id,
+        "edges": found.edges,
     }
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from otel_causal.processor.capture import Findings
 from otel_causal.report.data import check_report
 from otel_causal.report.verdict import finding_of
-from otel_causal.skew.survey import Basis, Verdict
+from otel_causal.skew.survey import Basis, Event, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,17 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
+class Witness:
+    ahead: str
+    behind: str
+    by_ns: int
+    event: Event
+    operation: str
+    trace_id: str | None
+    edges: int
+
+
+@dataclass(frozen=True, slots=True)
 class Clock:
     id: str
     verdict: Verdict
@@ -52,6 +63,8 @@ class Clock:
     drift_ppm: float | None
     steps: list[Step]
     explanation: str
+    conflicts_with: list[str]
+    witnesses: list[Witness]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +73,8 @@ class Incident:
     from_ns: int
     until_ns: int | None
     peak_ns: int
+    state: Literal["open", "fixed", "out-of-sight"]
+    last_seen_ns: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +123,7 @@ class Report:
     contradictions: list[tuple[str, str]] = field(repr=False)
     incidents: list[Incident] = field(repr=False)
     habits: list[Habit] = field(repr=False)
+    ignored: list[str] = field(repr=False)
     fetched: list[Fetched] = field(default_factory=list, repr=False)
     trace: Trace | None = field(default=None, repr=False)
 
@@ -122,7 +138,7 @@ def report_of(findings: Findings) -> Report:
         data[key] = [kind(**fields) for fields in data[key]]
     for clock in data["clocks"]:
         clock["steps"] = [Step(**step) for step in clock["steps"]]
+        clock["witnesses"] = [Witness(**witness) for witness in clock["witnesses"]]
     data["clocks"] = [Clock(**clock) for clock in data["clocks"]]
     status = finding_of(findings).status
-    assert status == "ok" or status == "problem" or status == "unknown"  # the rest are of `serve`
-    return Report(status, **data)
+    return Report(status if status == "ok" or status == "problem" else "unknown", **data)

@@ -47,6 +47,7 @@ def page_data(
                 "to": i.end // MS,
                 "peak_ns": i.peak,
                 "lasts": i.lasts,
+                "state": i.state,
             }
             for i in findings.survey.incidents[-_MOST_INCIDENTS:]
         ],

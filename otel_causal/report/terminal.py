@@ -78,13 +78,13 @@ def _clocks(findings: Findings, said: str) -> Iterator[str]:
     notable = [c for c in clocks if c.is_blamed or (c.verdict in doubts and c.basis not in quiet)]
     told = dict.fromkeys(map(clock_words.explanation, notable))
     yield from (f"  {sentence}" for sentence in list(told)[:_MOST_CLOCKS] if sentence not in said)
-    if not findings.tally.violations:
+    if not any(clock.is_wrong for clock in clocks):
         yield from _could_hide(clocks, findings.survey.threshold)
 
 
 def _could_hide(clocks: list[Clock], threshold: int) -> Iterator[str]:
-    """What an answer of no violations does not rule out."""
-    if unknown := [c.id for c in clocks if c.verdict == "unknown" and c.basis != "unnamed"]:
+    """What an answer with no wrong clock does not rule out."""
+    if unknown := [c.label for c in clocks if c.verdict == "unknown" and c.basis != "unnamed"]:
         yield f"  This traffic could hide a wrong clock on {words.listed(unknown)}."
     if wide := [c for c in clocks if c.verdict == "ok" and _width(c) > _WIDE * threshold]:
         widest = max(wide, key=_width)

@@ -15,30 +15,51 @@ from otel_causal.report.finding import Finding
 from otel_causal.report.history import true_times
 from otel_causal.report.words import counted
 from otel_causal.rules.rules import IMPLAUSIBLE_TIME
+from otel_causal.rules.tally import hop_of
 from otel_causal.skew.survey import Clock, Incident
 
 _SETTLING, _NEWS = 5 * SECOND, 360 * SECOND  # after a fix; the totals cover about as long
+_PAGING_SHARE = 0.01  # of a hop's edges, as in the alert's rule
+_DOUBTS = "unproven", "contradictory"
 
 
 def finding_of(findings: Findings) -> Finding:
-    if verdict := clock_words.verdict_sentence(findings.survey):
-        if findings.was_repaired and not findings.tally.violations:
-            return Finding("ok", f"No violations, because these traces were repaired. {verdict}")
-        return Finding("problem", verdict)
+    """It is a problem only if the same traffic would page."""
+    survey = findings.survey
+    verdict, is_unexplained = clock_words.verdict_sentence(survey), _would_page(findings)
+    if verdict and findings.was_repaired and _are_all_small(findings):
+        left = "No violations" if not findings.tally.violations else "No violation over --threshold"
+        return Finding("ok", f"{left}, because these traces were repaired. {verdict}")
+    if verdict:
+        is_proven = any(clock.pages or clock.rivals for clock in survey.clocks.values())
+        return Finding("problem" if is_proven or is_unexplained else "likely", verdict)
+    unseen = [one for one in survey.incidents if one.state == "out-of-sight"]
+    if unseen and not is_unexplained:
+        unseen.sort(key=lambda one: -one.end)
+        return Finding("out-of-sight", clock_words.out_of_sight(unseen))
     if findings.is_live and (fixed := _lately_fixed(findings)):
         return Finding("fixed", clock_words.fixed(fixed))
     if findings.tally.violations:
-        return _unblamed(findings)
-    if findings.waiting and not findings.survey.clocks:
+        return _unblamed(findings, is_unexplained)
+    if findings.waiting and not survey.clocks:
         return Finding("waiting", findings.waiting)
-    return _no_violation(findings)
+    return _clear(findings, "No violations")
+
+
+def _would_page(findings: Findings) -> bool:
+    """Whether some hop has so many violations that matter as fire CausalViolationRateHigh."""
+    survey, hops = findings.survey, findings.tally.hops
+    counts = Counter(hop_of(one) for one in findings.violations if survey.matters(one))
+    if findings.is_live:  # which keeps no violations, but knows the hops that are inverted now
+        inverted = (key for key, gap in survey.margins.items() if gap < -survey.threshold)
+        counts.update({key: hops[key].violations for key in inverted if key in hops})
+    return any(count > _PAGING_SHARE * hops[key].edges for key, count in counts.items())
 
 
 def _lately_fixed(findings: Findings) -> list[Incident]:
     """The last incident of each clock that is right again, unless violations have gone on since."""
     survey, rows = findings.survey, findings.sample.rows
-    right = {c.id for c in survey.clocks.values() if c.basis in ("agrees", "unbounded")}
-    ended = {one.clock: one for one in survey.incidents if one.clock in right and not one.lasts}
+    ended = {one.clock: one for one in survey.incidents if not one.lasts}
     if not ended or not len(rows := rows[rows["edges"] > 0]):
         return []
     times = true_times(rows, findings.sample, survey)
@@ -56,35 +77,52 @@ def _is_calm(findings: Findings) -> bool:
 
 
 def _are_all_small(findings: Findings) -> bool:
+    """Or are left out by --ignore."""
+    survey = findings.survey
     if findings.is_live:
-        return _is_calm(findings)
-    return all(v.category == "skew" and not findings.survey.matters(v) for v in findings.violations)
+        return not findings.tally.violations or _is_calm(findings)
+    return all(
+        survey.is_small(one) or survey.is_ignored(one.cause) or survey.is_ignored(one.effect)
+        for one in findings.violations
+    )
 
 
-def _no_violation(findings: Findings) -> Finding:
-    tally = findings.tally
+def _clear(findings: Findings, nothing: str) -> Finding:
+    """`nothing` begins the sentence, with what was not found."""
+    tally, sensitivity = findings.tally, clock_words.sensitivity(findings.survey)
     if not tally.hops and (agreeing := _agreeing(findings)) > 1:
         told = f"No edge joins two clocks, but {agreeing:,} agree in their exchanges of times."
-        return Finding("ok", told)
+        return Finding("ok", told + sensitivity)
     if not tally.hops:
         return Finding("unknown", "Cannot tell: no edge joins two clocks.")
     if not tally.sees_named_clocks:
-        return Finding("unknown", "Cannot tell: no violation, but the clocks have no usable names.")
+        return Finding(
+            "unknown", f"Cannot tell: {_lower(nothing)}, but the clocks have no usable names."
+        )
     if any(fetched.missing for fetched in findings.fetched):
-        told = "Cannot tell: no violation in what was read, but some traces are missing."
+        told = f"Cannot tell: {_lower(nothing)} in what was read, but some traces are missing."
         return Finding("unknown", told)
     if hidden := _on_slow_hops(findings) or _all_unbounded(findings):
-        names = words.listed([clock.id for clock in hidden])
+        names = words.listed([clock.label for clock in hidden])
         return Finding(
-            "unknown", f"No violations, but one-way hops could hide a wrong clock on {names}."
+            "unknown", f"{nothing}, but one-way hops could hide a wrong clock on {names}."
         )
+    if doubted := [c for c in findings.survey.clocks.values() if c.basis in _DOUBTS]:
+        return Finding("unknown", f"{nothing}, but {clock_words.explanation(doubted[0])}")
     where = " in this sample" * any(fetched.is_sample for fetched in findings.fetched)
     if findings.unnamed:
-        return Finding("ok", f"No violations{where}, though some clocks have no usable names.")
-    return Finding("ok", f"No violations{where}: every effect follows its cause.")
+        return Finding(
+            "ok", f"{nothing}{where}, though some clocks have no usable names.{sensitivity}"
+        )
+    follows = "" if tally.violations else ": every effect follows its cause"
+    return Finding("ok", f"{nothing}{where}{follows}.{sensitivity}")
 
 
-def _unblamed(findings: Findings) -> Finding:
+def _lower(words: str) -> str:
+    return words[0].lower() + words[1:]
+
+
+def _unblamed(findings: Findings, would_page: bool) -> Finding:
     """Of violations for which no clock is blamed."""
     survey, violations = findings.survey, findings.violations
     total = counted(findings.tally.violations, "violation")
@@ -95,12 +133,15 @@ def _unblamed(findings: Findings) -> Finding:
     elif not (broken := sum(hop.violations > 0 for hop in hops)):
         told = f"{total}, none of them between two servers' clocks."
     elif violations and _are_all_small(findings):
-        told = f"{total}, all under {limit}, as even good clocks give; no clock is blamed."
+        return _clear(
+            findings, f"No violation over {limit}" + " outside --ignore" * bool(survey.ignored)
+        )
     elif _is_calm(findings):
-        return Finding("quiet", f"{total} lately, but no hop is now inverted by over {limit}.")
+        told = f"{total} lately, but no hop is now inverted by over {limit}."
+        return Finding("quiet", told + clock_words.sensitivity(survey))
     else:
         told = f"{total}, with times at odds on {counted(broken, 'hop')}; no clock is blamed."
-    return Finding("problem", told)
+    return Finding("problem" if would_page else "unknown", told)
 
 
 def caveats(findings: Findings) -> Iterator[str]:
@@ -109,6 +150,8 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield words.NO_CROSS_CLOCK_EDGE
     if unheard := clock_words.unheard_reference(findings.survey):
         yield unheard
+    if ignored := sorted(findings.survey.ignored):
+        yield f"Left out of the verdicts by --ignore: {words.listed(ignored)}."
     if findings.unnamed:
         yield words.unnamed_clocks(findings.unnamed)
     if (suspect := _common_to_violations(findings)) and not _are_all_small(findings):

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from heapq import nlargest
 from typing import Any, NamedTuple
 
+from otel_causal.repair.repairer import Repairer
 from otel_causal.report import words
 from otel_causal.report.words import severity
 from otel_causal.rules.tally import hop_of
 from otel_causal.rules.trace import Comparison, Trace
-from otel_causal.skew.repair import Repairer
 from otel_causal.spans.model import Span, Violation
 
 Hop = tuple[str, str]

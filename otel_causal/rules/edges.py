@@ -169,4 +169,4 @@ def _distinct(
 
 def _stranger(name: str, receiver: Origin) -> Origin:
     clock = receiver.clock if stamp_name(receiver.clock) == name else name
-    return Origin(service="", clock=clock, named=names_a_machine(clock))
+    return Origin(service="", clock=clock, named=names_a_machine(clock), stranger=True)

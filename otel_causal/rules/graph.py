@@ -46,6 +46,7 @@ class Graph:
         if self._has_twins:
             self._sort_twins()
         self.child, self.parent = self._parents()
+        self._mark_shared_clients()
         self.resolution = self._resolutions()
 
     def of_origins(self, value: Callable[[Origin], int]) -> Column:
@@ -100,6 +101,13 @@ class Graph:
         half, twin = half[is_call], twin[is_call]
         kept = (is_local | ~(client & server & local & ~other)[child]) & ~marked(count, half)[child]
         return np.append(child[kept], half), np.append(parent[kept], twin)
+
+    def _mark_shared_clients(self) -> None:
+        """A mirror, a proxy's retry or a hedge gives one client several servers."""
+        is_server = (self.spans["kind"][self.child] == SERVER) & ~self.is_copy[self.child]
+        if len(shared := (np.bincount(self.parent[is_server]) > 1).nonzero()[0]):
+            self.spans = self.spans.copy()
+            self.spans["marks"][shared] |= table.SHARED
 
     def _resolutions(self) -> Column:
         """How far each span's times may be from what its clock read, in ns."""

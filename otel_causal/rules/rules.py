@@ -98,7 +98,7 @@ RULES = (
     ),
     Rule(
         STARTS_AFTER_REPLY,
-        applies=lambda p: p.is_timed_child & p.crosses_clocks & is_answered(p.cause, p.effect),
+        applies=lambda p: p.is_timed_child & p.crosses_clocks & has_replied(p.cause, p.effect),
         first=lambda p: p.effect["start"],
         second=lambda p: p.cause["end"],
     ),
@@ -107,7 +107,7 @@ REPLY = len(RULES) - 1
 
 
 def is_call(client: Records, server: Records) -> Column:
-    """Whether nothing but their lengths could say that the client did not wait."""
+    """Whether they are a client and a server, and neither says that the client did not wait."""
     found: Column = (
         (server["kind"] == SERVER)
         & (client["kind"] == CLIENT)
@@ -117,10 +117,21 @@ def is_call(client: Records, server: Records) -> Column:
     return found
 
 
+def has_replied(client: Records, server: Records) -> Column:
+    """Whether this server began the reply that its client got. A stream may end long after."""
+    shows_a_reply = has(client, table.REPLIED) | _fits(client, server)
+    found: Column = is_call(client, server) & shows_a_reply & ~has(client, table.SHARED)
+    return found
+
+
 def is_answered(client: Records, server: Records) -> Column:
-    """Whether the client, as far as the spans tell, waited for this server."""
-    fits = server["end"] - server["start"] <= client["end"] - client["start"]
-    found: Column = is_call(client, server) & fits
+    """Whether the client, as far as the spans tell, waited for all of this server's work."""
+    found: Column = has_replied(client, server) & _fits(client, server)
+    return found
+
+
+def _fits(client: Records, server: Records) -> Column:
+    found: Column = server["end"] - server["start"] <= client["end"] - client["start"]
     return found
 
 

@@ -18,10 +18,8 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.server.exporters.sender import Batch
-from otel_causal.skew.evidence import CALL, EXCHANGES, ROW, Evidence
-from otel_causal.spans.model import Origin
+from otel_causal.skew.evidence import EXCHANGE, ROW, Evidence, own_origin
 
 HEADER = "causal-clock"
 
@@ -52,19 +50,15 @@ class Exchanges:
             return
         askers, answerers, *times = zip(*self._waiting, strict=True)
         self._waiting.clear()
-        origins = {name: _origin(unquote(name)) for name in {*askers, *answerers}}
+        origins = {name: own_origin(unquote(name)) for name in {*askers, *answerers}}
         rows = np.zeros(len(askers), ROW)
         rows["cause"], rows["effect"] = ([origins[n].key for n in e] for e in (askers, answerers))
         for field, column in zip(
             ("sent", "received", "effect_end", "cause_end"), times, strict=True
         ):
             rows[field] = list(map(int, column))
-        rows["kind"], rows["seen"] = CALL, evidence.now
+        rows["kind"], rows["seen"] = EXCHANGE, evidence.now
         evidence.add(rows, origins.values())
-
-
-def _origin(clock: str) -> Origin:
-    return Origin(EXCHANGES, clock, names_a_machine(clock), process=1, resolution=0)
 
 
 class Asking(Protocol):

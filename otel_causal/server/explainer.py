@@ -35,7 +35,7 @@ class Explainer:
     def explain(self, violations: Iterable[Violation], survey: Survey) -> None:
         kinds = {(v.rule, label(v.cause.origin), label(v.effect.origin)): v for v in violations}
         for kind, violation in kinds.items():
-            is_small = violation.category == "skew" and not survey.matters(violation)
+            is_small = survey.is_small(violation)
             if is_small and self._small.allows(kind):
                 log.info("Under --threshold, so it pages nobody: %s", words.sentence(violation))
             elif not is_small and self._violations.allows(kind):

@@ -29,7 +29,6 @@ from otel_causal.server.faults import Faults
 from otel_causal.server.incidents import Ledger
 from otel_causal.server.worst import WorstTraces
 from otel_causal.settings import Settings
-from otel_causal.skew.arrivals import Live
 from otel_causal.skew.evidence import Evidence, Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
@@ -59,7 +58,7 @@ class Watch:
         self._memory = settings.remember / SECOND
         # The solving thread owns these two.
         self._evidence = window.processor.evidence.drained()
-        self._ledger = Ledger(settings.spool, settings.remember)
+        self._ledger = Ledger(settings.spool)
         self._sample = self._evidence.sample()
         self.survey, self._took = self._blank(), 0.0
         self.at_fault: set[str] = set()  # blamed clocks that have caused violations
@@ -88,25 +87,24 @@ class Watch:
             evidence = self._window.processor.evidence
             evidence.now = self._now()
             self._exchanges.add_to(evidence)
-            epoch = self._wall_ns() - evidence.now * SECOND
-            live = Live(self._exchanges.clock, epoch, self.survey.blamed)
-            self._sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), live)
+            epoch = self._wall_ns() - round(evidence.now * SECOND)
+            self._sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), epoch)
             self._tell_changes(survey)
             self._history.add(self._sample, survey, evidence.now - _CHARTED_SECONDS)
         if survey is None:  # the same evidence would fail again, for as long as it was kept
             self._evidence.clear()
             survey = self._blank()
         self.survey = survey
-        self.at_fault &= survey.blamed
+        self.at_fault &= survey.paging
         self._window.adopt(survey)
 
-    def _solve(self, news: Evidence, live: Live) -> tuple[Sample, Survey]:
+    def _solve(self, news: Evidence, epoch: int) -> tuple[Sample, Survey]:
         began = time.thread_time()
-        self._evidence.absorb(news, self._memory)
-        sample = self._evidence.sample()
-        survey = solve(sample, self._settings.threshold, self._settings.reference, live)
+        self._evidence.absorb(news, self._memory, epoch)
+        sample, settings = self._evidence.sample(), self._settings
+        survey = solve(sample, settings.threshold, settings.reference, settings.ignore, self.survey)
         self._took = time.thread_time() - began
-        self._ledger.update(survey, self._wall_ns())
+        self._ledger.update(survey, self._wall_ns(), news.now)
         survey.incidents = self._ledger.incidents
         try:
             self._ledger.save()
@@ -116,8 +114,8 @@ class Watch:
         return sample, survey
 
     def _blank(self) -> Survey:
-        reference = self._settings.reference and self._settings.reference.clock
-        return Survey(self._settings.threshold, reference, incidents=self._ledger.incidents)
+        threshold, ignored = self._settings.threshold, frozenset(self._settings.ignore)
+        return Survey(threshold, ignored=ignored, incidents=self._ledger.incidents)
 
     def _tell_changes(self, survey: Survey) -> None:
         is_open = any(clock.is_wrong for clock in survey.clocks.values())

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from cachetools import TTLCache
 
+from otel_causal.repair.repairer import Repairer
 from otel_causal.report.limiter import Limiter
 from otel_causal.report.witnesses import FOR_A_HOP, MOST, Hop, Witness, witness, worst_of_each_hop
 from otel_causal.report.words import severity
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import hop_of
-from otel_causal.skew.repair import Repairer
 from otel_causal.spans.model import Violation
 
 _LARGEST_TRACE = 10_000

@@ -1,98 +1,107 @@
-"""What the edges prove: shortest paths over them."""
+"""What each row of evidence proves of two clocks: offset(second) - offset(first) <= gap.
+
+No effect precedes its cause, which bounds the effect's clock from above. A server begins before
+its client has the reply, which bounds it from below. A server's *end* proves nothing: streams,
+starved servers and work after the reply all outlast their clients. It only sharpens the estimate.
+"""
 
 from __future__ import annotations
 
+from typing import NamedTuple, TypeVar
+
 import numpy as np
 
-from otel_causal.basics import MS, SECOND
-from otel_causal.skew.fleet import Fleet
-from otel_causal.skew.survey import Clock
-from otel_causal.skew.vote import REFERENCE_VOTES
-from otel_causal.skew.windows import filled
-from otel_causal.spans.kernels import Column, factorize
+from otel_causal.basics import MS
+from otel_causal.skew.evidence import COLLECTIVE, Sample, series_of
+from otel_causal.skew.habits import Habitual
+from otel_causal.spans.kernels import Column, factorize, medians_in
 
-_FEWEST_IN_A_WINDOW, _WIDEST_OK = 4, SECOND
+# A bound's kinds. A REPLY is timed from the server's end as well, and a LOOSE_REPLY cannot be.
+ONE_WAY, REQUEST, REPLY, LOOSE_REPLY, EXIT = range(5)
 
-
-def set_bounds(clocks: list[Clock], fleet: Fleet, live: bool) -> None:
-    """A clock that could be a second off is not ok."""
-    offsets = np.array([clock.offset or 0 for clock in clocks], float)
-    references, below, above = _distances(fleet, offsets, _merit(clocks, fleet), live)
-    # A reference is as sure as the best of the clocks that are measured against it.
-    is_reference, doubts = references == np.arange(len(clocks)), np.maximum(below, above)
-    doubts[is_reference & (fleet.votes < REFERENCE_VOTES / 2)] = np.inf
-    is_measure = ~is_reference & np.array([clock.basis != "unproven" for clock in clocks])
-    np.minimum.at(doubts, references[is_measure], doubts[is_measure])
-    # Clocks wander between one edge and the next, and unsteady ones the more.
-    wanders = [fleet.threshold * (2 - c.is_steady) + abs(c.drift or 0) * SECOND for c in clocks]
-    middle, wander = offsets - offsets[references], np.where(is_reference, 0, wanders)
-    limits = np.column_stack([middle - below - wander, middle + above + wander]).tolist()
-    for clock, reference, doubt, both in zip(clocks, references, doubts, limits, strict=True):
-        clock.reference = clocks[reference].id
-        clock.low, clock.high = (round(limit) if abs(limit) < np.inf else None for limit in both)
-        if (hop := clock.wrong_hop) and clock.id == hop.cause:
-            clock.reference, clock.low, clock.high = hop.effect, hop.least - fleet.threshold, None
-        elif hop:
-            clock.reference, clock.low, clock.high = hop.cause, None, fleet.threshold - hop.least
-        elif clock.verdict == "ok" and doubt >= _WIDEST_OK:
-            clock.verdict, clock.basis = "unknown", "unbounded"
-        elif not clock.held_for:  # its latest edges fit no offset yet
-            clock.low = clock.high = None
+_PROMPT_SHARE = 0.9  # of an operation's servers must fit in their clients, for their ends to count
+_LEEWAY = 5  # two things that happen about together are within so many times their noise
+_NEIGHBOURS = np.arange(-2, 3)
+_Table = TypeVar("_Table", bound=tuple[Column, ...])
 
 
-def _merit(clocks: list[Clock], fleet: Fleet) -> Column:
-    """As a reference; the last key counts most. Bounds are tightest against a direct peer."""
-    ties, is_blamed = fleet.windows.ties.ends, np.array([clock.is_blamed for clock in clocks])
-    keys = [
-        np.bincount(fleet.arcs.first, minlength=len(clocks)),
-        np.bincount(ties.ravel(), 1 + 10 * is_blamed[ties[:, ::-1].ravel()], len(clocks)),
-        fleet.is_steady & (fleet.windows.blur < 100 * MS),
-        np.array([clock.verdict == "ok" for clock in clocks]),
-        fleet.votes > REFERENCE_VOTES / 2,
-    ]
-    return np.lexsort(keys).argsort()
+class Bounds(NamedTuple):
+    """`first` and `second` are processes, or later clocks, by number."""
+
+    gap: Column  # which is proven
+    likely_gap: Column  # which also trusts that ends, and ranks' exits, come about together
+    trip: Column  # the best guess at the time on the way, from which the estimate comes
+    kind: Column
+    first: Column
+    second: Column
+    first_time: Column  # by its own clock
+    second_time: Column
+    row: Column  # of the sample
+
+    @property
+    def is_reply(self) -> Column:
+        return (self.kind == REPLY) | (self.kind == LOOSE_REPLY)
 
 
-def _distances(fleet: Fleet, offsets: Column, merit: Column, live: bool) -> tuple[Column, ...]:
-    """For each clock: its reference, and how far it may be below and above its offset.
-
-    The reference is the clock with the most merit in its group, or else among all that it meets.
-    """
-    arcs, group = fleet.arcs, fleet.windows.group
-    firsts = factorize(fleet.windows.ways)[0]
-    first, second = arcs.first[firsts], arcs.second[firsts]
-    lengths = _lengths(fleet, offsets, live)[fleet.windows.ways[firsts]]
-    found = []
-    for used in (group[first] == group[second], slice(None)):
-        ends = first[used], second[used]
-        order = (-merit).argsort(kind="stable")
-        both = np.append(*ends), np.append(*ends[::-1])
-        reference = order[_spread(order.argsort().astype(float), *both, 0).astype(int)]
-        start = np.where(reference == np.arange(len(group)), 0, np.inf)
-        paths = (_spread(start, *way, lengths[used]) for way in (ends[::-1], ends))
-        found.append((reference, *paths))
-    return tuple(np.where(group >= 0, own, any_) for own, any_ in zip(*found, strict=True))
+def some(table: _Table, chosen: Column) -> _Table:
+    chosen = chosen.nonzero()[0] if chosen.dtype == bool else chosen
+    return type(table)(*(column.take(chosen) for column in table))
 
 
-def _lengths(fleet: Fleet, offsets: Column, live: bool) -> Column:
-    """By ordered pair, the room that is left beside the offsets: lately, or at its widest."""
-    windows = fleet.windows
-    model = np.where(fleet.is_steady[fleet.clock], offsets[fleet.clock], fleet.offset)
-    first, second = model.reshape(2, -1)
-    room = fleet.arcs.bound - second + first
-    room = np.where(room > -4 * fleet.tolerance, room.clip(0), np.inf)  # else it is unexplained
-    least = windows.least(room)
-    counts = np.bincount(windows.cells, np.isfinite(room), least.size).reshape(least.shape)
-    is_known = counts >= _FEWEST_IN_A_WINDOW
-    by_window = filled(least, is_known)
-    chosen = by_window[-1] if live else by_window.max(axis=0)
-    return np.where(is_known.any(axis=0), chosen, least.min(axis=0))
+def between(bounds: Bounds, clocks: Column) -> Bounds:
+    """With each process replaced by its clock. Those with -1 for a clock are left out."""
+    bounds = bounds._replace(first=clocks[bounds.first], second=clocks[bounds.second])
+    is_kept = (bounds.first != bounds.second) & (bounds.first >= 0) & (bounds.second >= 0)
+    return bounds if is_kept.all() else some(bounds, is_kept)
 
 
-def _spread(values: Column, sources: Column, targets: Column, steps: Column | float) -> Column:
-    """Bellman-Ford. No step is below zero, so it ends."""
-    values, before = values.copy(), None
-    while before is None or (values != before).any():
-        before = values.copy()
-        np.minimum.at(values, targets, values[sources] + steps)
-    return values
+def corrected(bounds: Bounds, first: Column, second: Column) -> Bounds:
+    """As if these offsets had been taken off each bound's two clocks."""
+    return bounds._replace(
+        gap=bounds.gap + first - second,
+        likely_gap=bounds.likely_gap + first - second,
+        trip=bounds.trip + first - second,
+        first_time=bounds.first_time - first,
+        second_time=bounds.second_time - second,
+    )
+
+
+def bounds_of(sample: Sample, habitual: Habitual) -> Bounds:
+    """One for each row, and then one back for each answered call."""
+    rows, trust, each = sample.rows, habitual.trust, np.arange(len(sample.rows))
+    series = factorize(series_of(rows))[1]
+    allowance = np.maximum(rows["cause_resolution"], rows["effect_resolution"]).astype(float)
+    # A coarse clock reads early, which shortens the trips to it and lengthens those from it.
+    early_cause = np.maximum(rows["cause_resolution"], habitual.ticks[rows["cause"]])
+    early_effect = np.maximum(rows["effect_resolution"], habitual.ticks[rows["effect"]])
+    received = np.where(trust.start, rows["received"], rows["effect_end"])
+    ends, times = (rows["cause"], rows["effect"]), (rows["sent"] * 1.0, received * 1.0)
+
+    gap = received - rows["sent"] + np.maximum(allowance, early_effect)
+    trip, likely = received - rows["sent"] + early_effect, gap.copy()
+    if len(exits := (rows["kind"] == COLLECTIVE).nonzero()[0]):
+        trip[exits] = (rows["effect_end"] - rows["cause_end"])[exits]
+        noise = np.abs(np.diff(trip[exits], prepend=trip[exits[0]]))
+        likely[exits] = np.minimum(gap[exits], _with_leeway(trip[exits], noise, series[exits]))
+    kinds = np.select([rows["kind"] == COLLECTIVE, trust.reply], [EXIT, REQUEST], ONE_WAY)
+    there = Bounds(gap, likely, trip, kinds, *ends, *times, each)
+
+    gap = rows["cause_end"] - received + np.maximum(allowance, early_cause)
+    is_prompt = (np.bincount(series, habitual.fits) >= _PROMPT_SHARE * np.bincount(series))[series]
+    trip = np.where(is_prompt, rows["cause_end"] - rows["effect_end"] + early_cause, gap)
+    likely = np.minimum(gap, _with_leeway(trip, np.abs(there.trip + trip), series))
+    kinds = np.where(is_prompt, REPLY, LOOSE_REPLY)
+    back = Bounds(gap, likely, trip, kinds, *ends[::-1], *times[::-1], each)
+    there, back = some(there, trust.at_all), some(back, trust.at_all & trust.reply)
+    return Bounds(*map(np.append, there, back))
+
+
+def _with_leeway(trips: Column, noise: Column, series: Column) -> Column:
+    """Each counts only as far as its neighbours bear it out, and give or take the usual noise."""
+    usual = medians_in(series, noise, series.max(initial=0) + 1)[series]
+    found = trips + _LEEWAY * (usual + MS)
+    rows = (found < 0).nonzero()[0]
+    around = (rows[:, None] + _NEIGHBOURS).clip(0, len(found) - 1)
+    around = np.where(series[around] == series[rows, None], around, rows[:, None])
+    found[rows] = np.maximum(found[rows], np.median(found[around], axis=1))
+    return found

@@ -1,7 +1,16 @@
-"""Learn what instrumentation does that looks like skew.
+"""Learn what instrumentation does that looks like skew, so that every bound is honest.
 
-Skew moves all of a clock's operations alike, and both ends of a span alike. A habit does not.
-Each test compares an edge with its neighbours in time, so a wrong clock passes for no habit.
+There is one idea here: a wrong clock moves everything that it stamps alike. An operation whose
+times move in any other way is at fault itself, and loses the bound that cannot be trusted.
+
+- A clock moves neighbouring calls alike. Where no offset fits one call and the next, the client
+  did not wait: the work was *queued*, and its replies bound nothing.
+- A clock moves both ends of a span alike. Where the start moves and the end stays, the span is
+  *backdated*, and only its end is a bound.
+- A clock moves all of its process's operations alike. Where the others refute one of them,
+  `Habitual.refute` gives that one the habit that explains it.
+
+A doubt is enough to withhold a bound. It takes more to report a habit, and to excuse violations.
 """
 
 from __future__ import annotations
@@ -10,138 +19,181 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.basics import MS
 from otel_causal.rules.habits import Habits
-from otel_causal.skew.evidence import CALL, EXCHANGES, MESSAGE, OVERRUN, STEEPEST, Sample, series_of
+from otel_causal.skew.evidence import CALL, EXCHANGE, MESSAGE, Sample
 from otel_causal.skew.ticks import ticks_of
-from otel_causal.spans.kernels import Column, factorize, hashed, marked, medians_in
+from otel_causal.spans.kernels import Column, factorize, grouped, hashed, marked
 
-# A test's results. A hint is enough to withhold blame, but not to excuse a violation.
-_HINTED, _SHOWN = 1, 2
-_FEW_EDGES = 50
-
-
-class Learned(NamedTuple):
-    """The habits, and what is shown or hinted of each process and of each row of the sample."""
-
-    habits: Habits
-    ticks: Column
-    is_backdated: Column
-    is_answered: Column
-    lingers: Column  # the server works on after it has replied
+_FEWEST_SHOWN = 3  # edges that look wrong, for a habit to be reported
+_FEWEST_IN_A_SERIES = 6  # rarer names, such as those with ids in them, are judged together
+_ZIGZAG_SHARE = 0.04  # a clock that steps or turns leaves fewer calls out of line than this
+_SURE = 3  # standard errors
+# How well two changes agree in direction runs from -1 to 1.
+_SOMEWHAT_OPPOSED, _PLAINLY_OPPOSED, _UNRELATED = -0.25, -0.6, 0.1
+_FEWEST_FOR_UNRELATED = 100
 
 
-def learn(sample: Sample) -> Learned:
-    rows, origins, series = sample.rows, sample.origins, _Series(sample)
-    ticks = ticks_of(sample, series.doubted, np.abs(series.rise))
-    habits = Habits(
-        {(o.clock, o.service): int(t) for o, t in zip(origins, ticks, strict=True) if t}
-    )
-    blur = ticks[rows["cause"]] + ticks[rows["effect"]]
-    trips = series.waited - series.length
-    fits = (rows["kind"] == CALL) | series.is_call & (trips + blur >= 0)
-    blur = blur + rows["cause_resolution"] + rows["effect_resolution"]
-    backdated = series.backdated(blur, fits)
-    if (queued := series.queued(blur)).any():
-        # A clock that is set back shuffles its edges, so ask in the other clock's order too.
-        order = np.lexsort((rows["received"], series.number))
-        queued = np.minimum(queued, _Series(sample._replace(rows=rows[order])).queued(blur[order]))
-    lingering = series.disagree(trips + blur, fits) + series.often(trips + blur < -MS / 2)
-    for found, results in ((habits.backdated, backdated), (habits.queued, queued)):
-        shown = rows[["effect", "operation"]][series.firsts[results == _SHOWN]].tolist()
-        found.update(
-            (origins[effect].service, sample.names.get(name, b"")) for effect, name in shown
-        )
-    early, waits, lingers = (of[series.operation] > 0 for of in (backdated, queued, lingering))
-    return Learned(habits, ticks, early, fits & ~waits & ~early, lingers)
+class Trust(NamedTuple):
+    """What each row of the sample can be held to."""
+
+    start: Column  # or else only its end follows its cause
+    reply: Column
+    at_all: Column
 
 
-class _Series:
-    """Each operation's edges from one process to another, in order. Results are by operation."""
+class Habitual:
+    """The habits of one sample. A *series* is one operation's edges from one machine to another."""
 
-    def __init__(self, sample: Sample) -> None:
-        self._rows = rows = sample.rows
+    def __init__(self, sample: Sample, threshold: int) -> None:
+        self._sample, self._threshold, rows = sample, threshold, sample.rows
         services = np.array([hash(origin.service) for origin in sample.origins], np.int64)
-        self.firsts, self.operation = factorize(hashed(services[rows["effect"]], rows["operation"]))
-        # An exchange of times is a call that is known to be answered.
-        is_span = services[rows["effect"]] != hash(EXCHANGES)
-        self.is_call = ((rows["kind"] == CALL) | (rows["kind"] == OVERRUN)) & is_span
-        self.gap = (rows["received"] - rows["sent"]).astype(float)
-        self.length = (rows["effect_end"] - rows["received"]).astype(float)
-        self.waited = (rows["cause_end"] - rows["sent"]).astype(float)
-        self.follows = _change(series_of(rows)) == 0
-        self.follows[:1] = False
-        self.number = series = (~self.follows).cumsum()
-        rise, took = _change(self.gap), _change(rows["sent"])
-        timed = (self.follows & (took > 0)).nonzero()[0]
-        drift = np.nan_to_num(medians_in(series[timed], rise[timed] / took[timed], len(series) + 1))
-        self.rise = np.where(
-            self.follows, rise - drift.clip(-STEEPEST, STEEPEST)[series] * took, 0
-        )  # of the gap, less drift
-        # A habit matters only to a process that is at an end of some edge that looks wrong.
-        self.is_late = self.is_call & (rows["cause_end"] < rows["received"])
-        wrong = rows[(rows["kind"] <= CALL) & (self.gap < 0) | self.is_late]
-        self.doubted = marked(len(services), np.append(wrong["cause"], wrong["effect"]))
-
-    def _sum(self, values: Column) -> Column:
-        return np.bincount(self.operation, values, len(self.firsts))
-
-    def backdated(self, blur: Column, fits: Column) -> Column:
-        """A span that starts when its wait began is the longer, the earlier it starts."""
-        rows, is_answered = self._rows, self._sum(fits - 0.15) > 0
-        is_own = (self.is_call | (rows["kind"] == MESSAGE)) & (self.length >= 0)
-        is_own &= ~is_answered[self.operation]
-        is_own &= self.doubted[rows["cause"]] | self.doubted[rows["effect"]]
-        pairs = (self.follows & is_own & np.roll(is_own, 1) & (abs(self.rise) > blur)).nonzero()[0]
-        start, length = self._scaled(self.rise, pairs), self._scaled(_change(self.length), pairs)
-        opposed, count = -self._sum(start * length), self._sum(start != 0)
-        strength = opposed / np.sqrt(self._sum(start**2) * self._sum(length**2)).clip(1e-9)
-        sigmas = opposed / np.sqrt(self._sum((start * length) ** 2)).clip(1e-9)
-        # Less is convincing if the effect is strong, or if no end is early, as skew makes some.
-        is_plain = (strength > 0.2) & (self._sum(is_own & (self.gap + self.length < 0)) == 0)
-        needed = np.where(is_plain, 3.3, 5.5) / (1 + 1.5 * abs(strength)) + 5 / count.clip(1)
-        # Keeping the quickest trips relates starts and lengths a little by itself.
-        is_shown = (sigmas > needed) & (strength > 0.1)
-        return np.where(is_shown, _SHOWN, (strength > 0.3) & (self._sum(is_own) < _FEW_EDGES))
-
-    def _scaled(self, values: Column, rows: Column) -> Column:
-        """In these rows, against their operation's usual size and with no outliers; else zero."""
-        operation, found = self.operation[rows], np.zeros(len(values))
-        usual = medians_in(operation, np.abs(values[rows]), len(self.firsts))[operation]
-        found[rows] = (values[rows] / (1.5 * usual + 1)).clip(-2, 2)
-        return found
-
-    def disagree(self, allowed: Column, chosen: Column) -> Column:
-        """Whether calls often arrive later than both their neighbours, by more than is allowed.
-        A step makes no such peak."""
-        is_between = self.follows & np.roll(self.follows, -1) & chosen
-        peaks = self._sum(is_between & (np.minimum(self.rise, -np.roll(self.rise, -1)) > allowed))
-        return np.where(peaks > 0.03 * self._sum(is_between), _HINTED + (peaks >= 3), 0)
-
-    def often(self, is_so: Column) -> Column:
-        """Whether it is so of a quarter of the calls."""
-        return self._sum((is_so - 0.25) * self.is_call) > 0
-
-    def queued(self, blur: Column) -> Column:
-        """Its calls disagree, and the server's time explains nothing of the client's. Or they
-        agree, as in a backlog, but it is plain that the client waits for neither trip nor work."""
-        rest, whole = np.abs(_change(self.waited - self.length)), np.abs(_change(self.waited))
-        is_unrelated = self._sum(np.sign(rest - 0.75 * whole) * (self.follows & self.is_call)) > 0
-        is_plain = self._sum(self.is_late) >= 3
-        for part in (_change(self.length), self.rise):
-            is_plain &= self._most_passed_on(part, blur, is_plain) < 0.3
-        return np.where(
-            is_plain, _SHOWN, self.disagree(self.waited + blur, self.is_call) * is_unrelated
+        self._firsts, self._operation = factorize(
+            hashed(services[rows["effect"]], rows["operation"])
         )
+        self._series = _series_of(sample)
+        self._gap = (rows["received"] - rows["sent"]).astype(float)
+        self._length = (rows["effect_end"] - rows["received"]).astype(float)
+        self._waited = (rows["cause_end"] - rows["sent"]).astype(float)
+        self._is_call = rows["kind"] == CALL
+        self._before = _previous(self._series, rows["sent"])
 
-    def _most_passed_on(self, changes: Column, blur: Column, wanted: Column) -> Column:
-        """The share of these changes that the client's time follows, plus three standard errors."""
-        is_own = self.follows & self.is_call & wanted[self.operation] & (abs(changes) > blur)
-        changes = changes * (is_own & (abs(self._scaled(changes, is_own.nonzero()[0])) < 2))
-        products, squares = changes * _change(self.waited), self._sum(changes**2)
-        most = self._sum(products) + 3 * np.sqrt(self._sum(products**2))
-        return np.where(self._sum(changes != 0) >= 20, most / squares.clip(1), np.inf)
+        self._is_early = (self._gap < 0) & (rows["kind"] <= CALL)
+        self._is_late = self._is_call & (self._gap > self._waited)
+        doubted = rows[self._is_early | self._is_late]
+        processes = marked(len(services), np.append(doubted["cause"], doubted["effect"]))
+        self.ticks = ticks_of(sample, processes, np.abs(self._change(self._gap)))
+        blur = self.ticks[rows["cause"]] + self.ticks[rows["effect"]]
+        self._blur = blur + rows["cause_resolution"] + rows["effect_resolution"]
+        self.fits = self._length <= self._waited + blur  # the server's span in its client's
+
+        self.habits = Habits()
+        for origin, tick in zip(sample.origins, self.ticks.tolist(), strict=True):
+            if tick:
+                self.habits.ticks[origin.clock, origin.service] = tick
+        self.trust = self._learn()
+
+    def _learn(self) -> Trust:
+        rows = self._sample.rows
+        is_shared = self._is_call & (rows["is_shared"] | self._has_a_twin())
+        is_answered = self._is_call & (rows["has_reply_code"] | self.fits) & ~is_shared
+        is_backdated, is_misplaced = self._backdated()
+        is_queued = self._queued(is_answered) | (self._share(self._series, is_shared) > 1 / 2)
+        is_answered &= ~is_queued & ~is_backdated
+        return Trust(~is_backdated, is_answered | (rows["kind"] == EXCHANGE), ~is_misplaced)
+
+    def refute(self, starts: Column, replies: Column) -> bool:
+        """Given the rows whose start or whose reply other bounds contradict. True if that shows
+        a new habit: it is the rule for the operation, and no chance or faulty span."""
+        is_start, is_reply = (marked(len(self._gap), rows) for rows in (starts, replies))
+        is_start &= self._gap + self._length >= 0
+        is_backdated = self._share(self._operation, is_start) > 1 / 2
+        is_queued = self._share(self._operation, is_reply) > 1 / 2
+        self._report(self.habits.backdated, is_backdated & is_start)
+        self._report(self.habits.queued, is_queued & is_reply)
+        start, reply, at_all = self.trust
+        self.trust = Trust(start & ~is_backdated, reply & ~is_queued & ~is_backdated, at_all)
+        return bool(is_backdated.any() or is_queued.any())
+
+    def _has_a_twin(self) -> Column:
+        """Servers that came too far apart to be judged together still have their client's times."""
+        rows = self._sample.rows
+        client = factorize(hashed(rows["cause"], rows["sent"], rows["cause_end"]))[1]
+        return np.bincount(client, self._is_call)[client] > 1
+
+    def _queued(self, is_answered: Column) -> Column:
+        rows = self._sample.rows
+        # A clock that is set back shuffles its edges, so ask in the other clock's order too.
+        is_odd = is_answered & self._zigzags(rows["sent"])
+        if is_odd.any():
+            is_odd &= self._zigzags(rows["received"])
+        is_unrelated = self._is_call & self._ignores_its_server()
+        is_queued = (self._share(self._series, is_odd) > _ZIGZAG_SHARE) | is_unrelated
+        is_usual = self._share(self._operation, is_queued) > 1 / 2
+        # No queue makes a server start before its client. That takes a clock.
+        is_clear = self._share(self._series, self._gap + self._blur < -self._threshold) == 0
+        is_shown = is_usual & is_clear & self._is_late & (is_odd | is_unrelated)
+        return is_queued | self._report(self.habits.queued, is_shown)
+
+    def _zigzags(self, readings: Column) -> Column:
+        """The calls that need more of an offset than both their neighbours allow, or less."""
+        before, after = _previous(self._series, readings), np.arange(len(readings))
+        after[before[before != after]] = after[before != after]
+        slack = (self._blur + self._threshold / 2) / 2
+        most, least = self._gap + slack, self._gap - self._waited - slack
+        is_peak = least > np.maximum(most[before], most[after])
+        return is_peak | (most < np.minimum(least[before], least[after]))
+
+    def _ignores_its_server(self) -> Column:
+        """A steady backlog moves neighbouring calls alike. But without a reply's code, a client
+        shows that it waited only by lasting longer when its server or the trip there does."""
+        is_asked = self._is_call & ~self._sample.rows["has_reply_code"]
+        is_asked &= self._share(self._series, self._is_late) > 0
+        for part in (self._length, self._gap):
+            agreement, count = self._agreement(self._series, self._waited, part, is_asked)
+            is_asked &= (agreement < _UNRELATED) & (count >= _FEWEST_FOR_UNRELATED)
+        return is_asked
+
+    def _backdated(self) -> tuple[Column, Column]:
+        """A span that starts when its wait began is the longer, the earlier it starts. If it is
+        a server that fits in its client, then the client is the one that is out of place."""
+        is_timed = self._is_call | (self._sample.rows["kind"] == MESSAGE)
+        is_timed &= (self._length >= 0) & (self._share(self._series, self._is_early) > 0)
+        is_moved = is_timed & (np.abs(self._change(self._gap)) > self._blur + self._threshold)
+        is_doubted = self._share(self._series, is_moved) > 1 / 4
+        agreement, count = self._agreement(self._series, self._gap, self._length, is_moved)
+        is_inside = self._share(self._series, self._is_call & self.fits) > 1 / 2
+        is_misplaced = is_doubted & is_inside & (agreement < _PLAINLY_OPPOSED)
+        is_own = is_doubted & ~is_inside
+        is_backdated = is_own & (agreement < _SOMEWHAT_OPPOSED)
+        agreement, count = self._agreement(self._operation, self._gap, self._length, is_moved)
+        is_shown = is_own & self._is_early & (agreement * np.sqrt(count) < -_SURE)
+        is_backdated |= self._report(self.habits.backdated, is_shown)
+        return is_backdated & (self._sample.rows["effect_end"] != 0), is_misplaced
+
+    def _report(self, habit: set[tuple[str, bytes]], is_shown: Column) -> Column:
+        """Give it to each operation in which enough rows show it. Returns all rows of those."""
+        has_it = np.bincount(self._operation, is_shown, len(self._firsts)) >= _FEWEST_SHOWN
+        rows, origins, names, _ = self._sample
+        for effect, name in rows[["effect", "operation"]][self._firsts[has_it]].tolist():
+            habit.add((origins[effect].service, names.get(name, b"")))
+        return has_it[self._operation]
+
+    def _agreement(
+        self, group: Column, one: Column, other: Column, chosen: Column
+    ) -> tuple[Column, Column]:
+        """For each row's group: how well two changes agree in direction, and in how many rows."""
+        signs, rows = np.zeros(len(group)), chosen.nonzero()[0]
+        before = self._before[rows]
+        signs[rows] = np.sign(one[rows] - one[before]) * np.sign(other[rows] - other[before])
+        count = np.bincount(group, signs != 0)
+        return (np.bincount(group, signs) / count.clip(1))[group], count[group]
+
+    def _change(self, values: Column) -> Column:
+        return values - values[self._before]
+
+    @staticmethod
+    def _share(group: Column, is_so: Column) -> Column:
+        """For each row, of how much of its group it is so."""
+        return (np.bincount(group, is_so) / np.bincount(group))[group]
 
 
-def _change(values: Column) -> Column:
-    return np.diff(values, prepend=values[:1])
+def _series_of(sample: Sample) -> Column:
+    rows = sample.rows
+    machines = np.array([hash((o.clock, o.service)) for o in sample.origins], np.int64)
+    hop = hashed(machines[rows["cause"]], machines[rows["effect"]], rows["kind"])
+    series = factorize(hashed(hop, rows["operation"]))[1]
+    if (is_rare := np.bincount(series)[series] < _FEWEST_IN_A_SERIES).any():
+        machines = np.array([hash(origin.clock) for origin in sample.origins], np.int64)
+        hop = hashed(machines[rows["cause"]], machines[rows["effect"]], rows["kind"])
+        series = factorize(np.where(is_rare, hop, series.astype(np.uint64)))[1]
+    return series
+
+
+def _previous(series: Column, readings: Column) -> Column:
+    """For each row, the one before it in its series. The first has itself."""
+    order = readings.argsort(kind="stable")
+    order = order[grouped(series[order])]
+    before = np.arange(len(order))
+    follows = np.diff(series[order]) == 0
+    before[order[1:][follows]] = order[:-1][follows]
+    return before

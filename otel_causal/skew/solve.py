@@ -1,11 +1,4 @@
-"""From evidence to a survey, for `check`, `repair`, `serve` and `stragglers` alike.
-
-1. `habits` learns what the instrumentation does, and `arcs` turns edges into limits on offsets.
-2. `windows` solves each stretch of time by itself, which finds the clocks that stay together.
-3. `fleet` measures every other clock against those, as a `track` of straight pieces.
-4. `verdicts` blames a clock that has witnesses against it, and loses the `vote` of those
-   that would `notice` if the fault were the witnesses'.
-"""
+"""From evidence to a survey, for `check`, `repair`, `serve` and `stragglers` alike."""
 
 from __future__ import annotations
 
@@ -13,119 +6,173 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from otel_causal.basics import SECOND
+from otel_causal.basics import US
 from otel_causal.skew import processes
-from otel_causal.skew.arcs import Arcs, arcs_of, between, corrected, some
-from otel_causal.skew.arrivals import Live, vouched_for
-from otel_causal.skew.evidence import Sample
-from otel_causal.skew.fleet import Fleet
-from otel_causal.skew.habits import learn
+from otel_causal.skew.bounds import Bounds, between, bounds_of, corrected, some
+from otel_causal.skew.conflicts import Conflict, conflicts_of, largest_side
+from otel_causal.skew.describe import Description
+from otel_causal.skew.episodes import Episodes
+from otel_causal.skew.evidence import ARRIVAL, Sample
+from otel_causal.skew.explanations import Proof
+from otel_causal.skew.habits import Habitual
+from otel_causal.skew.hops import Hops
+from otel_causal.skew.processes import Clocks
+from otel_causal.skew.ranges import RECENT_SECONDS
 from otel_causal.skew.survey import Clock, Incident, Pair, Survey
-from otel_causal.skew.track import Track
-from otel_causal.skew.verdicts import judge
-from otel_causal.skew.vote import REFERENCE_VOTES
-from otel_causal.spans.kernels import Column, factorize, least_in
-from otel_causal.spans.model import Origin
+from otel_causal.skew.track import flat
+from otel_causal.skew.verdicts import (
+    AHEAD,
+    BEHIND,
+    Charge,
+    Culprit,
+    Verdicts,
+    judge,
+    well_witnessed,
+)
+from otel_causal.spans.kernels import Column, factorize, least_in, marked
 from otel_causal.units import Reference
 
-_RECENT_SECONDS = 20
+_LEAST_THRESHOLD = 100 * US  # below which an offset is the noise of reading a clock
+_LIVE_WITNESSES = 12  # more are on their way, so `serve` waits until a habit has had time to show
 
 
 def solve(
-    sample: Sample, threshold: int, reference: Reference | None = None, live: Live | None = None
+    sample: Sample,
+    threshold: int,
+    references: Sequence[Reference] = (),
+    ignored: Sequence[str] = (),
+    before: Survey | None = None,
 ) -> Survey:
-    """With `live`, verdicts and margins are of the present; otherwise of the worst moment."""
-    origins, learned = sample.origins, learn(sample)
-    survey = Survey(threshold, reference and reference.clock, habits=learned.habits)
-    arcs = arcs_of(sample, learned)
-    survey.margins = _margins(arcs, [origin.clock for origin in origins], bool(live))
-    if reference and reference.offset:
-        arcs = corrected(
-            arcs, np.array([o.clock == reference.clock for o in origins]) * reference.offset
-        )
-    names, clocks = _numbered([origin.clock * origin.named for origin in origins])
-    for process in processes.apart(arcs, clocks, _votes(names, origins, survey), threshold):
-        survey.apart[origins[process].key] = f"{origins[process].clock}/{origins[process].service}"
-    names, clocks = _numbered([survey.name_of(origin) * origin.named for origin in origins])
-    named = set(names)
-    for name in sorted({*survey.apart.values(), *(n for hop in survey.margins for n in hop)}):
-        survey.clocks[name] = Clock(
-            name, basis="too-little-evidence" if name in named else "unnamed"
-        )
-    if len((arcs := between(arcs, clocks)).gap):
-        _decide(survey, sample, arcs, names, live)
-        if reference and reference.offset and reference.clock in survey.clocks:
-            _give(survey.clocks[reference.clock], reference.offset, threshold, arcs)
+    """`serve` passes its last survey as `before`, and gets verdicts on the present.
+    What is `ignored` never became evidence, and is only noted here."""
+    survey = Survey(threshold, tuple(one.clock for one in references), frozenset(ignored))
+    if not len(sample.rows):
+        return survey
+    threshold, origins = max(threshold, _LEAST_THRESHOLD), sample.origins
+    habitual, given = Habitual(sample, threshold), dict(references)
+    offsets = np.array([given.get(origin.clock, 0) for origin in origins])
+    survey.habits = habitual.habits
+
+    # Each process is first a clock of its own, which shows habits and the names that lie.
+    own = np.where([origin.named for origin in origins], np.arange(len(origins)), -1)
+    bounds = bounds_of(sample, habitual)
+    episodes, conflicts = _conflicts(bounds, offsets, own, threshold)
+    struck = some(episodes.hops.bounds, episodes.struck)
+    if habitual.refute(struck.row[~struck.is_reply], struck.row[struck.is_reply]):
+        bounds = bounds_of(sample, habitual)
+        episodes, conflicts = _conflicts(bounds, offsets, own, threshold)
+    survey.apart = processes.set_apart(conflicts, origins)
+    clocks = processes.clocks_of(origins, survey.apart, given)
+    if not np.array_equal(clocks.of_process, own) or (own < 0).any():
+        episodes, conflicts = _conflicts(bounds, offsets, clocks.of_process, threshold)
+
+    survey.margins = _margins(sample, bounds, is_live=before is not None)
+    survey.clocks = {name: Clock(name, basis="unnamed") for hop in survey.margins for name in hop}
+    survey.clocks |= {name: Clock(name) for name in clocks.names if name in survey.clocks}
+    if len(episodes.gaps):
+        verdicts = _judge(episodes, conflicts, clocks, before)
+        likely = _likely(episodes, verdicts, clocks, before)
+        description = Description(sample, clocks, episodes, verdicts, likely, before is not None)
+        _fill(survey, sample, clocks, description.clocks, episodes)
+    for name in given.keys() & survey.clocks.keys():
+        _give(survey.clocks[name], given[name], threshold, sample.rows["sent"])
     found = (incident for clock in survey.clocks.values() for incident in clock.incidents)
     survey.incidents = sorted(found, key=lambda incident: incident.start)
     return survey
 
 
-def _numbered(names: Sequence[str]) -> tuple[list[str], Column]:
-    """The different ones, and each one's place among those; -1 for an empty one."""
-    numbers = {name: number for number, name in enumerate(sorted(set(names) - {""}))}
-    return list(numbers), np.array([numbers.get(name, -1) for name in names], int)
+def _conflicts(
+    bounds: Bounds, offsets: Column, clocks: Column, threshold: int
+) -> tuple[Episodes, list[Conflict]]:
+    """`offsets` and `clocks` have each process's known offset, and its clock."""
+    if offsets.any():
+        bounds = corrected(bounds, offsets[bounds.first], offsets[bounds.second])
+    hops = Hops(between(bounds, clocks), int(clocks.max()) + 1)
+    episodes = Episodes(hops, hops.bounds.gap, threshold)
+    return episodes, conflicts_of(episodes)
 
 
-def _votes(names: list[str], origins: list[Origin], survey: Survey) -> Column:
-    """One for each machine, which its processes share if they are apart. A crumb on each makes
-    a tie fall the same way in every window."""
-    hosts = {survey.name_of(origin): origin.clock for origin in origins}
-    machine = _numbered([hosts[name] for name in names])[1]
-    crumbs = np.linspace(1e-5, 0, len(names)) / max(len(names), 1)
-    votes = 1 / np.bincount(machine)[machine] + crumbs
-    return np.where([name == survey.reference for name in names], REFERENCE_VOTES, votes)
+def _judge(
+    episodes: Episodes, conflicts: list[Conflict], clocks: Clocks, before: Survey | None
+) -> Verdicts:
+    established: dict[Culprit, Proof] = {}
+    if before:
+        earlier = [before.clocks.get(name) or Clock(name) for name in clocks.names]
+        for number, clock in enumerate(earlier):
+            if clock.basis == "proven" or clock.basis == "simplest":
+                established[Culprit(number, AHEAD if clock.verdict == "ahead" else BEHIND)] = (
+                    clock.basis
+                )
+        known = {number for number, clock in enumerate(earlier) if clock.is_wrong}
+        conflicts = well_witnessed(conflicts, _LIVE_WITNESSES, known)
+    return judge(conflicts, clocks.voters, largest_side(episodes), established, before is not None)
 
 
-def _crumbs(arcs: Arcs, names: list[str], live: Live) -> Column:
-    """For our own clock, and against one whose jumps would hide which edges are the latest."""
-    clocks, count = np.append(arcs.first, arcs.second), len(names)
-    ahead = np.append(arcs.first_time, arcs.second_time) / SECOND - np.tile(arcs.seen, 2)
-    jumps = -least_in(clocks, -ahead, count) - least_in(clocks, ahead, count)
-    return (np.isin(names, live.clock) - 10 * np.log2(jumps.clip(16)).astype(int)) / 1e4 / count
-
-
-def _decide(
-    survey: Survey, sample: Sample, arcs: Arcs, names: list[str], live: Live | None
-) -> None:
-    """If that leaves suspects, decide again with a vote for arrivals."""
-
-    def vote(votes: Column) -> None:
-        fleet = Fleet(arcs, votes, survey.threshold)
-        survey.clocks |= {c.id: c for c in judge(fleet, names, live) if c.id in survey.clocks}
-        ties = fleet.windows.ties.ends
-        torn = ties[fleet.unexplained[ties].any(axis=1)].tolist()
-        survey.contradictions = sorted((names[first], names[second]) for first, second in torn)
-
-    vote(
-        votes := _votes(names, sample.origins, survey) + (_crumbs(arcs, names, live) if live else 0)
+def _likely(
+    proven: Episodes, verdicts: Verdicts, clocks: Clocks, before: Survey | None
+) -> dict[int, list[Charge]]:
+    """Ask again, trusting that servers end as they reply and that ranks leave together."""
+    hops, threshold = proven.hops, proven.threshold
+    is_blamed = marked(hops.clocks, np.array([*verdicts.blamed], int))
+    is_open = (
+        np.isfinite(proven.gaps) & ~is_blamed[hops.bounds.first] & ~is_blamed[hops.bounds.second]
     )
-    suspects = [clock.id for clock in survey.clocks.values() if clock.verdict == "suspect"]
-    if live and suspects and (fresh := vouched_for(survey, sample, live)):
-        vote(votes + np.isin(names, fresh))
-        for clock in (survey.clocks[name] for name in suspects):
-            clock.basis = "arrivals" if clock.is_blamed else clock.basis
+    gaps = np.where(is_open, hops.bounds.likely_gap, np.inf)
+    if not (gaps < np.minimum(proven.gaps, -threshold)).any():
+        return {}
+    episodes = Episodes(hops, gaps, threshold)
+    conflicts = conflicts_of(episodes)
+    if before:
+        conflicts = well_witnessed(conflicts, _LIVE_WITNESSES, set())
+    return judge(conflicts, clocks.voters, largest_side(episodes), {}, before is not None).blamed
 
 
-def _give(clock: Clock, offset: int, threshold: int, arcs: Arcs) -> None:
+def _fill(
+    survey: Survey, sample: Sample, clocks: Clocks, described: list[Clock], episodes: Episodes
+) -> None:
+    """A clock is listed if it has an edge to another, or is wrong without."""
+    for origin, number in zip(sample.origins, clocks.of_process.tolist(), strict=True):
+        if number >= 0 and origin.is_an_id and origin.key not in survey.apart:
+            described[number].service = origin.service
+    listed = survey.clocks.keys() | survey.apart.values()
+    listed |= {name.rpartition("/")[0] for name in survey.apart.values()}
+    for clock, is_stranger in zip(described, clocks.voters.is_stranger.tolist(), strict=True):
+        clock.is_stranger = is_stranger
+        if clock.id in listed or clock.is_wrong or clock.incidents:
+            survey.clocks[clock.id] = clock
+    survey.clocks = dict(sorted(survey.clocks.items()))
+    hops = episodes.hops
+    torn = zip(hops.first[episodes.is_torn], hops.second[episodes.is_torn], strict=True)
+    survey.contradictions = sorted({(clocks.names[min(p)], clocks.names[max(p)]) for p in torn})
+
+
+def _give(clock: Clock, offset: int, threshold: int, times: Column) -> None:
     """The reference was solved as if corrected. Say how far off it is known to be."""
-    clock.offset = clock.low = clock.high = offset
+    if clock.verdict == "suspect":  # in conflict with another reference
+        return
+    clock.offset = offset
+    if clock.reference in (None, clock.id):
+        clock.low = clock.high = offset
     if abs(offset) > threshold:
-        first, last = np.quantile(arcs.first_time, [0, 1])
         clock.verdict, clock.basis = "ahead" if offset > 0 else "behind", "given"
-        clock.track = Track(*np.array([[first, last, offset, 0, 0, 0, 0]]).T)
-        clock.incidents = [Incident(clock.id, int(first), int(last), offset, True)]
+        clock.reference, clock.low, clock.high = clock.id, offset, offset
+        clock.track = flat(times.min(), times.max(), offset)
+        clock.incidents = [Incident(clock.id, int(times.min()), int(times.max()), offset, True)]
+    elif clock.basis in ("unbounded", "too-little-evidence"):
+        clock.verdict, clock.basis = "ok", "agrees"
 
 
-def _margins(arcs: Arcs, clocks: list[str], live: bool) -> dict[Pair, int]:
+def _margins(sample: Sample, bounds: Bounds, is_live: bool) -> dict[Pair, int]:
     """Each hop's smallest gap. A server that starts after its reply makes it negative too."""
-    names, numbers = _numbered(clocks)
-    arcs = between(some(arcs, arcs.is_edge | (arcs.gap < 0)), numbers)
-    there, back = (arcs.first, arcs.second), (arcs.second, arcs.first)
-    first, second = np.where(arcs.is_edge, there, back)
-    arcs = arcs._replace(first=first, second=second)
-    firsts, hop = factorize(arcs.first * len(names) + arcs.second)
-    is_old = live & (arcs.seen + least_in(hop, -arcs.seen)[hop] < -_RECENT_SECONDS)
-    least = least_in(hop, np.where(is_old, np.inf, arcs.gap)).tolist()
-    ends = zip(arcs.first[firsts].tolist(), arcs.second[firsts].tolist(), least, strict=True)
-    return {(names[first], names[second]): round(gap) for first, second, gap in ends}
+    names, machine = np.unique([origin.clock for origin in sample.origins], return_inverse=True)
+    rows = sample.rows
+    is_wanted = (~bounds.is_reply | (bounds.gap < 0)) & (rows["kind"][bounds.row] != ARRIVAL)
+    row, gaps = bounds.row[is_wanted], bounds.gap[is_wanted]
+    ways = machine[rows["cause"][row]] * len(names) + machine[rows["effect"][row]]
+    firsts, hop = factorize(ways)
+    if is_live:
+        seen = rows["seen"][row]
+        gaps = np.where(seen + least_in(hop, -seen)[hop] < -RECENT_SECONDS, np.inf, gaps)
+    causes, effects = (names[end].tolist() for end in np.divmod(ways[firsts], len(names)))
+    margins = zip(causes, effects, least_in(hop, gaps).tolist(), strict=True)
+    return {(cause, effect): round(gap) for cause, effect, gap in margins if cause != effect}

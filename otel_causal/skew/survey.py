@@ -8,50 +8,61 @@ from typing import Literal, NamedTuple
 from otel_causal.basics import MS
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.rules import STARTS_AFTER_REPLY
-from otel_causal.skew.track import Track
-from otel_causal.spans.model import Origin, Violation
+from otel_causal.skew.track import Step, Track
+from otel_causal.spans.model import Origin, Span, Violation
 
 Pair = tuple[str, str]
 Verdict = Literal["ok", "ahead", "behind", "suspect", "unknown"]
 Basis = Literal[
     "agrees",
     "proven",
-    "likely",
     "simplest",
-    "arrivals",
-    "margins",
+    "likely",
     "given",
     "no-majority",
-    "wrong-hop",
     "unproven",
     "unbounded",
     "contradictory",
     "too-little-evidence",
     "unnamed",
 ]
+Event = Literal["cause", "reply", "arrival", "exit"]
 
 
-class WrongHop(NamedTuple):
-    cause: str
-    effect: str
-    least: int  # by how much the cause's clock is ahead
-    other_is_sound: bool  # the reference, or a majority, vouches for the other end
+class Witness(NamedTuple):
+    """An edge on which one clock led another, and how many like it that hop had."""
+
+    ahead: str
+    behind: str
+    by: int  # at least
+    event: Event  # what came too early
+    operation: str
+    trace_id: str | None
+    edges: int
 
 
-class Step(NamedTuple):
-    at: int
+class Rivals(NamedTuple):
+    """Either these clocks are ahead, or those are behind."""
+
+    ahead: tuple[str, ...]
+    behind: tuple[str, ...]
     by: int
 
 
 @dataclass
 class Incident:
-    """A stretch in which one clock is blamed, in the good clocks' time."""
+    """A stretch in which one clock is blamed, in the right clocks' time."""
 
     clock: str
     start: int
     end: int  # the last moment at which it was seen wrong
     peak: int
-    lasts: bool
+    lasts: bool  # no bounds have shown it right since
+    is_in_sight: bool = True  # or else `serve` has lately heard nothing either way
+
+    @property
+    def state(self) -> Literal["open", "fixed", "out-of-sight"]:
+        return "fixed" if not self.lasts else "open" if self.is_in_sight else "out-of-sight"
 
 
 @dataclass
@@ -61,7 +72,7 @@ class Clock:
     id: str
     verdict: Verdict = "unknown"
     basis: Basis = "too-little-evidence"
-    offset: int | None = None  # against the majority of its group
+    offset: int | None = None  # against the right clocks of its group
     low: int | None = None  # bounds against the reference
     high: int | None = None
     reference: str | None = None
@@ -70,13 +81,23 @@ class Clock:
     is_steady: bool = True  # within its bounds from first to last
     steps: list[Step] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
-    group: int | None = None  # shared with the clocks that two-way traffic joins it to
-    wrong_hop: WrongHop | None = None
-    held_for: float = float("inf")  # how long it has been as it is now
+    witnesses: list[Witness] = field(default_factory=list)
+    opponents: list[str] = field(default_factory=list)  # it is in conflict with these
+    rivals: Rivals | None = None  # of a suspect
+    service: str | None = None  # if its name is only an id
+    is_stranger: bool = False  # known only from stamps
+
+    @property
+    def label(self) -> str:
+        return f"{self.id} ({self.service})" if self.service else self.id
 
     @property
     def is_blamed(self) -> bool:
         return self.verdict in ("ahead", "behind")
+
+    @property
+    def pages(self) -> bool:
+        return self.is_blamed and self.basis != "likely"
 
     @property
     def is_wrong(self) -> bool:
@@ -91,7 +112,8 @@ class Clock:
 @dataclass
 class Survey:
     threshold: int = MS
-    reference: str | None = None
+    references: tuple[str, ...] = ()
+    ignored: frozenset[str] = frozenset()
     clocks: dict[str, Clock] = field(default_factory=dict)
     margins: dict[Pair, int] = field(default_factory=dict)
     contradictions: list[Pair] = field(default_factory=list)
@@ -105,34 +127,53 @@ class Survey:
     def clock_of(self, origin: Origin) -> Clock | None:
         return self.clocks.get(self.name_of(origin)) if origin.named else None
 
-    @property
-    def blamed(self) -> frozenset[str]:
-        return frozenset(clock.id for clock in self.clocks.values() if clock.is_blamed)
+    def is_ignored(self, span: Span) -> bool:
+        names = span.origin.clock, span.origin.service, span.name
+        return bool(self.ignored) and not self.ignored.isdisjoint(names)
+
+    def is_a_stranger(self, origin: Origin) -> bool:
+        clock = self.clock_of(origin)
+        return origin.stranger and (clock is None or clock.is_stranger)
 
     def blame(self, violations: list[Violation]) -> None:
-        """Give each the blamed clock, of its two, that is off in the direction to cause it."""
+        """Give each the clock, of its two, that pages and is off in the direction to cause it."""
         for violation in violations if self.incidents else ():
             ends = [self.clock_of(span.origin) for span in (violation.cause, violation.effect)]
             sign = -1 if violation.rule == STARTS_AFTER_REPLY else 1
             pushes = [
                 (side * incident.peak, incident.clock)
                 for clock, side in zip(ends, (sign, -sign), strict=True)
-                if clock and clock.is_blamed and violation.category != "device"
+                if clock and clock.pages and violation.category != "device"
                 for incident in clock.incidents
             ]
             push, name = max(pushes, default=(0, ""))
             violation.blamed = name if push > 0 else None
 
-    def matters(self, violation: Violation) -> bool:
+    def is_small(self, violation: Violation) -> bool:
         """Clocks under NTP differ by more than a quick hop takes, and that is no fault."""
+        blur = max(violation.cause.resolution, violation.effect.resolution)
+        return violation.category in ("skew", "likely") and violation.by_ns - blur <= self.threshold
+
+    def matters(self, violation: Violation) -> bool:
+        """Whether it speaks of clocks that are in conflict, though none may be blamed for it.
+
+        A server that starts after its reply may be queued work, unless the verdicts say otherwise.
+        """
         ends = violation.cause, violation.effect
+        if violation.category not in ("skew", "likely") or self.is_small(violation):
+            return False
+        if any(map(self.is_ignored, ends)):
+            return False
         clocks = [self.clock_of(span.origin) for span in ends]
-        if violation.category in ("skew", "likely") and any(c and c.is_wrong for c in clocks):
-            return True
-        beyond = violation.by_ns - max(span.resolution for span in ends)
-        return violation.category == "skew" and beyond >= self.threshold
+        return violation.category == "skew" or any(clock and clock.is_wrong for clock in clocks)
+
+    @property
+    def paging(self) -> set[str]:
+        return {clock.id for clock in self.clocks.values() if clock.pages}
 
     def worst_first(self) -> list[Clock]:
         ranks = {"ahead": 0, "behind": 0, "suspect": 1, "unknown": 2, "ok": 3}
         clocks = self.clocks.values()
-        return sorted(clocks, key=lambda c: (ranks[c.verdict], -abs(c.offset or 0), c.id))
+        return sorted(
+            clocks, key=lambda c: (ranks[c.verdict], not c.pages, -abs(c.offset or 0), c.id)
+        )

@@ -1,65 +1,68 @@
-"""A clock's offset over time: the fewest straight pieces that pass between its limits.
+"""A clock's offset over time: the fewest straight pieces that stay inside its bounds.
 
-Drift, slews, steps and flapping are all just pieces.
+Each bound between this clock and one whose offset is known is a *mark*: a ceiling or a floor on
+the offset at that moment. A piece grows, mark by mark, for as long as some line passes below all
+its ceilings and above all its floors. Only the convex hulls of the two can limit that line's slope,
+so each mark is compared with a few others. A piece is flat unless a slope takes it clearly further.
+Within the piece, the quickest trips each way place the line.
+
+So a track bends only where the bounds force it to. Drift, slews, steps and flapping are all just
+pieces, and a step or a drift is reported only if it is well beyond the width between the bounds.
 """
 
 from __future__ import annotations
 
 from itertools import pairwise
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.skew.arcs import EXIT, LOOSE, ONE_WAY, REPLY, estimate, some
+from otel_causal.skew.bounds import EXIT, REPLY, some
 from otel_causal.skew.evidence import STEEPEST
-from otel_causal.spans.kernels import Column
+from otel_causal.skew.offsets import QUICK_SHARE, Trips, estimate
+from otel_causal.spans.kernels import Column, least_of_each
 
-LEAST_MARKS = 3  # on each side of a piece
-_MOST_UNEXPLAINED, _MOST_MARKS = 0.25, 4000
-_LONGEST_OVERSHOOT = 40  # in marks
-_FEWEST_FOR_JITTER = 12
+CEILING, FLOOR = 1, -1
+_LEAST_MARKS = 3  # on each side of a piece
+_MOST_UNEXPLAINED = 0.25  # of the marks
+_MOST_MARKS = 4000
+_DRIFT_WIDTHS = 3  # a line that climbs less than so many widths could be a small step
+
+_Point = tuple[float, float, int]  # a mark's time, limit and sign
 
 
 class Marks(NamedTuple):
-    """Arcs to clocks whose offsets are known, in order. Each limits `sign` times the offset."""
+    """In order of time. Each says that `sign` times the offset is at most its `limit`."""
 
-    gap: Column
-    bound: Column
-    near: Column
-    ends: Column
+    time: Column
+    sign: Column
+    limit: Column
+    trip: Column  # the same limit, by the best guess
     kind: Column
-    sign: Column  # 1 for a ceiling and -1 for a floor
-    time: Column  # the true one
-    peer: Column
-    source: Column  # the same for marks that rest on one edge to a good clock
+
+
+class Step(NamedTuple):
+    at: int
+    by: int
 
 
 class Track(NamedTuple):
-    """A column for each piece, in order."""
+    """A column for each piece, in order. Times are true ones."""
 
     start: Column
     end: Column
     offset: Column  # at its end
     slope: Column
-    below: Column  # how far the bounds are from the offset
-    above: Column
-    room: Column  # how closely the trips hold it
+    width: Column  # between its bounds
+    room: Column  # half the quickest round trip, by which its line may be off
 
     def piece(self, times: Column) -> Column:
-        """The nearest to each of these true times."""
+        """The nearest to each of these times."""
         return ((self.end[:-1] + self.start[1:]) / 2).searchsorted(times)
 
-    def at(self, times: Column, piece: Column | None = None) -> Column:
+    def at(self, times: Column, piece: Column | int | None = None) -> Column:
         piece = self.piece(times) if piece is None else piece
         return self.offset[piece] + self.slope[piece] * (times - self.end[piece])
-
-    def covers(self, times: Column) -> Column:
-        piece = self.piece(times)
-        return (self.start[piece] <= times) & (times <= self.end[piece])
-
-    def misfits(self, marks: Marks, tolerance: float) -> Column:
-        return marks.sign * self.at(marks.time) - marks.near > 2 * tolerance
 
     def read(self, readings: Column, margin: float) -> tuple[Column, Column]:
         """The piece and the offset at readings of the clock itself. The offset is NaN outside
@@ -76,93 +79,72 @@ class Track(NamedTuple):
         since = (readings - self.offset[piece] - self.end[piece]) / (1 + self.slope[piece])
         return self.offset[piece] + self.slope[piece] * since
 
-    def moved(self, by: Column | float) -> Track:
-        """Within the same bounds."""
-        return self._replace(offset=self.offset + by, below=self.below + by, above=self.above - by)
+    def drift(self, time: float, threshold: float) -> float:
+        piece = self.piece(np.array(time))
+        climb = abs(self.slope[piece]) * (self.end[piece] - self.start[piece])
+        is_sure = climb > _DRIFT_WIDTHS * (self.width[piece] + threshold)
+        return float(self.slope[piece]) if is_sure else 0
+
+    def steps(self, marks: Marks, threshold: float) -> list[Step]:
+        """The jumps between pieces that no mark shows to have been gradual."""
+        found = []
+        for before, after in pairwise(range(len(self.start))):
+            end, start = self.end[before], self.start[after]
+            jumps = [self.at(time, after) - self.at(time, before) for time in (end, start)]
+            doubt = 2 * threshold + self.width[before] + self.width[after]
+            between = some(marks, np.arange(*marks.time.searchsorted([end + 1, start])))
+            is_gradual = _refutes(between, self, before, doubt) & _refutes(
+                between, self, after, doubt
+            )
+            if (min(jumps) > doubt or max(jumps) < -doubt) and not is_gradual.any():
+                found.append(Step(int(start), int(jumps[1])))
+        return found
 
 
-def corroborated(marks: Marks) -> Marks:
-    """A reply or an exit counts only as far as its neighbours in time bear it out."""
-    gap, bound, near = marks.gap.copy(), marks.bound.copy(), marks.near.copy()
-    for sign in (1, -1):
-        rows = ((marks.sign == sign) & ((marks.kind == REPLY) | (marks.kind == EXIT))).nonzero()[0]
-        if len(rows) >= 5:
-            usual = np.sort(_around(near[rows], 2))[:, 2]
-            for limit in (gap, bound, near):
-                limit[rows] = np.maximum(limit[rows], usual)
-    return marks._replace(gap=gap, bound=bound, near=near)
+def flat(start: float, end: float, offset: float) -> Track:
+    return Track(*np.array([[start], [end], [offset], [0], [0], [0]], float))
 
 
-def without_replies(marks: Marks) -> Marks:
-    """With no trust that a server ends when it replies, since some work on."""
-    is_reply = marks.kind == REPLY
-    near, kind = np.where(is_reply, marks.bound, marks.near), np.where(is_reply, LOOSE, marks.kind)
-    return marks._replace(near=near, kind=kind)
-
-
-def _around(values: Column, reach: int) -> Column:
-    """Each with its neighbours, which are mirrored at the ends."""
-    last, places = len(values) - 1, np.arange(len(values))[:, None] + np.arange(-reach, reach + 1)
-    return values.take(last - abs(last - abs(places)), mode="clip")
-
-
-def fit_track(marks: Marks, tolerance: float) -> Track | None:
-    """None if too many marks are left that no piece explains."""
-    marks = _shadowed(marks, tolerance)
-    if len(marks.time) > _MOST_MARKS and not _is_flat(marks, tolerance):
-        block = np.arange(len(marks.time)) * _MOST_MARKS // (2 * len(marks.time)) * 3 + marks.sign
-        order = np.lexsort((marks.near, block))
-        marks = some(marks, np.sort(order[np.diff(block[order], prepend=-2) != 0]))
-    runs = _runs(marks, tolerance)
+def fit_track(marks: Marks, threshold: float) -> Track | None:
+    """None if too many marks are left that no piece explains, or if all are on one side."""
+    # The other clocks are taken as right, and so each may be off by half the threshold.
+    slack = threshold / 2
+    if len(marks.time) > _MOST_MARKS and not _is_flat(marks, slack):
+        block = np.arange(len(marks.time)) * _MOST_MARKS // (2 * len(marks.time))
+        marks = some(marks, np.sort(least_of_each(3 * block + marks.sign, marks.limit)))
+    runs = _runs(marks, slack)
     # A step that has only just happened is no contradiction.
-    excused = 0 if not runs or _is_supported(runs[-1][0]) else len(runs[-1][0].time)
-    if len(kept := [run for run, _ in runs if _is_supported(run)]) > 1 and len(kept) < len(runs):
-        runs = _runs(Marks(*map(np.concatenate, zip(*kept, strict=True))), tolerance)
+    excused = len(runs[-1][0].time) if runs and not _is_supported(runs[-1][0]) else 0
+    if 1 < len(kept := [run for run, _ in runs if _is_supported(run)]) < len(runs):
+        runs = _runs(Marks(*map(np.concatenate, zip(*kept, strict=True))), slack)
     runs = [(run, slope) for run, slope in runs if _is_supported(run)]
     explained = sum(len(run.time) for run, _ in runs)
     if not runs or explained < (1 - _MOST_UNEXPLAINED) * (len(marks.time) - excused):
         return None
-    track = Track(*np.array([_piece(run, slope, tolerance) for run, slope in runs]).T.copy())
-    _trim(track, [run for run, _ in runs], tolerance)
+    track = Track(*np.array([_piece(run, slope, threshold) for run, slope in runs]).T.copy())
+    for piece, (run, _) in enumerate(runs[:-1]):
+        _join(track, piece, run, slack)
     return track
 
 
-def _shadowed(marks: Marks, tolerance: float) -> Marks:
-    """Where only one side is tight, its envelope stands in for the other."""
-    sides = [some(marks, (marks.kind != LOOSE) & (marks.sign == sign)) for sign in (1, -1)]
-    (least, tight), (most, _) = sorted(((_jitter(side), side) for side in sides), key=itemgetter(0))
-    if len(tight.sign) < LEAST_MARKS or most <= max(10 * least, 4 * tolerance):
-        return marks
-    marks = marks._replace(kind=np.where(marks.sign == tight.sign[0], marks.kind, LOOSE))
-    envelope = _around(tight.near, 8).min(axis=1)
-    near = np.median(tight.near - envelope) / 2 + tolerance / 2 - envelope
-    unbounded, kind = np.full(len(near), np.inf), np.full(len(near), LOOSE)
-    shadows = tight._replace(gap=unbounded, bound=unbounded, near=near, kind=kind, sign=-tight.sign)
-    both = Marks(*map(np.append, marks, shadows))
-    return some(both, both.time.argsort(kind="stable"))
-
-
-def _jitter(side: Marks) -> float:
-    """How much even the steadier of its trips differ, past those that corroborate them."""
-    if len(side.near) < _FEWEST_FOR_JITTER:
-        return 0 if len(side.near) else np.inf
-    return float(np.quantile(abs(side.near[5:] - side.near[:-5]), 0.25))
-
-
 def _is_supported(run: Marks) -> bool:
-    return len(run.sign) - abs(int(run.sign.sum())) >= 2 * LEAST_MARKS
+    return bool(min((run.sign == CEILING).sum(), (run.sign == FLOOR).sum()) >= _LEAST_MARKS)
 
 
-def _is_flat(marks: Marks, tolerance: float) -> bool:
-    least = (marks.near[marks.sign == sign].min(initial=np.inf) for sign in (1, -1))
-    return bool(sum(least) + tolerance >= 0)
+def _is_flat(marks: Marks, slack: float) -> bool:
+    least = (marks.limit[marks.sign == sign].min(initial=np.inf) for sign in (CEILING, FLOOR))
+    return bool(sum(least) + 2 * slack >= 0)
 
 
-def _runs(marks: Marks, tolerance: float) -> list[tuple[Marks, float]]:
+def _refutes(marks: Marks, track: Track, piece: int, slack: float) -> Column:
+    return marks.sign * track.at(marks.time, piece) > marks.limit + slack
+
+
+def _runs(marks: Marks, slack: float) -> list[tuple[Marks, float]]:
     """The marks in stretches, each with the slope of a line that passes between them."""
-    if _is_flat(marks, tolerance):
+    if _is_flat(marks, slack):
         return [(marks, 0)]
-    columns = marks.time - marks.time[0], marks.near + tolerance / 2, marks.sign
+    columns = marks.time - marks.time[0], marks.limit + slack, marks.sign
     points = list(zip(*(column.tolist() for column in columns), strict=True))
     runs, start = [], 0
     while start < len(points):
@@ -172,15 +154,15 @@ def _runs(marks: Marks, tolerance: float) -> list[tuple[Marks, float]]:
     return runs
 
 
-def _longest_run(points: list[tuple[float, float, int]], start: int) -> tuple[int, float]:
-    """Where the run ends, and its slope: zero, unless a slope explains clearly more."""
+def _longest_run(points: list[_Point], start: int) -> tuple[int, float]:
+    """Where the run ends, and its slope."""
     least, most = -STEEPEST, STEEPEST
-    hulls: dict[int, list[tuple[float, float]]] = {1: [], -1: []}  # only these can bind
+    hulls: dict[int, list[tuple[float, float]]] = {CEILING: [], FLOOR: []}
     end = flat_end = start
     while end < len(points):
         at, height, sign = points[end]
         limit = min([(height + h) / (at - t or 1) for t, h in hulls[-sign]], default=STEEPEST)
-        narrowed = (least, min(most, limit)) if sign > 0 else (max(least, -limit), most)
+        narrowed = (least, min(most, limit)) if sign == CEILING else (max(least, -limit), most)
         if narrowed[0] > narrowed[1]:
             break
         least, most = narrowed
@@ -188,7 +170,8 @@ def _longest_run(points: list[tuple[float, float, int]], start: int) -> tuple[in
         end += 1
         flat_end = end if least <= 0 <= most else flat_end
     gained = end - flat_end
-    if gained > 2 * LEAST_MARKS and (end == len(points) or 4 * gained > flat_end - start):
+    is_clearly_further = end == len(points) or gained > _MOST_UNEXPLAINED * (flat_end - start)
+    if gained > 2 * _LEAST_MARKS and is_clearly_further:
         return end, (least + most) / 2
     return flat_end, 0
 
@@ -202,44 +185,39 @@ def _extend_hull(hull: list[tuple[float, float]], at: float, height: float) -> N
     hull.append((at, height))
 
 
-def _piece(run: Marks, slope: float, tolerance: float) -> tuple[float, ...]:
+def _piece(run: Marks, slope: float, threshold: float) -> tuple[float, ...]:
     drifted = run.sign * slope * (run.time - run.time[-1])
-    run = run._replace(bound=run.bound - drifted, near=run.near - drifted, ends=run.ends - drifted)
-    sides = some(run, run.sign > 0), some(run, run.sign < 0)
-    (up, is_up_loose), (down, is_down_loose) = map(_quickest, sides)
-    leaning = np.array(is_down_loose - is_up_loose)
-    offset = float(estimate(up, down, leaning, 1e19 if slope else tolerance))
-    room = max(float(up + down), 0) / 2
-    if len(exits := (run.sign * run.ends)[run.kind == EXIT]):
-        low, offset, high = np.quantile(exits, [0.25, 0.5, 0.75]).tolist()
-        room = max(room, 2 * (high - low))  # a busy rank is often late to leave
-    # It may move within the piece, so a bound is looser by as much as the trips vary.
-    high, minus_low = map(_usual, sides)
-    return run.time[0], run.time[-1], offset, slope, offset + minus_low, high - offset, room
+    run = run._replace(limit=run.limit - drifted, trip=run.trip - drifted)
+    ceilings, floors = some(run, run.sign == CEILING), some(run, run.sign == FLOOR)
+    most, least = ceilings.limit.min(), -floors.limit.min()
+    if len(exits := (run.sign * run.trip)[run.kind == EXIT]):
+        offset = np.median(exits)
+        room = np.median(np.abs(exits - offset))
+    else:
+        there, back = _quickest(ceilings), _quickest(floors)
+        offset, room = estimate(there, back), abs(there.time + back.time) / 2
+    if not slope and abs(offset) > threshold and abs(offset) < room + threshold:
+        offset = 0  # uneven trips explain it
+    offset = np.clip(offset, min(least, most), max(least, most))
+    return run.time[0], run.time[-1], float(offset), slope, max(most - least, 0), float(room)
 
 
-def _quickest(side: Marks) -> tuple[Column, int]:
-    """And whether it is loose. A few servers always end late, so replies go by a percentile."""
-    best, replies = side.near.argmin(), np.sort(side.ends[side.kind == REPLY])
-    if len(replies) >= 20 and (quick := replies[len(replies) // 20]) < side.near[best]:
-        return quick, 0
-    return side.near[best], int(side.kind[best] == LOOSE)
+def _quickest(side: Marks) -> Trips:
+    """A few servers always end after their replies, so those trips go by a percentile."""
+    trips, is_reply = side.trip, side.kind == REPLY
+    if is_reply.any():
+        quick = np.sort(trips[is_reply])[int(is_reply.sum() * QUICK_SHARE)]
+        trips = np.where(is_reply, trips.clip(quick), trips)
+    return Trips(trips.min(), side.kind[trips.argmin()])
 
 
-def _usual(side: Marks) -> float:
-    is_call = (side.kind != ONE_WAY) & np.isfinite(side.bound)
-    near = np.sort(side.near[is_call] if is_call.sum() >= LEAST_MARKS else side.near)
-    return float(side.bound.min() + near[len(near) * 7 // 8] - near[0])
-
-
-def _trim(track: Track, runs: list[Marks], tolerance: float) -> None:
-    """A run goes on past a step until a mark contradicts it, and the next begins before its
-    second side is heard from. Find the moments that are sure."""
-    for piece, (run, following) in enumerate(pairwise(runs)):
-        own, next_ = (track.at(run.time[-1:], np.array([piece + by])) for by in (0, 1))
-        if (jump := abs(next_ - own)[0]) > 2 * tolerance:
-            is_sure = (run.sign * next_ - run.near > jump / 4) & np.isfinite(run.bound)
-            sure = run.time[is_sure][-1] if is_sure[-_LONGEST_OVERSHOOT:].any() else run.time[-1]
-            track.offset[piece] += track.slope[piece] * (sure - track.end[piece])
-            track.end[piece] = sure
-            track.start[piece + 1] = following.time[(following.sign != following.sign[0]).argmax()]
+def _join(track: Track, piece: int, run: Marks, slack: float) -> None:
+    """A run goes on past a change until some mark contradicts it. End it at its last mark that
+    rules out the next line, and if the two lines cross after that, let them meet there."""
+    refuting = run.time[_refutes(run, track, piece + 1, slack)]
+    end, start = refuting[-1] if len(refuting) else run.time[-1], track.start[piece + 1]
+    lines = np.array([piece, piece + 1])
+    apart_then, apart_now = (np.diff(track.at(np.array(time), lines))[0] for time in (end, start))
+    if apart_then * apart_now < 0:
+        end = track.start[piece + 1] = end + (start - end) * apart_then / (apart_then - apart_now)
+    track.offset[piece], track.end[piece] = track.at(np.array(end), piece), end

@@ -1,184 +1,126 @@
-"""Decide whom to blame. Without witnesses, and a reason to trust the other side, nobody is."""
+"""Whom the conflicts blame, over time.
+
+Clocks go wrong and are mended, so conflicts are explained moment by moment, each with those that
+were open then. A clock that is blamed at some moment for being ahead, or behind, also answers for
+its other conflicts in that direction: what was established is not undone by thinner evidence.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.basics import SECOND
-from otel_causal.skew.arcs import EXIT
-from otel_causal.skew.arrivals import Live
-from otel_causal.skew.bounds import set_bounds
-from otel_causal.skew.fleet import Fleet
-from otel_causal.skew.notice import Notice
-from otel_causal.skew.one_way import (
-    alone_at_fault,
-    has_an_alibi,
-    is_cleared,
-    moved_by_margins,
-    wrong_hops,
-)
-from otel_causal.skew.stretches import LEAST_WITNESSES, steps, stretches
-from otel_causal.skew.survey import Basis, Clock, Incident, WrongHop
-from otel_causal.skew.track import Track
-from otel_causal.skew.vote import backing, is_vouched_for
-from otel_causal.spans.kernels import Column, marked
+from otel_causal.skew import explanations
+from otel_causal.skew.conflicts import Conflict
+from otel_causal.skew.explanations import Proof, Voters
+from otel_causal.spans.kernels import Column, distinct, marked
 
-_LEAST_EDGES = 5
+AHEAD, BEHIND = 0, 1  # the rows of a conflict's pairs
+_OVERHANG = 2  # an episode is open for so many of its witnesses' spacings beyond them
 
 
-def judge(fleet: Fleet, names: list[str], live: Live | None) -> list[Clock]:
-    """With `live`, verdicts are of the present; otherwise of each clock's worst moment."""
-    verdicts = _Verdicts(fleet, names, live)
-    verdicts.admit()
-    verdicts.judge_tracks()
-    fleet.hold_loners_still()
-    verdicts.judge_margins()
-    verdicts.judge_wrong_hops()
-    set_bounds(verdicts.clocks, fleet, bool(live))
-    return verdicts.clocks
+class Culprit(NamedTuple):
+    clock: int
+    side: int
 
 
-class _Verdicts:
-    def __init__(self, fleet: Fleet, names: list[str], live: Live | None) -> None:
-        self._fleet, self._live, self._group = fleet, bool(live), fleet.windows.group
-        self._is_vouched_for = is_vouched_for(fleet.votes)
-        # More are on their way to `serve`, so it can wait until a habit has had time to show.
-        self._witnesses = 4 * LEAST_WITNESSES if live else LEAST_WITNESSES
-        self._has_waited = live.blamed if live else frozenset()
-        self._notice = Notice(fleet, fleet.arcs.near)
-        self.clocks = [Clock(name) for name in names]
+class Charge(NamedTuple):
+    """A conflict, as one of its clocks has part in it."""
 
-    def admit(self) -> None:
-        """Every clock with enough evidence is ok, until its track or its bounds say otherwise."""
-        fleet, windows, count = self._fleet, self._fleet.windows, len(self.clocks)
-        now = windows.offsets[-1] if self._live else np.median(windows.offsets, axis=0)
-        edges = np.bincount(fleet.clock, np.tile(fleet.arcs.is_edge, 2), count)
-        sound = windows.ties.ends[~fleet.unexplained[windows.ties.ends].any(axis=1)]
-        is_torn, zeros = (self._group >= 0) & ~marked(count, sound), np.zeros(len(windows.offsets))
-        for number, clock in enumerate(self.clocks):
-            clock.group = int(self._group[number]) if self._group[number] >= 0 else None
-            if is_torn[number]:
-                clock.basis = "contradictory"
-            elif edges[number] >= _LEAST_EDGES and (fleet.is_steady[number] or clock.group is None):
-                clock.verdict, clock.basis = "ok", "agrees"
-            if clock.verdict == "ok" and clock.group is not None:
-                clock.offset, clock.drift = round(now[number]), 0
-                times = windows.edges[:-1], windows.edges[1:]
-                clock.track = Track(*times, windows.offsets[:, number], zeros, zeros, zeros, zeros)
+    conflict: Conflict
+    side: int
+    opponents: list[int]  # the nearest first
 
-    def judge_tracks(self) -> None:
-        fleet, windows = self._fleet, self._fleet.windows
-        offsets = np.where(fleet.is_steady, windows.offsets, np.nan)
-        for number, (track, _) in fleet.tracks.items():
-            offsets[:, number] = track.at((windows.edges[1:] + windows.edges[:-1]) / 2)
-        divided: set[int] = set()
-        for number, (track, _) in fleet.tracks.items():
-            when = np.array(self._describe(number))
-            if self.clocks[number].incidents:
-                then = offsets[windows.of(when)].copy()
-                then[number] = track.at(when)
-                divided.update(self._put_to_the_vote(number, then))
-        for number in (number for number in divided if not self.clocks[number].incidents):
-            self.clocks[number].verdict, self.clocks[number].basis = "suspect", "no-majority"
-            fleet.distrust(number)
 
-    def _put_to_the_vote(self, accused: int, offsets: Column) -> list[int]:
-        """Returns the clocks on both sides, if neither wins."""
-        fleet, clock = self._fleet, self.clocks[accused]
-        voters = self._notice.voters(accused, offsets[accused]) & np.isfinite(offsets)
-        voters[accused] = True
-        why = backing(offsets[voters], fleet.votes[voters], offsets[accused], fleet.threshold)
-        clock.basis = "simplest" if why == "simplest" and clock.is_blamed else clock.basis
-        clock.incidents = clock.incidents if why else []
-        if not why and clock.basis == "likely":  # too little to cast doubt on both sides
-            clock.verdict, clock.basis = "unknown", "unproven"
-        at_zero = (voters & (np.abs(offsets) <= fleet.threshold)).nonzero()[0].tolist()
-        return [accused, *at_zero] if clock.is_blamed and not why else []
+@dataclass
+class Verdicts:
+    proofs: dict[Culprit, Proof] = field(default_factory=dict)
+    blamed: dict[int, list[Charge]] = field(default_factory=lambda: defaultdict(list))
+    suspects: dict[int, list[Charge]] = field(default_factory=lambda: defaultdict(list))
+    in_doubt: set[int] = field(default_factory=set)  # in a conflict that nothing explains
 
-    def _describe(self, number: int, basis: Basis | None = None) -> float:
-        """Fill in a clock from its track. Returns the moment that speaks most against it."""
-        clock, threshold = self.clocks[number], self._fleet.threshold
-        track, marks = self._fleet.tracks[number]
-        witnesses = LEAST_WITNESSES if clock.id in self._has_waited else self._witnesses
-        found = stretches(track, marks, threshold, witnesses)
-        sure = [one for one in found if one.basis != "unproven" or basis == "margins"]
-        far = [s for s in found if abs(s.peak) > 3 * threshold and s.end - s.start > SECOND]
-        worst = max(sure or far, key=lambda one: abs(one.peak), default=None)
-        shown = next((one for one in sure if (one.lasts if self._live else one is worst)), None)
-        when = track.end[-1] if self._live else worst.worst_at if worst else np.median(marks.time)
-        clock.incidents = [Incident(clock.id, *one[:4]) for one in sure]
-        clock.track, clock.offset = track, round(float(track.at(np.array(when))))
-        clock.drift = float(track.slope[track.piece(np.array(when))])
-        clock.steps = steps(track, threshold)
-        has_just_moved = track.misfits(marks, self._fleet.tolerance)[marks.time >= when].any()
-        clock.held_for = 0 if self._live and has_just_moved else track.end[-1] - track.start[-1]
-        clock.is_steady = len(track.end) == 1 and not clock.drift
-        clock.verdict, clock.basis = "ok", "agrees"
-        # Ranks leave a collective only roughly together, which is no offset.
-        noise = track.room[track.piece(np.array(when))] * (marks.kind == EXIT).all()
-        if shown:
-            clock.verdict = "ahead" if clock.offset > 0 else "behind"
-            clock.basis = basis or shown.basis
-        elif abs(clock.offset) > threshold + noise:
-            clock.verdict, clock.basis = "unknown", "unproven"
-        return when if shown or not worst else worst.worst_at
 
-    def _may_move_alone(self, number: int) -> bool:
-        is_known = self._is_vouched_for[number] or number in self._fleet.tracks
-        return self._group[number] < 0 and not is_known
+def judge(
+    conflicts: list[Conflict],
+    voters: Voters,
+    largest: int,
+    established: Mapping[Culprit, Proof],
+    is_live: bool,
+) -> Verdicts:
+    """With `is_live`, only a conflict that lasts has suspects."""
+    verdicts = Verdicts(dict(established))
+    for open_ in _moments(conflicts):
+        pairs = np.hstack([conflict.pairs for conflict in open_])
+        for culprit, proof in _culprits(pairs, voters, largest):
+            if verdicts.proofs.get(culprit) != "proven":
+                verdicts.proofs[culprit] = proof
 
-    def judge_margins(self) -> None:
-        fleet, count = self._fleet, len(self.clocks)
-        is_between = marked(count, fleet.arcs.first) & marked(count, fleet.arcs.second)
-        for number in filter(self._may_move_alone, is_between.nonzero()[0].tolist()):
-            if track := moved_by_margins(marks := fleet.marks(number), fleet.tolerance):
-                fleet.follow(number, track, marks)
-                self._describe(number, "margins")
+    is_culprit = np.zeros((2, len(voters.weight)), bool)
+    for clock, side in verdicts.proofs:
+        is_culprit[side, clock] = True
+    unexplained = []
+    for conflict in conflicts:
+        is_blamed = np.take_along_axis(is_culprit, conflict.pairs, axis=1)
+        # Where both ends are blamed, either may have been right at that time.
+        _charge(verdicts.blamed, conflict, is_blamed & ~is_blamed[::-1])
+        left = conflict.pairs[:, ~is_blamed.any(axis=0)]
+        if left.size and (conflict.episode.lasts or not is_live):
+            unexplained.append(conflict._replace(pairs=left))
+    if unexplained:
+        _suspect(verdicts, unexplained, voters, largest)
+    return verdicts
 
-    def judge_wrong_hops(self) -> None:
-        """Blame a clock if it alone explains its wrong hops, and no other single one does."""
-        fleet, peers, loose = self._fleet, defaultdict(set), set()
-        for ends, (least, _) in wrong_hops(fleet, self._witnesses).items():
-            for end, other, cost in zip(ends, ends[::-1], self._costs(ends, least), strict=True):
-                peers[end].add(other)
-                loose |= {end} if cost == 1 and self._group[end] >= 0 else set()
-        marks = {n: fleet.marks(n) for n in filter(self._may_move_alone, sorted(peers))}
-        marks = {number: own for number, own in marks.items() if not has_an_alibi(own)}
-        tracks = {number: alone_at_fault(own, fleet.tolerance) for number, own in marks.items()}
-        possible = {n for n, track in tracks.items() if track or not is_cleared(marks[n])}
-        possible |= loose
-        for number in sorted(tracks, key=lambda number: -len(peers[number])):
-            if (track := tracks[number]) and (len(peers[number]) > 1 or peers[number] - possible):
-                fleet.follow(number, track, marks[number])
-                self._describe(number, "simplest")
-                for peer in peers[number]:
-                    peers[peer].discard(number)
-        left = wrong_hops(fleet, self._witnesses, self._live, self._open_arcs())
-        for ends in sorted(left, key=left.__getitem__):
-            self._suspect(ends, *left[ends])
 
-    def _open_arcs(self) -> Column:
-        """Those between two clocks that were placed too loosely for either to be blamed."""
-        is_loose = [
-            number in self._fleet.tracks and not clock.incidents and not clock.is_wrong
-            for number, clock in enumerate(self.clocks)
-        ]
-        found: Column = np.array(is_loose)[self._fleet.clock].reshape(2, -1).all(axis=0)
-        return found
+def well_witnessed(conflicts: list[Conflict], least: int, known: set[int]) -> list[Conflict]:
+    """Those with an end that has so many witnesses in all, or that is `known` to be wrong."""
+    witnesses = Counter[int]()
+    for episode in (conflict.episode for conflict in conflicts):
+        witnesses.update(dict.fromkeys((episode.ahead, episode.behind), len(episode.rows)))
+    enough = known | {clock for clock, count in witnesses.items() if count >= least}
+    return [c for c in conflicts if enough.intersection((c.episode.ahead, c.episode.behind))]
 
-    def _costs(self, ends: tuple[int, int], least: float) -> list[float]:
-        """How many clocks would be wrong if either end of a hop were; infinite if vouched for."""
-        moved = map(self._notice.moved_with, np.array(ends)[:, None], (least, -least))
-        return [np.inf if self._is_vouched_for[some].any() else some.sum() for some in moved]
 
-    def _suspect(self, ends: tuple[int, int], least: float, held_for: float) -> None:
-        """An end is spared if more clocks would have to be wrong with it, and two at least."""
-        is_open = self._fleet.tracks.keys() >= {*ends}  # then neither is spared
-        backed = [0, 0] if is_open else [cost * (cost > 2) for cost in self._costs(ends, least)]
-        cause, effect = clocks = [self.clocks[end] for end in ends]
-        for clock, own, other in zip(clocks, backed, backed[::-1], strict=True):
-            if own <= other and not clock.is_blamed:
-                clock.verdict, clock.basis, clock.held_for = "suspect", "wrong-hop", held_for
-                clock.wrong_hop = WrongHop(cause.id, effect.id, round(least), bool(own < other))
+def _moments(conflicts: list[Conflict]) -> Iterator[list[Conflict]]:
+    """The conflicts that were open together, at as few moments as leave none out."""
+    starts, ends, counts = (
+        np.array([(c.start, c.end, len(c.episode.rows)) for c in conflicts]).reshape(-1, 3).T
+    )
+    overhang = _OVERHANG * (ends - starts) / (counts - 1)
+    starts, ends, moment = starts - overhang, ends + overhang, -np.inf
+    for first_to_end in ends.argsort().tolist():
+        if starts[first_to_end] > moment:
+            moment = ends[first_to_end]
+            yield [conflicts[n] for n in ((starts <= moment) & (moment <= ends)).nonzero()[0]]
+
+
+def _culprits(pairs: Column, voters: Voters, largest: int) -> Iterator[tuple[Culprit, Proof]]:
+    blamed = explanations.blamed(pairs, voters, largest)
+    is_blamed = marked(len(voters.weight), np.array([*blamed], int))[pairs]
+    for side in (AHEAD, BEHIND):
+        for clock in distinct(pairs[side, is_blamed[side] & ~is_blamed[1 - side]]).tolist():
+            yield Culprit(clock, side), blamed[clock]
+
+
+def _suspect(verdicts: Verdicts, conflicts: list[Conflict], voters: Voters, largest: int) -> None:
+    pairs = np.hstack([conflict.pairs for conflict in conflicts])
+    suspects = explanations.suspects(pairs, voters, largest)
+    is_suspect = marked(len(voters.weight), np.array([*suspects], int))
+    for conflict in conflicts:
+        _charge(verdicts.suspects, conflict, is_suspect[conflict.pairs])
+    # What a stranger's stamp says casts no doubt on a clock that is no suspect.
+    verdicts.in_doubt = set(pairs[:, ~voters.is_stranger[pairs].any(axis=0)].ravel().tolist())
+
+
+def _charge(charges: dict[int, list[Charge]], conflict: Conflict, is_charged: Column) -> None:
+    """`is_charged` has the shape of its pairs."""
+    for side in (AHEAD, BEHIND):
+        opponents: dict[int, dict[int, None]] = defaultdict(dict)
+        clocks, others = conflict.pairs[[side, 1 - side]][:, is_charged[side]].tolist()
+        for clock, other in zip(clocks, others, strict=True):
+            opponents[clock][other] = None
+        for clock, own in opponents.items():
+            charges[clock].append(Charge(conflict, side, [*own]))

@@ -89,10 +89,15 @@ def least_in(groups: Column, values: Column, size: int | None = None) -> Column:
 
 def medians_in(groups: Column, values: Column, size: int) -> Column:
     """The lower median in each numbered group; NaN in one that has no values."""
+    return quantiles_in(groups, values, size, 0.5)
+
+
+def quantiles_in(groups: Column, values: Column, size: int, share: Column | float) -> Column:
     counts = np.bincount(groups, minlength=size)
     order = values.argsort()
     ordered = np.append(values[order[grouped(groups[order])]], np.nan)
-    return ordered[np.where(counts, counts.cumsum() - counts + (counts - 1) // 2, -1)]
+    places = counts.cumsum() - counts + ((counts - 1) * share).astype(int)
+    return ordered[np.where(counts, places, -1)]
 
 
 def run_starts(ordered: Column) -> Column:

@@ -34,6 +34,7 @@ _ON_A_CLIENT: _Tests = {
     "canceled": lambda flag: flag != "false",  # Envoy
     "messaging.system": bool,
 }
+_REPLY_CODES: _Tests = {key: bool for key in _ON_A_CLIENT if key.endswith("status_code")}
 _ON_A_SERVER: _Tests = {"opentracing.ref_type": "follows_from".__eq__}
 _OWN = (
     names.HLC_START,
@@ -81,6 +82,10 @@ def unanswered(attributes: AttributeColumns, kinds: Column, statuses: Column) ->
     as_server = _any(_ON_A_SERVER, attributes, len(kinds))
     found: Column = (kinds == CLIENT) & as_client | (kinds != CLIENT) & as_server
     return found
+
+
+def replied(attributes: AttributeColumns, count: int) -> Column:
+    return _any(_REPLY_CODES, attributes, count)
 
 
 def _any(tests: _Tests, attributes: AttributeColumns, count: int) -> Column:

@@ -23,6 +23,8 @@ class Origin:
     process: int = 0
     resolution: int | None = None  # None leaves it to be inferred from the times
     machine: str = ""  # its `host.id`, which tells apart machines that share a name
+    is_an_id: bool = False  # its clock's name means nothing to a reader without its service
+    stranger: bool = False  # no span of it has been seen, but only its stamps
 
     @property
     def key(self) -> int:

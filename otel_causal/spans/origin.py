@@ -22,8 +22,15 @@ _WEAKER_KEYS = (
     "k8s.pod.ip",
     "net.host.ip",
     "ip",
+    "k8s.pod.name",
+    "k8s.pod.uid",
+    "faas.instance",
+    "aws.ecs.task.arn",
+    "aws.ecs.task.id",
+    "container.id",
     "service.instance.id",
 )
+_READABLE_KEYS = names.HOST, "k8s.pod.name"
 _PHONES = {"android", "harmonyos", "ios", "ipados", "iphone os", "tvos", "visionos", "watchos"}
 _MOST_NAMES = 100_000
 
@@ -63,7 +70,8 @@ def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) ->
     own_clock, own_host = (
         name if names_a_machine(name) else None for name in (span_clock, span_host)
     )
-    clock = own_clock or machine_in(names.MACHINE_KEYS) or own_host or machine_in(_WEAKER_KEYS)
+    given = own_clock or machine_in(names.MACHINE_KEYS) or own_host
+    clock = given or machine_in(_WEAKER_KEYS)
     service = text(resource, "service.name") or "unknown_service"
     is_chosen = own_clock or machine_in((names.CLOCK,))  # and so meant to be shared
     return Origin(
@@ -74,6 +82,7 @@ def origin_of(quirks: Quirks, header: bytes, span_clock: str, span_host: str) ->
         process=process,
         resolution=quirks.resolution.get(service),
         machine="" if is_chosen or device else text(resource, "host.id"),
+        is_an_id=clock not in (given, None, machine_in(_READABLE_KEYS)),
     )
 
 

@@ -120,6 +120,7 @@ class _Scan:
         statuses = fields.statuses()
         self._mark(table.BACKDATED, marks.backdated(self._attributes, self._count))
         self._mark(table.UNANSWERED, marks.unanswered(self._attributes, spans["kind"], statuses))
+        self._mark(table.REPLIED, marks.replied(self._attributes, self._count))
         stamps, bad_stamps = self._read_stamps()
         counts: Counter[Origin] = Counter()
         for origin, count in zip(origins, np.bincount(origin_of_row).tolist(), strict=True):

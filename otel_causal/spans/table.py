@@ -44,6 +44,8 @@ LINKED = 16
 STAMPED = 32
 STAMP_MAY_BE_LOCAL = 64  # read from trace state, with no flag to say "remote"
 JUDGED = 128
+REPLIED = 256  # it is a client that recorded a reply's status code
+SHARED = 512  # it is a client with several servers, of which one answered at most
 
 # What a span says of one of its causes.
 REFERENCE = np.dtype(

@@ -3,6 +3,7 @@ began."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,6 @@ from otel_causal.skew.evidence import COLLECTIVE, DELIVERY, ROW, Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Clock
 from otel_causal.skew.track import Track
-from otel_causal.skew.windows import filled
 from otel_causal.spans.kernels import (
     Column,
     Records,
@@ -26,7 +26,7 @@ from otel_causal.units import Reference
 
 
 def clocks_of(
-    parts: Records, hosts: dict[int, str], threshold: int, reference: Reference | None
+    parts: Records, hosts: dict[int, str], threshold: int, references: Sequence[Reference]
 ) -> dict[int, Clock]:
     """By rank. Each counts as a clock, since a profiler may keep a time of its own."""
     ranks, process = np.unique(parts["rank"], return_inverse=True)
@@ -41,11 +41,11 @@ def clocks_of(
     rows["sent"], rows["cause_end"] = parts["entry"][cause], parts["exit"][cause]
     rows["received"] = rows["effect_end"] = parts["exit"][effect]
     rows["kind"] = np.where(is_message, DELIVERY, COLLECTIVE)
-    if reference:
-        there = (rank for rank in ranks if hosts[rank] == reference.clock)
-        reference = next((reference._replace(clock=str(rank)) for rank in there), None)
+    # A profiler may be off by itself, so a host vouches for its first rank alone.
+    first = {hosts[rank]: str(rank) for rank in ranks[::-1]}
+    given = [one._replace(clock=first[one.clock]) for one in references if one.clock in first]
     sample = Sample(rows, [Origin("", str(rank)) for rank in ranks], {})
-    clocks = solve(sample, threshold, reference).clocks.values()
+    clocks = solve(sample, threshold, given).clocks.values()
     return {int(clock.id): _steadied(clock, threshold) for clock in clocks}
 
 
@@ -107,9 +107,11 @@ def _about_when(parts: Records, doubtful: Column) -> Column:
     steady = np.delete(parts, doubtful) if len(doubtful) < len(parts) else parts
     steps, step = np.unique(parts["step"], return_inverse=True)
     exits = steady["exit"].astype(float)
-    by_step = medians_in(steps.searchsorted(steady["step"]), exits, len(steps))[:, None]
+    by_step = medians_in(steps.searchsorted(steady["step"]), exits, len(steps))
+    known = np.isfinite(by_step).nonzero()[0]
+    by_step = by_step[known[(known.searchsorted(step, "right") - 1).clip(0)]]
     by_round = medians_in(steady["round"], exits, parts["round"].max() + 1)[parts["round"]]
-    return np.where(np.isnan(by_round), filled(by_step, np.isfinite(by_step))[step, 0], by_round)
+    return np.where(np.isnan(by_round), by_step, by_round)
 
 
 def _offsets_near(track: Track, readings: Column, hints: Column) -> Column:

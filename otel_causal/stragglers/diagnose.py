@@ -8,6 +8,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from otel_causal.basics import SECOND
@@ -27,7 +29,7 @@ def diagnose(
     job: Job,
     threshold: int,
     slow_percent: float,
-    reference: Reference | None = None,
+    references: Sequence[Reference] = (),
     live: bool = False,
 ) -> Diagnosis:
     """With `live`, only what still goes on in the latest steps is named."""
@@ -39,7 +41,7 @@ def diagnose(
         {names[channel]: ranks for channel, ranks in members.items()},
         (int(parts["entry"].min()), int(parts["entry"].max())),
     )
-    clocks = align.clocks_of(parts[~parts["is_muddled"]], job.hosts, threshold, reference)
+    clocks = align.clocks_of(parts[~parts["is_muddled"]], job.hosts, threshold, references)
     parts = align.aligned(parts, clocks)
     is_unfit = parts["is_muddled"] | align.is_unfit(parts, threshold)
     _count_rounds(found, parts, is_unfit)

@@ -22,7 +22,8 @@ def finding_of(found: Diagnosis) -> Finding:
     if found.hang or found.savings:
         return Finding("problem", first)
     if found.wrong_clocks:
-        return Finding("problem", f"{next(_clocks(found))} {first}")
+        is_likely = all(rank.clock.basis == "likely" for rank in found.wrong_clocks)
+        return Finding("likely" if is_likely else "problem", f"{next(_clocks(found))} {first}")
     return Finding("unknown" if first.startswith("Cannot tell") or not found.steps else "ok", first)
 
 
@@ -243,7 +244,7 @@ def _clocks(found: Diagnosis) -> Iterator[str]:
     for host, ranks in list(by_host.items())[:3]:
         clock, numbers = ranks[0].clock, numbered(rank.rank for rank in ranks)
         who = _who(ranks[0]) if len(ranks) == 1 else f"The host {host} ({numbers})"
-        has = "has" if any(rank.clock.basis == "proven" for rank in ranks) else "likely has"
+        has = "has" if any(rank.clock.pages for rank in ranks) else "likely has"
         jump = f", after a jump at {moment(clock.steps[0].at)}" if clock.steps else ""
         amount = f"{duration(abs(clock.offset or 0))} {clock.verdict}{jump}"
         yield f"{who} {has} a wrong clock: {amount}. That slows nothing."

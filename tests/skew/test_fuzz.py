@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from otel_causal.skew.arrivals import Live
 
 from otel_causal.basics import MS, SECOND
 from otel_causal.report.data import clocks_report
-from otel_causal.skew.arrivals import Live
 from otel_causal.skew.evidence import ARRIVAL, ROW, Evidence
 from otel_causal.skew.solve import solve
 from otel_causal.spans.model import Origin

@@ -102,7 +102,8 @@ def document(*sketches):
 
 
 def settings_of(reference=None, **settings):
-    return Settings(reference=reference and units.reference(reference), **settings)
+    given = (reference,) if isinstance(reference, str) else reference or ()
+    return Settings(reference=tuple(map(units.reference, given)), **settings)
 
 
 def captured(*requests, for_repair=False, **settings):

@@ -44,7 +44,7 @@ function clocksSection(data, width) {
 function clocksLead(clocks, references, plot) {
   const against = references.size === 1 ? [...references][0] : "a reference clock";
   return [
-    "Offsets are against the majority.",
+    "Offsets are estimates, against the right clocks.",
     references.size > 0 && `Bounds are what the traffic proves, against ${against}.`,
     plot && clocks.some((clock) => isShown(clock.offset_ns)) && "A dot is the estimate.",
     plot?.isLog && "The scale is logarithmic.",

@@ -72,13 +72,18 @@ function incidentsChart(incidents, colour, x, width) {
   ];
 }
 
+function untilWords({ state, to }) {
+  if (state === "fixed") return moment(to);
+  return state === "open" ? badge("not fixed", "problem") : [badge("out of sight", "unknown"), ` since ${moment(to)}`];
+}
+
 function incidentsTable(incidents) {
   const zoom = (one) => html("button", { "data-key": `zoom-${one.clock}-${one.from}`, onclick: () => zoomTo(one) }, "Zoom");
   const columns = [
     { title: "Clock", class: "name", sort: (one) => one.clock, cell: (one) => one.clock },
     { title: "At its worst", class: "unbroken", sort: (one) => one.peak_ns, cell: (one) => amountWords(one.peak_ns) },
     { title: "From", class: "unbroken", sort: (one) => one.from, cell: (one) => moment(one.from) },
-    { title: "Until", class: "unbroken", sort: (one) => one.to, cell: (one) => (one.lasts ? badge("not fixed", "problem") : moment(one.to)) },
+    { title: "Until", class: "unbroken", sort: (one) => one.to, cell: (one) => untilWords(one) },
     { title: "Chart", class: "figure", cell: zoom },
   ];
   return table("incidents", columns, incidents.toReversed(), 3);

@@ -48,19 +48,6 @@ def corrections(survey: Survey, span: Span) -> list[int]:
     return sorted({-round(by) for by in (left * is_off)[may_hold].tolist()}, key=abs) or [0]
 
 
-def estimated(survey: Survey, spans: dict[str, Span]) -> Wishes:
-    """`spans` has one for each clock, root first. Between suspects, the root's side stays."""
-    wishes: Wishes = {}
-    root_sides: dict[int | None, int] = {}
-    for name, span in spans.items():
-        wishes[name], clock = corrections(survey, span), survey.clock_of(span.origin)
-        if clock and clock.basis == "no-majority":
-            root_side = root_sides.setdefault(clock.group, wishes[name][0])
-            apart = (wish - root_side for wish in wishes[name])
-            wishes[name] = [by if abs(by) > survey.threshold else 0 for by in apart]
-    return wishes
-
-
 def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: set[str]) -> None:
     """Put servers midway in their clients, by moving clocks that have a violation and no estimate.
 
@@ -73,6 +60,7 @@ def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: 
         edges.append((first, second, found.slack))
         if found.rule == STARTS_AFTER_REPLY and first in wishes and second in wishes:
             least, most = found.cause.start - found.effect.start, found.cause.end - found.effect.end
+            least, most = (least, most) if least <= most else _around_its_start(found)
             sides[first].append(_Side(second, least, most, 1, found.effect.origin.device))
             sides[second].append(_Side(first, -most, -least, 0, found.cause.origin.device))
     for _ in range(_MOST_CENTRED):
@@ -83,6 +71,11 @@ def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: 
             return
         *_, name, wish = max(moves)
         wishes[name] = [wish]
+
+
+def _around_its_start(call: Comparison) -> tuple[int, int]:
+    """A server that outlasts its client, as a stream does, only has to start within it."""
+    return call.cause.start - call.effect.start, call.cause.end - call.effect.start
 
 
 def _moves(name: str, sides: list[_Side], now: dict[str, int]) -> Iterator[tuple[Any, ...]]:

@@ -1,4 +1,8 @@
-"""Decide how far to move each clock's spans in a trace. The model's own times never change."""
+"""Decide how far to move each clock's spans in a trace. The model's own times never change.
+
+A blamed clock moves by its estimate. A suspect moves by the least that mends the trace. A device,
+or in a capture a clock with too few edges for a verdict, is centred in its calls. No other moves.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,11 @@ from typing import Literal
 
 import numpy as np
 
+from otel_causal.repair.shifts import FIXED, Constraint, Freedom, choose_shifts
+from otel_causal.repair.wishes import Wishes, centre, corrections
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.trace import Comparison, Trace
-from otel_causal.skew.shifts import FIXED, Constraint, Freedom, choose_shifts
 from otel_causal.skew.survey import Survey
-from otel_causal.skew.wishes import Wishes, centre, corrections, estimated, has_estimate
 from otel_causal.spans.model import Origin, Span, Violation
 
 Outcome = Literal["untouched", "repaired", "unsatisfiable"]
@@ -21,21 +25,52 @@ Shifts = dict[str, int]  # by clock
 class Repairer:
     """`moved` has the shifts of the traces that were moved, for their late spans and links."""
 
-    def __init__(self, survey: Survey, cap: int, moved: MutableMapping[int, Shifts]) -> None:
-        self.survey, self.cap, self._moved = survey, cap, moved
-        self._off = {clock.id for clock in survey.clocks.values() if has_estimate(clock)}
-        self._torn = {c.id for c in survey.clocks.values() if c.basis == "contradictory"}
+    def __init__(
+        self, survey: Survey, cap: int, moved: MutableMapping[int, Shifts], is_live: bool = False
+    ) -> None:
+        self.survey, self.cap, self._moved, self._is_live = survey, cap, moved, is_live
+        self._off = {clock.id for clock in survey.clocks.values() if clock.incidents}
+        self._torn = {way for pair in survey.contradictions for way in (pair, pair[::-1])}
 
     def name(self, span: Span) -> str:
         return self.survey.name_of(span.origin)
 
     def can_mend(self, broken: Violation | Comparison) -> bool:
         """A fault within one clock is not ours to repair, nor is one that nothing explains."""
-        ends = {self.name(broken.cause), self.name(broken.effect)}
-        return len(ends - self._torn) == 2
+        ends = broken.cause, broken.effect
+        names = self.name(ends[0]), self.name(ends[1])
+        if names[0] == names[1] or names in self._torn or not self._counts(broken):
+            return False
+        size = broken.by_ns if isinstance(broken, Violation) else broken.first - broken.second
+        is_large = size > self.survey.threshold
+        return any(
+            self._is_accused(span.origin) or (is_large and self._is_unmeasured(span.origin))
+            for span in ends
+        )
 
     def movable(self, trace: Trace) -> list[Comparison]:
-        return [found for found in trace.comparisons if found.slack >= 0 or self.can_mend(found)]
+        return [
+            found
+            for found in trace.comparisons
+            if (self._counts(found) if found.slack >= 0 else self.can_mend(found))
+        ]
+
+    def _counts(self, edge: Violation | Comparison) -> bool:
+        survey = self.survey
+        is_ignored = survey.is_ignored(edge.cause) or survey.is_ignored(edge.effect)
+        return not is_ignored and not survey.is_a_stranger(edge.cause.origin)
+
+    def _is_accused(self, origin: Origin) -> bool:
+        clock = self.survey.clock_of(origin)
+        return clock is not None and (clock.id in self._off or clock.verdict == "suspect")
+
+    def _is_unmeasured(self, origin: Origin) -> bool:
+        """`serve` can wait for more edges, but a capture may be of a single trace."""
+        if origin.device or not origin.named or self._is_live:
+            return origin.device
+        clock = self.survey.clock_of(origin)
+        is_thin = clock is None or clock.basis == "too-little-evidence"
+        return is_thin and origin.clock not in self.survey.references
 
     def candidates(self, judgement: Judgement) -> set[int]:
         """The turns of the traces that may need repair. No other has to become objects."""
@@ -84,46 +119,43 @@ class Repairer:
             if found.effect.turn == trace.turn or found.effect.turn < turn
         ]
         constraints = list(self._constraints(trace, turn, comparisons, firsts))
-        wishes = estimated(self.survey, firsts)
+        wishes = {
+            name: corrections(self.survey, span) if name in self._off else [0]
+            for name, span in firsts.items()
+        }
         wishes |= {name: [by] for name, by in settled.items() if name in firsts}
-        reach = {name: self._reach(s.origin) for name, s in firsts.items() if name not in settled}
-        free = {name for name, most in reach.items() if most == self.cap} - self._off
-        centre(self.survey, wishes, comparisons, free)
+        unsettled = {name: span.origin for name, span in firsts.items() if name not in settled}
+        accused = {name for name, origin in unsettled.items() if self._is_accused(origin)}
+        unmeasured = {name for name, o in unsettled.items() if self._is_unmeasured(o)} - accused
+        centre(self.survey, wishes, comparisons, unmeasured)
         # Part of the way to a wish past the cap would be a shift that nothing supports.
-        if any(min(map(abs, wishes[name])) > self.cap for name in reach):
+        if any(min(map(abs, wishes[name])) > self.cap for name in unsettled):
             return "unsatisfiable", None
-        for limits in self._attempts(reach, wishes, constraints):
+        for free, demands in self._attempts(accused | unmeasured, wishes, constraints):
             freedoms = [
-                Freedom(name, wishes[name], -limits[name], limits[name])
-                if name in limits
-                else Freedom(name, wishes[name], settled[name], settled[name])
+                Freedom(name, wishes[name], -self.cap, self.cap)
+                if name in free
+                else Freedom(name, wishes[name], settled.get(name, 0), settled.get(name, 0))
                 for name in sorted(firsts, key=lambda name: firsts[name].origin.device)
             ]
-            if (shifts := choose_shifts(constraints, freedoms)) is not None:
+            if (shifts := choose_shifts(demands, freedoms)) is not None:
                 # A trace whose cause moved is marked too, or its raw stamp would be judged again.
                 if settled or any(shifts.values()) or any(map(self.can_mend, trace.violations)):
                     return "repaired", settled | shifts
                 return "untouched", None
         return "unsatisfiable", None
 
-    def _reach(self, origin: Origin) -> int:
-        """The most that it may ever move."""
-        name, clock = self.survey.name_of(origin), self.survey.clock_of(origin)
-        if name in self._off or origin.device:
-            return self.cap
-        if not origin.named or name == self.survey.reference or name in self._torn:
-            return 0
-        return min(self.survey.threshold, self.cap) if clock and clock.verdict == "ok" else self.cap
-
     def _attempts(
-        self, reach: dict[str, int], wishes: Wishes, constraints: list[Constraint]
-    ) -> Iterator[dict[str, int]]:
-        """Ever looser holds: on all that have no wish to move, on those that are ok, on none."""
-        movers = {name for name, wish in wishes.items() if any(wish)}
+        self, free: set[str], wishes: Wishes, constraints: list[Constraint]
+    ) -> Iterator[tuple[set[str], list[Constraint]]]:
+        """First only those move that wish to. Right clocks stay, and may be a threshold apart. So
+        at the last, an edge that ran backwards may go on doing so by that much."""
+        movers = {name for name in free if any(wishes[name])}
         if all(found.slack >= 0 or movers.intersection(found[:2]) for found in constraints):
-            yield {name: most * (name in movers) for name, most in reach.items()}
-        yield {name: most * (most == self.cap) for name, most in reach.items()}
-        yield reach
+            yield movers, constraints
+        yield free, constraints
+        spare = self.survey.threshold
+        yield free, [c._replace(slack=c.slack + min(spare, max(-c.slack, 0))) for c in constraints]
 
     def _constraints(
         self, trace: Trace, turn: int, comparisons: list[Comparison], clocks: dict[str, Span]
@@ -144,5 +176,4 @@ class Repairer:
         """Of a span outside the part that is being repaired: as settled, or as expected."""
         if span.turn < turn and span.end:
             return self._moved.get(span.trace, {}).get(self.name(span), 0)
-        clock = self.survey.clock_of(span.origin)
-        return corrections(self.survey, span)[0] if clock and clock.verdict != "suspect" else 0
+        return corrections(self.survey, span)[0] if self.name(span) in self._off else 0

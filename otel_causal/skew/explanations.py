@@ -1,0 +1,103 @@
+"""Whom the conflicts of one moment blame. No estimate is used here.
+
+An *explanation* is a set of wrong clocks that has at least one end of every conflict. If a clock
+is right, then every clock that it conflicts with is wrong.
+
+The guarantee. Suppose that the bounds are sound, and that at most a third of the clocks are wrong
+(or one, among fewer than six). A right clock then conflicts only with wrong ones, so with no more
+than that many. A clock is `proven` wrong only if it conflicts with more, so it is never a right
+one. The same holds again once it is set aside, with one wrong clock fewer to go round. A reference
+counts as more clocks than any explanation can afford. If no explanation that small is found, the
+supposition may be false, and only a reference proves anything.
+
+Failing that, a clock is the `simplest` explanation if it has at least two conflicts, and twice as
+many as most of the clocks at their other ends. The plainest case is a clock that alone explains
+its conflicts, where no other single clock does. This rests on wrong clocks being few among their
+neighbours, where `proven` needs them to be few only in the whole fleet.
+
+In each conflict that is left, the clock with more conflicts is a suspect, or both if they tie.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from otel_causal.spans.kernels import Column, distinct, marked
+
+Proof = Literal["proven", "simplest"]
+REFERENCE = 1e9  # a weight
+
+
+class Voters(NamedTuple):
+    """A column for each clock."""
+
+    weight: Column  # as how many clocks it counts
+    is_stranger: Column  # known only from stamps, so that it neither blames nor is blamed
+
+    @property
+    def most_wrong(self) -> float:
+        own = self.weight[~self.is_stranger]
+        return max(np.where(own == REFERENCE, 1, own).sum() // 3, 1)
+
+
+def blamed(pairs: Column, voters: Voters, largest: float = np.inf) -> dict[int, Proof]:
+    """`pairs` has a row for each end of the conflicts. Only `largest` a clock were looked for."""
+    ends = _from_both_ends(pairs[:, ~voters.is_stranger[pairs].any(axis=0)], voters)
+    found: dict[int, Proof] = dict.fromkeys(_proven(ends, voters), "proven")
+    while simplest := _simplest(_without(ends, [*found], voters), voters, largest):
+        found |= dict.fromkeys(simplest, "simplest")
+    return found
+
+
+def suspects(pairs: Column, voters: Voters, largest: float = np.inf) -> set[int]:
+    """Given the conflicts that no blamed clock explains."""
+    clock, peer = ends = _from_both_ends(pairs, voters)
+    against = _against(ends, voters).clip(max=largest)
+    is_reference = voters.weight == REFERENCE
+    is_suspect = (against[clock] >= against[peer]) & ~is_reference[clock] | is_reference[peer]
+    return set(clock[is_suspect].tolist())
+
+
+def _from_both_ends(pairs: Column, voters: Voters) -> Column:
+    """Each conflict once from each of its ends."""
+    (one, other), count = pairs, len(voters.weight)
+    return np.array(np.divmod(distinct(np.append(one * count + other, other * count + one)), count))
+
+
+def _proven(ends: Column, voters: Voters) -> list[int]:
+    weight, allowed = voters.weight, voters.most_wrong
+    is_free = weight < REFERENCE
+    if _fewest_wrong(ends, voters) > allowed:
+        return list(map(int, (is_free & (_against(ends, voters) >= REFERENCE)).nonzero()[0]))
+    found: list[int] = []
+    while proven := (is_free & (_against(ends, voters) > allowed)).nonzero()[0].tolist():
+        found += proven
+        ends, allowed = _without(ends, proven, voters), max(allowed - weight[proven].sum(), 0)
+    return found
+
+
+def _fewest_wrong(ends: Column, voters: Voters) -> float:
+    """The size of one small explanation: of each conflict, the end that has more of them."""
+    rank = (_against(ends, voters) / voters.weight).argsort(kind="stable").argsort()
+    clock, peer = ends
+    return float(voters.weight[np.unique(clock[rank[clock] > rank[peer]])].sum())
+
+
+def _simplest(ends: Column, voters: Voters, largest: float) -> list[int]:
+    (clock, peer), count = ends, len(voters.weight)
+    against = _against(ends, voters).clip(max=largest)
+    outnumbers = against[clock] >= 2 * against[peer]
+    is_simplest = np.bincount(clock, np.where(outnumbers, 1, -1), count) > 0
+    found: list[int] = (is_simplest & (voters.weight < REFERENCE)).nonzero()[0].tolist()
+    return found
+
+
+def _against(ends: Column, voters: Voters) -> Column:
+    """For each clock, how many would be wrong if it were right."""
+    return np.bincount(ends[0], voters.weight[ends[1]], len(voters.weight))
+
+
+def _without(ends: Column, clocks: list[int], voters: Voters) -> Column:
+    return ends[:, ~marked(len(voters.weight), np.array(clocks, int))[ends].any(axis=0)]

@@ -1,0 +1,74 @@
+"""The bounds in order of hop and time. A *hop* is all the bounds from one clock to another.
+
+A bound holds at its own moment, but a path joins bounds from different moments, and a clock on
+the way may have moved in between. So a path uses only what each hop *kept* for a whole period.
+That is no tighter than each third of the hop's bounds showed, and it leaves room for all that
+the way back showed. If the two clocks moved apart within the period, it is loose by that much.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from otel_causal.basics import MS
+from otel_causal.skew.bounds import Bounds, some
+from otel_causal.spans.kernels import Column, grouped, least_in, places_in, run_starts
+
+PARTS = 3
+
+
+class Hops:
+    """Hops are numbered in order of their `first` clock, and then their `second`."""
+
+    def __init__(self, bounds: Bounds, clocks: int) -> None:
+        self.clocks = clocks
+        ways, hop = np.unique(bounds.first * clocks + bounds.second, return_inverse=True)
+        self.first, self.second = np.divmod(ways, max(clocks, 1))
+        self.back = places_in(ways, self.second * clocks + self.first)  # -1 if there is none
+        is_first_truer = self._is_first_truer(least_in(hop, bounds.gap))
+        time = np.where(is_first_truer[hop], bounds.first_time, bounds.second_time)
+        by_time = time.argsort()
+        places = grouped(hop[by_time])
+        order = by_time[places]
+        self.bounds, self.hop, self.time = some(bounds, order), hop[order], time[order]
+        self.starts = np.append(run_starts(self.hop), len(order))  # each hop's rows, and the end
+        self._times, self._keys = time[by_time], self.hop * (len(order) + 1) + places
+
+    def _is_first_truer(self, least: Column) -> Column:
+        """Each hop is dated by whichever of its clocks is less at odds with its peers."""
+        ends, odds = np.append(self.first, self.second), np.log1p(-least.clip(max=0) / MS)
+        odds = np.maximum(odds, np.append(odds, 0)[self.back])
+        total = np.bincount(ends, np.tile(odds, 2), self.clocks)
+        mean = total / np.bincount(ends, minlength=self.clocks).clip(1)
+        rank = np.lexsort((total, mean.round(1))).argsort()
+        return rank[self.first] < rank[self.second]
+
+    def during(self, hops: Column, start: Column, end: Column) -> tuple[Column, Column]:
+        """The first row of each hop in its period, and the row after its last. -1 has none."""
+        base = hops * (len(self.time) + 1)
+        return (
+            self._keys.searchsorted(base + self._times.searchsorted(start)),
+            self._keys.searchsorted(base + self._times.searchsorted(end, "right")),
+        )
+
+    def kept(self, gaps: Column, hops: Column, start: Column, end: Column) -> Column:
+        """The bound that each hop kept all through its period; NaN if it has none from then."""
+        first, last = self.during(hops, start, end)
+        cuts = first + (last - first) * np.arange(PARTS + 1)[:, None] // PARTS
+        thirds = least_between(gaps, cuts[:-1].ravel(), cuts[1:].ravel()).reshape(PARTS, -1)
+        loosest = np.where(cuts[1:] > cuts[:-1], thirds, -np.inf).max(axis=0)
+        room = -least_between(gaps, *self.during(self.back[hops], start, end))
+        return np.where(last > first, np.maximum(loosest, room), np.nan)
+
+
+def least_between(values: Column, first: Column, last: Column) -> Column:
+    """The least of values[first:last] for each pair; infinite where that is empty."""
+    least, filled = np.full(len(first), np.inf), (last > first).nonzero()[0]
+    # reduceat also reduces from each range's end to the next one's start, so put them in order.
+    filled = filled[first[filled].argsort()]
+    if len(filled):
+        edges = np.column_stack([first[filled], last[filled] - 1]).ravel()
+        least[filled] = np.minimum(
+            np.minimum.reduceat(values, edges), values[edges[1::2]].repeat(2)
+        )[::2]
+    return least

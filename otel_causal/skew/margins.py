@@ -1,0 +1,39 @@
+"""A pipeline's stage that moves by less than its hops take, and so causes no violation.
+
+A hop's *margin* is its smallest gap. If a stage's clock moves, the margin of the hop to it rises
+by just as much as the margin of the hop from it falls. Queues that fill and drain change the sum
+of the two. This is only ever `likely`, since two queues could change alike.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from otel_causal.skew.track import FLOOR, Marks, Track, fit_track
+from otel_causal.spans.kernels import least_in, quantiles_in
+
+_MARKS_A_STRETCH, _MOST_STRETCHES = 40, 64
+_NEXT_FEW = 0.15  # the least of some gaps varies by about as much as this share of them exceed it
+_CLEAR = 3  # times the noise
+_BALANCED_SHARE = 0.8  # of the stretches; a step falls within one
+
+
+def moved_by_margins(marks: Marks, threshold: float) -> tuple[Track, Marks] | None:
+    """Its track against its own past, which is taken as right, and the marks that show it."""
+    count = min(len(marks.time) // _MARKS_A_STRETCH, _MOST_STRETCHES)
+    if count < 2:
+        return None
+    cells = np.arange(len(marks.time)) * count // len(marks.time) * 2 + (marks.sign == FLOOR)
+    least = least_in(cells, marks.trip, 2 * count)
+    noise = np.nanmedian(quantiles_in(cells, marks.trip, 2 * count, _NEXT_FEW) - least)
+    least = least.reshape(-1, 2)
+    up, down = least[np.isfinite(least).all(axis=1)].T
+    if len(up) < 2 or min(np.ptp(up), np.ptp(down)) < _CLEAR * max(threshold / 2, noise):
+        return None
+    if np.mean(np.abs(up + down - np.median(up + down)) < threshold) < _BALANCED_SHARE:
+        return None
+    # Less the first margins, the gaps hold the offset as closely as a call's would.
+    trips = marks.trip - np.where(marks.sign == FLOOR, down[0], up[0])
+    marks = marks._replace(limit=trips, trip=trips)
+    track = fit_track(marks, threshold)
+    return (track, marks) if track else None
