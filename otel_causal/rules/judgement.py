@@ -163,8 +163,8 @@ class Judgement:
 
     def _against_themselves(self) -> list[tuple[str, Span, Span, int]]:
         graph = self.graph
-        given = graph.of_origins(lambda origin: origin.resolution or 0)[graph.origin[: self.fresh]]
-        rows, sizes = rules.against_itself(graph.spans[: self.fresh], given)
+        fresh = slice(self.fresh)
+        rows, sizes = rules.against_itself(graph.spans[fresh], graph.resolution[fresh])
         kept = ~graph.is_copy[rows]
         return [
             (

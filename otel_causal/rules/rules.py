@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.basics import MS
 from otel_causal.spans import table
 from otel_causal.spans.kernels import Column, Records
 from otel_causal.spans.model import CLIENT, SERVER, YEAR_2000, Span
@@ -144,7 +143,7 @@ def implausible(spans: Records) -> Column:
 def against_itself(spans: Records, resolution: Column) -> tuple[Column, Column]:
     """The rows that are at odds with themselves, and by how much."""
     start, end, is_early = spans["start"], spans["end"], implausible(spans)
-    rows = (is_early | (end != 0) & (start - end > resolution.clip(MS))).nonzero()[0]
+    rows = (is_early | (end != 0) & (start - end > resolution)).nonzero()[0]
     start, end = start[rows], end[rows]
     earliest = np.where(start * end.astype(bool), np.minimum(start, end), start + end)
     return rows, np.where(is_early[rows], YEAR_2000 - earliest, start - end)

@@ -92,8 +92,7 @@ def bounds_of(sample: Sample, habitual: Habitual) -> Bounds:
     likely = np.minimum(gap, _with_leeway(trip, np.abs(there.trip + trip), series))
     kinds = np.where(is_prompt, REPLY, LOOSE_REPLY)
     back = Bounds(gap, likely, trip, kinds, *ends[::-1], *times[::-1], each)
-    there, back = some(there, trust.at_all), some(back, trust.at_all & trust.reply)
-    return Bounds(*map(np.append, there, back))
+    return Bounds(*map(np.append, there, some(back, trust.reply)))
 
 
 def _with_leeway(trips: Column, noise: Column, series: Column) -> Column:

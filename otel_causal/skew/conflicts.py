@@ -7,8 +7,10 @@ explanations. A clock of one side is in *conflict* with a clock of the other if 
 the path between them add up to less than minus the threshold.
 
 A path uses only what its hops kept between the episode's first witness and its last, so that all
-of it held at one time. A path that leads back to where it began is a contradiction, which no
-offsets explain.
+of it held at one time. Two large gaps cancel only if the clock between them holds perfectly still. So a path
+crosses no hop whose clocks were in conflict themselves, and no hop without a way back that is
+over half as long as the episode's lead. A path that leads back to where it began is a
+contradiction, which no offsets explain.
 """
 
 from __future__ import annotations
@@ -18,8 +20,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
-from otel_causal.skew.hops import PARTS, Hops
+from otel_causal.skew.hops import PARTS
 from otel_causal.spans.kernels import Column, least_of_each, matches, ranks, rows_by_group
 
 # A side is followed to so many clocks, and to fewer if very many hops run backwards.
@@ -34,6 +37,7 @@ class Conflict(NamedTuple):
     start: float  # as its hop is dated
     end: float
     pairs: Column  # each clock in the first row led the one below it
+    is_close: Column  # for each of those clocks: if its side is wrong, it shares most of the error
 
 
 class _Periods(NamedTuple):
@@ -71,18 +75,25 @@ def conflicts_of(episodes: Episodes) -> list[Conflict]:
         episodes.tear(np.array([episodes.all[number].hop for number in looped]))
         return conflicts_of(episodes)
 
-    pairs: list[list[Column]] = [[] for _ in episodes.all]
+    found: list[list[tuple[Column, Column]]] = [[] for _ in episodes.all]
     sides = zip(rows_by_group(ahead.period), rows_by_group(behind.period), strict=True)
     for period, (above, below) in enumerate(sides):
-        lengths = ahead.distance[above, None] + behind.distance[below]
-        is_conflict = lengths - periods.lead[period] < -episodes.threshold
-        one, other = is_conflict.nonzero()
-        found = np.array([ahead.clock[above[one]], behind.clock[below[other]]])
-        pairs[periods.episode[period]] += [ends[period, :, None], found[:, found[0] != found[1]]]
-    return [
-        Conflict(episode, hops.time[episode.rows[0]], hops.time[episode.rows[-1]], np.hstack(own))
-        for episode, own in zip(episodes.all, pairs, strict=True)
-    ]
+        own = found[periods.episode[period]]
+        own.append((ends[period, :, None], np.ones((2, 1), bool)))
+        own.append(_pairs(some(ahead, above), some(behind, below), periods.lead[period], episodes.threshold))
+    conflicts = []
+    for episode, own in zip(episodes.all, found, strict=True):
+        start, end = hops.time[episode.rows[[0, -1]]].tolist()
+        pairs, is_close = map(np.hstack, zip(*own, strict=True))
+        conflicts.append(Conflict(episode, start, end, pairs, is_close))
+    return conflicts
+
+
+def _pairs(ahead: _Side, behind: _Side, lead: float, threshold: float) -> tuple[Column, Column]:
+    is_conflict = ahead.distance[:, None] + behind.distance - lead < -threshold
+    one, other = (is_conflict & (ahead.clock[:, None] != behind.clock)).nonzero()
+    distances = np.array([ahead.distance[one], behind.distance[other]])
+    return np.array([ahead.clock[one], behind.clock[other]]), distances < lead / 2
 
 
 def _periods(episodes: Episodes) -> _Periods:
@@ -95,7 +106,7 @@ def _periods(episodes: Episodes) -> _Periods:
         thirds = pairwise(cuts) if count >= PARTS * LEAST_WITNESSES else ()
         parts += [(number, *episode.rows[[a, b - 1]]) for a, b in ((0, count), *thirds)]
     episode, first, last = np.array(parts).T
-    lead = -hops.kept(episodes.gaps, hops.hop[first], hops.time[first], hops.time[last])
+    lead = -hops.kept(episodes.gaps, hops.hop[first], hops.time[first], hops.time[last]).gap
     whole = episode.searchsorted(episode)
     is_wanted = (whole == np.arange(len(whole))) | (lead > 2 * lead[whole].clip(episodes.threshold))
     readings = np.array([hops.bounds.first_time, hops.bounds.second_time])
@@ -112,7 +123,7 @@ def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool)
     for _ in range(_LONGEST_PATH):
         source, place = matches(near[onward], news.clock, news.clock)
         period, hop = news.period[source], onward[place]
-        distance = news.distance[source] + _kept(hops, episodes.gaps, hop, periods, period)
+        distance = news.distance[source] + _kept(episodes, hop, periods, period)
         is_close = distance < periods.lead[period] - episodes.threshold
         is_close &= far[hop] != clocks[period]
         reached = _Side(period[is_close], far[hop[is_close]], distance[is_close])
@@ -129,10 +140,15 @@ def _tightest_hops(episodes: Episodes, clock: Column, limit: int) -> Column:
     return order[ranks(clock[order]) < limit]
 
 
-def _kept(hops: Hops, gaps: Column, hop: Column, periods: _Periods, period: Column) -> Column:
+def _kept(episodes: Episodes, hop: Column, periods: _Periods, period: Column) -> Column:
     """Either clock of the episode may have the true time, so a hop must hold by both."""
-    starts, ends = periods.starts[:, period], periods.ends[:, period]
-    return np.fmax(*(hops.kept(gaps, hop, *one) for one in zip(starts, ends, strict=True)))
+    hops, kept = episodes.hops, np.full(len(hop), np.nan)
+    for starts, ends in zip(periods.starts[:, period], periods.ends[:, period], strict=True):
+        own, back = hops.kept(episodes.gaps, hop, starts, ends)
+        is_doubtful = np.minimum(own, back) < -episodes.threshold
+        is_doubtful |= np.isinf(back) & (own > periods.lead[period] / 2)
+        kept = np.fmax(kept, np.where(is_doubtful, np.inf, own))
+    return kept
 
 
 def _merged(side: _Side, reached: _Side, clocks: int, limit: int) -> tuple[_Side, _Side]:

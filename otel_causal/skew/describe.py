@@ -29,7 +29,7 @@ _FEWEST_FOR_MARGINS = 80  # bounds
 
 
 class Description:
-    """`likely` has the charges that only ends and exits support."""
+    """`likely` has the verdicts that only ends and exits support."""
 
     def __init__(
         self,
@@ -37,12 +37,13 @@ class Description:
         clocks: Clocks,
         episodes: Episodes,
         verdicts: Verdicts,
-        likely: dict[int, list[Charge]],
+        likely: Verdicts,
         is_live: bool,
     ) -> None:
         self._sample, self._names, self._is_live = sample, clocks.names, is_live
         self._episodes, self._hops, self._threshold = episodes, episodes.hops, episodes.threshold
-        self._verdicts, self._blamed = verdicts, likely | verdicts.blamed
+        self._verdicts, self._blamed = verdicts, likely.blamed | verdicts.blamed
+        self._in_doubt = verdicts.in_doubt | likely.in_doubt
         self._suspects = {n: own for n, own in verdicts.suspects.items() if n not in self._blamed}
         self.clocks = [Clock(name) for name in clocks.names]
 
@@ -222,12 +223,10 @@ class Description:
                 clock.basis, clock.offset, clock.track = "contradictory", None, None
             elif np.asarray(edges)[number] < _LEAST_EDGES:
                 clock.basis = "too-little-evidence"
-            elif number in self._verdicts.in_doubt or is_unexplained[number]:
+            elif number in self._in_doubt or is_unexplained[number]:
                 clock.basis = "unproven"
             elif doubts[number] >= _WIDEST_OK:
                 clock.basis = "unbounded"
-            elif abs(clock.offset or 0) > self._threshold + self._estimates.steady.room[number] * 5:
-                clock.basis = "unproven"
             else:
                 clock.verdict, clock.basis = "ok", "agrees"
 

@@ -26,7 +26,7 @@ from otel_causal.spans.kernels import Column, factorize, grouped, hashed, marked
 
 _FEWEST_SHOWN = 3  # edges that look wrong, for a habit to be reported
 _FEWEST_IN_A_SERIES = 6  # rarer names, such as those with ids in them, are judged together
-_ZIGZAG_SHARE = 0.04  # a clock that steps or turns leaves fewer calls out of line than this
+_ZIGZAG_SHARE = 0.03  # a clock that steps or turns leaves fewer calls out of line than this
 _SURE = 3  # standard errors
 # How well two changes agree in direction runs from -1 to 1.
 _SOMEWHAT_OPPOSED, _PLAINLY_OPPOSED, _UNRELATED = -0.25, -0.6, 0.1
@@ -85,7 +85,7 @@ class Habitual:
         """Given the rows whose start or whose reply other bounds contradict. True if that shows
         a new habit: it is the rule for the operation, and no chance or faulty span."""
         is_start, is_reply = (marked(len(self._gap), rows) for rows in (starts, replies))
-        is_start &= self._gap + self._length >= 0
+        is_start &= (self._gap + self._length >= 0) & self.trust.at_all
         is_backdated = self._share(self._operation, is_start) > 1 / 2
         is_queued = self._share(self._operation, is_reply) > 1 / 2
         self._report(self.habits.backdated, is_backdated & is_start)
@@ -120,8 +120,10 @@ class Habitual:
         after[before[before != after]] = after[before != after]
         slack = (self._blur + self._threshold / 2) / 2
         most, least = self._gap + slack, self._gap - self._waited - slack
-        is_peak = least > np.maximum(most[before], most[after])
-        return is_peak | (most < np.minimum(least[before], least[after]))
+        above = least - np.maximum(most[before], most[after])
+        below = np.minimum(least[before], least[after]) - most
+        # Around a step the neighbours differ too, and by more.
+        return np.maximum(above, below) > np.abs(self._gap[before] - self._gap[after]) / 2
 
     def _ignores_its_server(self) -> Column:
         """A steady backlog moves neighbouring calls alike. But without a reply's code, a client
@@ -137,12 +139,14 @@ class Habitual:
         """A span that starts when its wait began is the longer, the earlier it starts. If it is
         a server that fits in its client, then the client is the one that is out of place."""
         is_timed = self._is_call | (self._sample.rows["kind"] == MESSAGE)
-        is_timed &= (self._length >= 0) & (self._share(self._series, self._is_early) > 0)
+        is_timed &= self._length >= 0
         is_moved = is_timed & (np.abs(self._change(self._gap)) > self._blur + self._threshold)
         is_doubted = self._share(self._series, is_moved) > 1 / 4
         agreement, count = self._agreement(self._series, self._gap, self._length, is_moved)
         is_inside = self._share(self._series, self._is_call & self.fits) > 1 / 2
         is_misplaced = is_doubted & is_inside & (agreement < _PLAINLY_OPPOSED)
+        is_misplaced &= agreement * np.sqrt(count) < -_SURE
+        is_misplaced &= self._share(self._series, self._is_early) > 0
         is_own = is_doubted & ~is_inside
         is_backdated = is_own & (agreement < _SOMEWHAT_OPPOSED)
         agreement, count = self._agreement(self._operation, self._gap, self._length, is_moved)

@@ -4,9 +4,12 @@ A bound holds at its own moment, but a path joins bounds from different moments,
 the way may have moved in between. So a path uses only what each hop *kept* for a whole period.
 That is no tighter than each third of the hop's bounds showed, and it leaves room for all that
 the way back showed. If the two clocks moved apart within the period, it is loose by that much.
+A hop with no way back to show that is cut finer, into parts of a few bounds each.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +17,14 @@ from otel_causal.basics import MS
 from otel_causal.skew.bounds import Bounds, some
 from otel_causal.spans.kernels import Column, grouped, least_in, places_in, run_starts
 
-PARTS = 3
+PARTS, _MOST_PARTS, _BOUNDS_A_PART = 3, 32, 6
+
+
+class Kept(NamedTuple):
+    """For each of some hops, in a period of its own."""
+
+    gap: Column  # the bound that held all through; NaN if the hop has none from then
+    back: Column  # the tightest on the way back; infinite if there is none
 
 
 class Hops:
@@ -51,14 +61,17 @@ class Hops:
             self._keys.searchsorted(base + self._times.searchsorted(end, "right")),
         )
 
-    def kept(self, gaps: Column, hops: Column, start: Column, end: Column) -> Column:
-        """The bound that each hop kept all through its period; NaN if it has none from then."""
+    def kept(self, gaps: Column, hops: Column, start: Column, end: Column) -> Kept:
         first, last = self.during(hops, start, end)
-        cuts = first + (last - first) * np.arange(PARTS + 1)[:, None] // PARTS
-        thirds = least_between(gaps, cuts[:-1].ravel(), cuts[1:].ravel()).reshape(PARTS, -1)
-        loosest = np.where(cuts[1:] > cuts[:-1], thirds, -np.inf).max(axis=0)
-        room = -least_between(gaps, *self.during(self.back[hops], start, end))
-        return np.where(last > first, np.maximum(loosest, room), np.nan)
+        back = self.during(self.back[hops], start, end)
+        finer = ((last - first) // _BOUNDS_A_PART).clip(PARTS, _MOST_PARTS)
+        parts = np.minimum(np.where(back[1] > back[0], PARTS, finer), (last - first).clip(0))
+        query = np.arange(len(hops)).repeat(parts)
+        part = np.arange(len(query)) - (parts.cumsum() - parts)[query]
+        cuts = (first[query] + (last - first)[query] * n // parts[query] for n in (part, part + 1))
+        loosest = -least_in(query, -least_between(gaps, *cuts), len(hops))
+        room = least_between(gaps, *back)
+        return Kept(np.where(parts > 0, np.maximum(loosest, -room), np.nan), room)
 
 
 def least_between(values: Column, first: Column, last: Column) -> Column:

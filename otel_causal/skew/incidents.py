@@ -42,8 +42,8 @@ def least_track(charges: list[Charge], hops: Hops, gaps: Column) -> Track:
     proven of it in each stretch of episodes, and zero in between."""
     pieces: list[list[float]] = []
     for charge in sorted(charges, key=lambda charge: charge.conflict.start):
-        episode, start, end, _ = charge.conflict
-        kept = hops.kept(gaps, *map(np.atleast_1d, (episode.hop, start, end)))[0]
+        episode, start, end = charge.conflict[:3]
+        kept = hops.kept(gaps, *map(np.atleast_1d, (episode.hop, start, end))).gap[0]
         least = min(kept, gaps[episode.rows].max()) * (-1 if charge.side == AHEAD else 1)
         start, end = sightings_of([charge], hops).time[[0, -1]].tolist()
         if pieces and start <= pieces[-1][1]:

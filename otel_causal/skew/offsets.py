@@ -102,9 +102,9 @@ def _ties(hops: Hops, gaps: Column) -> _Ties:
     there = ((hops.back >= 0) & np.isfinite(quick) & np.isfinite(quick[hops.back])).nonzero()[0]
     back = hops.back[there]
     ahead = estimate(Trips(quick[there], kinds[there]), Trips(quick[back], kinds[back]))
-    # Ranks leave only roughly together, so their room is in how their exits scatter.
-    scatter = medians_in(hop, np.abs(trips - quick[hop]), count) if has_exits.any() else quick
-    room = np.where(has_exits[there], scatter[there], np.abs(quick[there] + quick[back]) / 2)
+    # Exits, and the trips of coarse clocks, may scatter by more than their quickest take.
+    scatter = medians_in(hop, np.abs(trips - quick[hop]), count)
+    room = np.maximum(np.abs(quick[there] + quick[back]) / 2, np.minimum(scatter[there], scatter[back]))
     return _Ties(hops.first[there], hops.second[there], ahead, room)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from otel_causal.basics import SECOND
+from otel_causal.skew.episodes import Episodes
 from otel_causal.skew.estimates import Estimates
 from otel_causal.skew.hops import PARTS, Hops
 from otel_causal.spans.kernels import Column, components, least_of_each, marked
@@ -33,11 +34,12 @@ def ranges_of(
 ) -> Ranges:
     """The reference is the centre of a clock's group. One with no traffic both ways borrows it."""
     count, centre = hops.clocks, estimates.steady.centre
-    kept = hops.kept(estimates.residual().gap, np.arange(len(hops.first)), *_periods(hops, is_live))
-    is_broken, unexplained = kept < -threshold, np.zeros(count)
-    for end in (hops.first, hops.second):
-        np.maximum.at(unexplained, end[is_broken], -kept[is_broken])
-    lengths = np.where(is_broken, np.inf, kept.clip(0))
+    gaps, unexplained = estimates.residual().gap, np.zeros(count)
+    lengths = hops.kept(gaps, np.arange(len(hops.first)), *_periods(hops, is_live)).gap.clip(0)
+    for episode in Episodes(hops, gaps, 2 * threshold).all:  # a track, too, may be a threshold off
+        if episode.lasts or not is_live:
+            ends, size = [episode.ahead, episode.behind], -np.median(gaps[episode.rows])
+            lengths[episode.hop], unexplained[ends] = np.inf, np.maximum(unexplained[ends], size)
 
     part, size = components(np.column_stack([hops.first, hops.second]), count), np.bincount(centre)
     has_ties = np.isfinite(estimates.steady.offset)

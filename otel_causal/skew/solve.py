@@ -56,15 +56,15 @@ def solve(
     # Each process is first a clock of its own, which shows habits and the names that lie.
     own = np.where([origin.named for origin in origins], np.arange(len(origins)), -1)
     bounds = bounds_of(sample, habitual)
-    episodes, conflicts = _conflicts(bounds, offsets, own, threshold)
+    episodes, conflicts = _conflicts(bounds, habitual, offsets, own, threshold)
     struck = some(episodes.hops.bounds, episodes.struck)
     if habitual.refute(struck.row[~struck.is_reply], struck.row[struck.is_reply]):
         bounds = bounds_of(sample, habitual)
-        episodes, conflicts = _conflicts(bounds, offsets, own, threshold)
+        episodes, conflicts = _conflicts(bounds, habitual, offsets, own, threshold)
     survey.apart = processes.set_apart(conflicts, origins)
     clocks = processes.clocks_of(origins, survey.apart, given)
     if not np.array_equal(clocks.of_process, own) or (own < 0).any():
-        episodes, conflicts = _conflicts(bounds, offsets, clocks.of_process, threshold)
+        episodes, conflicts = _conflicts(bounds, habitual, offsets, clocks.of_process, threshold)
 
     survey.margins = _margins(sample, bounds, is_live=before is not None)
     survey.clocks = {name: Clock(name, basis="unnamed") for hop in survey.margins for name in hop}
@@ -82,13 +82,14 @@ def solve(
 
 
 def _conflicts(
-    bounds: Bounds, offsets: Column, clocks: Column, threshold: int
+    bounds: Bounds, habitual: Habitual, offsets: Column, clocks: Column, threshold: int
 ) -> tuple[Episodes, list[Conflict]]:
     """`offsets` and `clocks` have each process's known offset, and its clock."""
     if offsets.any():
         bounds = corrected(bounds, offsets[bounds.first], offsets[bounds.second])
     hops = Hops(between(bounds, clocks), int(clocks.max()) + 1)
     episodes = Episodes(hops, hops.bounds.gap, threshold)
+    episodes.tear(hops.hop[~habitual.trust.at_all[hops.bounds.row]])
     return episodes, conflicts_of(episodes)
 
 
@@ -110,7 +111,7 @@ def _judge(
 
 def _likely(
     proven: Episodes, verdicts: Verdicts, clocks: Clocks, before: Survey | None
-) -> dict[int, list[Charge]]:
+) -> Verdicts:
     """Ask again, trusting that servers end as they reply and that ranks leave together."""
     hops, threshold = proven.hops, proven.threshold
     is_blamed = marked(hops.clocks, np.array([*verdicts.blamed], int))
@@ -119,12 +120,12 @@ def _likely(
     )
     gaps = np.where(is_open, hops.bounds.likely_gap, np.inf)
     if not (gaps < np.minimum(proven.gaps, -threshold)).any():
-        return {}
+        return Verdicts()
     episodes = Episodes(hops, gaps, threshold)
     conflicts = conflicts_of(episodes)
     if before:
         conflicts = well_witnessed(conflicts, _LIVE_WITNESSES, set())
-    return judge(conflicts, clocks.voters, largest_side(episodes), {}, before is not None).blamed
+    return judge(conflicts, clocks.voters, largest_side(episodes), {}, before is not None)
 
 
 def _fill(

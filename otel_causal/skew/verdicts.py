@@ -2,13 +2,16 @@
 
 Clocks go wrong and are mended, so conflicts are explained moment by moment, each with those that
 were open then. A clock that is blamed at some moment for being ahead, or behind, also answers for
-its other conflicts in that direction: what was established is not undone by thinner evidence.
+its other episodes in that direction: what was established is not undone by thinner evidence.
+
+A wrong clock may move at any time, so nothing is blamed on the strength of a path through one.
+An episode counts against one of its sides only if the clock at its other end is not blamed.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,22 +57,22 @@ def judge(
     """With `is_live`, only a conflict that lasts has suspects."""
     verdicts = Verdicts(dict(established))
     for open_ in _moments(conflicts):
-        pairs = np.hstack([conflict.pairs for conflict in open_])
-        for culprit, proof in _culprits(pairs, voters, largest):
+        for culprit, proof in _culprits(open_, voters, largest).items():
             if verdicts.proofs.get(culprit) != "proven":
                 verdicts.proofs[culprit] = proof
 
-    is_culprit = np.zeros((2, len(voters.weight)), bool)
-    for clock, side in verdicts.proofs:
-        is_culprit[side, clock] = True
-    unexplained = []
+    is_culprit = _table(verdicts.proofs, voters)
     for conflict in conflicts:
-        is_blamed = np.take_along_axis(is_culprit, conflict.pairs, axis=1)
-        # Where both ends are blamed, either may have been right at that time.
-        _charge(verdicts.blamed, conflict, is_blamed & ~is_blamed[::-1])
-        left = conflict.pairs[:, ~is_blamed.any(axis=0)]
-        if left.size and (conflict.episode.lasts or not is_live):
-            unexplained.append(conflict._replace(pairs=left))
+        _charge(verdicts.blamed, conflict, _counts_against(conflict, is_culprit))
+    is_culprit = _table([one for one in verdicts.proofs if one.clock in verdicts.blamed], voters)
+    unexplained = []
+    for conflict in (c for c in conflicts if c.episode.lasts or not is_live):
+        is_blamed = is_culprit[[AHEAD, BEHIND], conflict.pairs[:, 0]]
+        if is_blamed.any():  # and what is close to it may be wrong with it
+            is_near = conflict.is_close & (is_blamed & ~is_blamed[::-1])[:, None]
+            verdicts.in_doubt.update(conflict.pairs[is_near].tolist())
+        else:
+            unexplained.append(conflict)
     if unexplained:
         _suspect(verdicts, unexplained, voters, largest)
     return verdicts
@@ -97,12 +100,30 @@ def _moments(conflicts: list[Conflict]) -> Iterator[list[Conflict]]:
             yield [conflicts[n] for n in ((starts <= moment) & (moment <= ends)).nonzero()[0]]
 
 
-def _culprits(pairs: Column, voters: Voters, largest: int) -> Iterator[tuple[Culprit, Proof]]:
+def _culprits(conflicts: list[Conflict], voters: Voters, largest: int) -> dict[Culprit, Proof]:
+    pairs = np.hstack([conflict.pairs for conflict in conflicts])
     blamed = explanations.blamed(pairs, voters, largest)
-    is_blamed = marked(len(voters.weight), np.array([*blamed], int))[pairs]
-    for side in (AHEAD, BEHIND):
-        for clock in distinct(pairs[side, is_blamed[side] & ~is_blamed[1 - side]]).tolist():
-            yield Culprit(clock, side), blamed[clock]
+    is_blamed = np.tile(marked(len(voters.weight), np.array([*blamed], int)), (2, 1))
+    is_charged = np.hstack([_counts_against(conflict, is_blamed) for conflict in conflicts])
+    return {
+        Culprit(clock, side): blamed[clock]
+        for side in (AHEAD, BEHIND)
+        for clock in distinct(pairs[side, is_charged[side]]).tolist()
+    }
+
+
+def _table(culprits: Iterable[Culprit], voters: Voters) -> Column:
+    """By side and clock."""
+    is_culprit = np.zeros((2, len(voters.weight)), bool)
+    for clock, side in culprits:
+        is_culprit[side, clock] = True
+    return is_culprit
+
+
+def _counts_against(conflict: Conflict, is_culprit: Column) -> Column:
+    """For each clock in its pairs. The first pair is the episode's own two ends."""
+    is_blamed = np.array([is_culprit[side, conflict.pairs[side]] for side in (AHEAD, BEHIND)])
+    return is_blamed & conflict.is_close & ~is_blamed[::-1] & ~is_blamed[::-1, :1]
 
 
 def _suspect(verdicts: Verdicts, conflicts: list[Conflict], voters: Voters, largest: int) -> None:
@@ -112,7 +133,7 @@ def _suspect(verdicts: Verdicts, conflicts: list[Conflict], voters: Voters, larg
     for conflict in conflicts:
         _charge(verdicts.suspects, conflict, is_suspect[conflict.pairs])
     # What a stranger's stamp says casts no doubt on a clock that is no suspect.
-    verdicts.in_doubt = set(pairs[:, ~voters.is_stranger[pairs].any(axis=0)].ravel().tolist())
+    verdicts.in_doubt.update(pairs[:, ~voters.is_stranger[pairs].any(axis=0)].ravel().tolist())
 
 
 def _charge(charges: dict[int, list[Charge]], conflict: Conflict, is_charged: Column) -> None:

@@ -12,7 +12,8 @@ from tests.support.stepped import Stepped, stream
 from tests.support.traffic import Traffic
 
 SECONDS = 120
-_CALLS = "answered", "lingering"
+_AWKWARD = "streaming", "handshaking", "starved", "mirrored", "retried"
+_CALLS = "answered", "lingering", *_AWKWARD
 
 
 def curve(shape):
@@ -91,6 +92,43 @@ class Fleet(Traffic):
         """The client reads on after the server is done."""
         self.answered(link, at).parent.end += self._wait(3000, 9000)
 
+    def _coded(self, server):
+        server.parent.attributes["http.response.status_code"] = 200
+        return server
+
+    def streaming(self, link, at):
+        """The client's span ends with the reply's head, and the server streams on."""
+        self._coded(self.answered(link, at)).end += self._wait(50_000, 500_000)
+
+    def handshaking(self, link, at):
+        """Each call opens a connection, which takes a round trip more on the way there."""
+        server = self._coded(self.answered(link, at))
+        longer = self._wait(link.out + link.back + 2000, 500)
+        server.start, server.end = server.start + longer, server.end + longer
+        server.parent.end += longer
+
+    def starved(self, link, at):
+        """The server waits for the CPU before it starts its span, and before it ends it."""
+        server = self._coded(self.answered(link, at))
+        waited, late = (self._wait(0, 8000) * (self.random.random() < 0.4) for _ in range(2))
+        server.start, server.end = server.start + waited, server.end + waited + late
+        server.parent.end += waited
+
+    def _second_server(self, link, server, late):
+        host = f"spare{link.target}"
+        other = self._begin(host, SERVER, server.start + late, server.parent)
+        other.end, other.name = other.start + self._wait(50, link.work), server.name
+
+    def mirrored(self, link, at):
+        """A proxy copies each request to a slower server, and ignores its reply."""
+        self._second_server(link, self._coded(self.answered(link, at)), self._wait(90_000, 3000))
+
+    def retried(self, link, at):
+        """Another replica pauses for a while. It serves its requests after their retries."""
+        server = self._coded(self.answered(link, at))
+        if (paused := 10 * SECOND - at % (30 * SECOND)) > 0:
+            self._second_server(link, server, paused)
+
     def message(self, link, at):
         return self._pair(link, at, self._wait(link.out, link.out), (PRODUCER, CONSUMER))[1]
 
@@ -104,7 +142,16 @@ class Fleet(Traffic):
         server.end = server.start + self.random.randrange(50 * US, 500 * US)
 
 
-def random_fleet(seed, faulty=True, scale=1):
+def _made_awkward(seed, links, errors):
+    """Half of the plain calls become those of a real network. Their spare servers are right."""
+    draw = random.Random(f"awkward {seed}")
+    for link in links:
+        if link.kind == "answered" and draw.random() < 0.5:
+            link.kind = draw.choice(_AWKWARD)
+            errors[f"spare{link.target}"] = wandering(draw)
+
+
+def random_fleet(seed, faulty=True, scale=1, awkward=False):
     """A fleet that calls join, with a few one-way hops. Under a third of its clocks are wrong."""
     draw = random.Random(seed)
     hosts = [f"core{n}-0" for n in range(draw.randint(4, 12))]
@@ -128,13 +175,15 @@ def random_fleet(seed, faulty=True, scale=1):
     faults = {host: fault(draw) for host in wrong}
     everyone = sorted({*hosts, *(link.target for link in links)})
     errors = {h: wandering(draw, *faults.get(h, (None,))[1:]) for h in everyone}
+    if awkward:
+        _made_awkward(seed, links, errors)
     fleet = Fleet(seed, links, errors)
     fleet.faults = {host: name for host, (name, _) in faults.items()}
     fleet.ticks = {draw.choice(hosts): draw.choice([0, 0, MS, 4 * MS, 10 * MS, 15_625 * US])}
     return fleet
 
 
-def rough_fleet(seed):
+def rough_fleet(seed, awkward=False):
     """Few clocks, in regions, on links that are thin or loose. One of them is wrong."""
     draw = random.Random(seed)
     hosts = [f"core{n}-0" for n in range(draw.randint(3, 8))]
@@ -156,6 +205,8 @@ def rough_fleet(seed):
     ]
     wrong, ms = draw.choice(hosts), draw.choice([-1, 1]) * draw.choice([4, 8, 30, 60, 500])
     errors = {h: wandering(draw, lambda _, h=h: ms * (h == wrong)) for h in hosts}
+    if awkward:
+        _made_awkward(seed, links, errors)
     fleet = Fleet(seed, links, errors)
     fleet.faults = {wrong: f"steady ({ms} ms)"}
     return fleet
