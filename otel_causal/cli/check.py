@@ -16,7 +16,7 @@ from otel_causal.latency.table import latency_of
 from otel_causal.latency.words import for_a_page
 from otel_causal.library import notes_on
 from otel_causal.processor.capture import Capture, Findings
-from otel_causal.repair.repairer import Repairer
+from otel_causal.repairs.repairer import Repairer
 from otel_causal.replay.data import MOST_EVENTS
 from otel_causal.replay.history import Replay
 from otel_causal.report import terminal

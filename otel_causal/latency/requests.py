@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from otel_causal.processor.memory import Rows
-from otel_causal.repair.wishes import has_estimate
+from otel_causal.repairs.wishes import has_estimate
 from otel_causal.rules.graph import Graph
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.spans.kernels import (

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from otel_causal.processor.capture import Capture, Findings
-from otel_causal.repair.repairer import Outcome, Repairer, Shifts
+from otel_causal.repairs.repairer import Outcome, Repairer, Shifts
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
 from otel_causal.rules.trace import Comparison, Trace

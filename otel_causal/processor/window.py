@@ -15,7 +15,7 @@ from cachetools import TTLCache
 from otel_causal.basics import SECOND, OverLimit
 from otel_causal.processor.hold import Held, Receipt
 from otel_causal.processor.processor import Judged, Processor
-from otel_causal.repair.repairer import Outcome, Repairer, Shifts
+from otel_causal.repairs.repairer import Outcome, Repairer, Shifts
 from otel_causal.rules.judgement import Judgement
 from otel_causal.settings import Settings
 from otel_causal.skew.survey import Survey

@@ -14,7 +14,7 @@ from otel_causal import attributes as names
 from otel_causal.basics import MS, InputError
 from otel_causal.clocks.replay import Reading, parse_reading
 from otel_causal.processor.capture import Capture, Findings
-from otel_causal.repair.wishes import corrections
+from otel_causal.repairs.wishes import corrections
 from otel_causal.replay import data as replay_data
 from otel_causal.replay import properties, stamped
 from otel_causal.replay.evidence import Builder

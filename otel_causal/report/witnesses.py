@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from heapq import nlargest
 from typing import Any, NamedTuple
 
-from otel_causal.repair.repairer import Repairer
+from otel_causal.repairs.repairer import Repairer
 from otel_causal.report import words
 from otel_causal.report.words import severity
 from otel_causal.rules.tally import hop_of

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cachetools import TTLCache
 
-from otel_causal.repair.repairer import Repairer
+from otel_causal.repairs.repairer import Repairer
 from otel_causal.report.limiter import Limiter
 from otel_causal.report.witnesses import FOR_A_HOP, MOST, Hop, Witness, witness, worst_of_each_hop
 from otel_causal.report.words import severity

@@ -26,6 +26,7 @@ from otel_causal.spans.kernels import (
 
 QUICK_SHARE = 0.05  # fewer trips than this may be those of servers that end late
 _LONGEST_GUESSED_TRIP = MS
+_FEWEST_EXITS = 3  # fewer may agree by chance
 
 
 class Trips(NamedTuple):
@@ -93,7 +94,7 @@ def steady_offsets(
 def _ties(hops: Hops, gaps: Column) -> _Ties:
     bounds, count = hops.bounds, len(hops.first)
     rows = np.isfinite(gaps).nonzero()[0]
-    has_exits = marked(count, hops.hop[bounds.kind == EXIT])
+    has_exits = np.bincount(hops.hop, bounds.kind == EXIT, count) >= _FEWEST_EXITS
     rows = rows[(bounds.kind[rows] == EXIT) == has_exits[hops.hop[rows]]]
     hop, trips = hops.hop[rows], bounds.trip[rows]
     quick = quantiles_in(hop, trips, count, np.where(has_exits, 0.5, QUICK_SHARE))

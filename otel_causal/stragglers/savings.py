@@ -70,7 +70,7 @@ def usual_transfers(timeline: Timeline, needed: dict[int, float], stall: float) 
     sound = np.minimum(usual, lengths * shares[channel]).clip(usual * shares[channel])
     cut = timeline.transfer.copy()
     is_long = lengths > 2 * sound + stall * (shares[channel] == 1)
-    # A wait for a rank that sent no data looks like a transfer.
+    # What is left of a wait for a rank that sent no data says nothing of the fabric.
     is_whole = (timeline.last - timeline.first + 1 >= parts["size"])[timeline.part[exits]]
     cut[exits] = np.where(is_long & is_whole, sound, lengths)
     return cut

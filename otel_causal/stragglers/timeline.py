@@ -16,6 +16,7 @@ from otel_causal.spans.kernels import (
 from otel_causal.stragglers.align import needs_everyone
 
 _WAITS_SAMPLED, _LONGEST_CHAIN, _GOLDEN = 200_000, 64, 0.6180339887
+_NOBODY, _UNSEEN = -1, -2  # in place of the rank that another first hears from
 
 
 class Timeline:
@@ -88,11 +89,21 @@ class Timeline:
         ready_for_all = np.where(ready[latest][stop] <= time, ready[latest][stop], ready)
         self.transfer = np.zeros(len(self.part))
         self.transfer[exits] = (time - np.maximum(began[stop], ready_for_all)).clip(0)
+        self._shorten_unseen_waits(exits)
         # For each stop: its start, the end of its waiting, and the part that came last.
         self._stops = self.rank[firsts] + 1j * began
         self._waited_until, self._awaited = ready[latest], arrived[latest]
         self._stopped_until = time[np.append(run_starts(stop), len(stop))[1:] - 1]
         self.waited = self.table(self.cell[firsts], (self._waited_until - began).clip(0))
+
+    def _shorten_unseen_waits(self, exits: Column) -> None:
+        """A wait for a rank that sent no data would pass for a transfer, which no fix shortens.
+        So it counts only for as long as that operation takes where every rank is seen."""
+        part, operation = self.part[exits], self.parts["operation"][self.part[exits]]
+        is_whole = (self.last - self.first + 1 >= self.parts["size"])[part]
+        usual = medians_in(operation[is_whole], self.transfer[exits[is_whole]], operation.max(initial=0) + 1)
+        unseen = exits[~is_whole]
+        self.transfer[unseen] = np.fmin(self.transfer[unseen], usual[operation[~is_whole]])
 
     def table(self, cells: Column, values: Column | None = None) -> Column:
         """The sum of the values in each cell."""
@@ -152,13 +163,17 @@ class Timeline:
         when = np.where(parts["is_recv"], self.exit, self.entry)[rows]
         rows = rows[least_of_each(self.cell_of[rows], when)]
         peer = self.ranks.searchsorted(parts["peer"][rows]).clip(max=count - 1)
-        is_heard = parts["is_recv"][rows] & (self.ranks[peer] == parts["peer"][rows])
-        before = medians_in(self.rank_of[rows], np.where(is_heard, peer, -1), count)
-        before = np.nan_to_num(before, nan=-1).astype(int)
-        stages, above = np.zeros(count, int), before
+        is_seen = self.ranks[peer] == parts["peer"][rows]
+        senders = np.select([~parts["is_recv"][rows], is_seen], [_NOBODY, peer], _UNSEEN)
+        before = np.nan_to_num(medians_in(self.rank_of[rows], senders, count), nan=_NOBODY).astype(int)
+        stages, head = np.zeros(count, int), np.arange(count)
         for _ in range(_LONGEST_CHAIN):
-            stages, above = stages + (above >= 0), np.where(above >= 0, before[above], -1)
-        return np.where(above >= 0, 0, stages)  # a ring has no stages
+            goes_on = before[head] >= 0
+            stages, head = stages + goes_on, np.where(goes_on, before[head], head)
+        stages[before[head] >= 0] = 0  # a ring has no stages
+        # Behind a rank that sent no data, count back from the last stage.
+        longest, own = stages.max(), (-least_in(head, -stages)[head]).astype(int)
+        return stages + (before[head] == _UNSEEN) * (longest - own)
 
     def is_whole(self, doubted: Records) -> Column:
         """A table of whether the rank's work is known. What is missing would pass for work, in

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from otel_causal.skew.arrivals import Live
 
 from otel_causal.basics import MS, SECOND
 from otel_causal.report.data import clocks_report
 from otel_causal.skew.evidence import ARRIVAL, ROW, Evidence
 from otel_causal.skew.solve import solve
+from otel_causal.skew.survey import Survey
 from otel_causal.spans.model import Origin
 from otel_causal.spans.table import LATEST
 from otel_causal.units import Reference
@@ -45,7 +45,7 @@ def test_any_evidence_gives_a_report():
         origins = [Origin("", f"h{draw.integers(hosts)}", process=n) for n in range(hosts + 2)]
         evidence = Evidence(5, draw.choice([8, 1000]))
         evidence.add(random_rows(draw, origins), origins)
-        reference = [None, None, Reference("h0"), Reference("h0", -99 * MS)][seed % 4]
-        live = [None, Live("h1", START), None][seed % 3]
-        survey = solve(evidence.sample(), int(draw.choice([0, MS, 10**12])), reference, live)
+        given = [[], [], [Reference("h0"), Reference("h1")], [Reference("h0", -99 * MS)]][seed % 4]
+        before = [None, Survey(), None][seed % 3]
+        survey = solve(evidence.sample(), int(draw.choice([0, MS, 10**12])), given, (), before)
         assert json.dumps(clocks_report(survey), allow_nan=False)

@@ -11,8 +11,8 @@ from typing import Literal
 
 import numpy as np
 
-from otel_causal.repair.shifts import FIXED, Constraint, Freedom, choose_shifts
-from otel_causal.repair.wishes import Wishes, centre, corrections
+from otel_causal.repairs.shifts import FIXED, Constraint, Freedom, choose_shifts
+from otel_causal.repairs.wishes import Wishes, centre, corrections
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.survey import Survey

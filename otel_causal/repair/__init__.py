@@ -1,1 +1,0 @@
-"""How far to move the spans of wrong clocks, given the verdicts of `skew`."""
