@@ -47,8 +47,10 @@ def explanation(clock: Clock) -> str:
 
 
 def rivals(found: Rivals) -> str:
-    ahead, behind = (f"{listed(side, 3)} {'is' if len(side) == 1 else 'are'}" for side in found[:2])
-    return f"Either {ahead} ahead or {behind} behind, by {duration(found.by)} or more."
+    one, many = ("was", "were") if found.until else ("is", "are")
+    ahead, behind = (f"{listed(side, 3)} {one if len(side) == 1 else many}" for side in found[:2])
+    until = f", until {moment(found.until)}" if found.until else ""
+    return f"Either {ahead} ahead or {behind} behind, by {duration(found.by)} or more{until}."
 
 
 def witness(found: Witness) -> str:

@@ -21,7 +21,7 @@ ONE_WAY, REQUEST, REPLY, LOOSE_REPLY, EXIT = range(5)
 
 _PROMPT_SHARE = 0.9  # of an operation's servers must fit in their clients, for their ends to count
 _LEEWAY = 5  # two things that happen about together are within so many times their noise
-_NEIGHBOURS = np.arange(-2, 3)
+NEIGHBOURS = np.arange(-2, 3)
 _Table = TypeVar("_Table", bound=tuple[Column, ...])
 
 
@@ -100,7 +100,7 @@ def _with_leeway(trips: Column, noise: Column, series: Column) -> Column:
     usual = medians_in(series, noise, series.max(initial=0) + 1)[series]
     found = trips + _LEEWAY * (usual + MS)
     rows = (found < 0).nonzero()[0]
-    around = (rows[:, None] + _NEIGHBOURS).clip(0, len(found) - 1)
+    around = (rows[:, None] + NEIGHBOURS).clip(0, len(found) - 1)
     around = np.where(series[around] == series[rows, None], around, rows[:, None])
     found[rows] = np.maximum(found[rows], np.median(found[around], axis=1))
     return found

@@ -15,19 +15,31 @@ contradiction, which no offsets explain.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from otel_causal.basics import SECOND
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
 from otel_causal.skew.hops import PARTS
-from otel_causal.spans.kernels import Column, least_of_each, matches, ranks, rows_by_group
+from otel_causal.spans.kernels import (
+    Column,
+    least_in,
+    least_of_each,
+    marked,
+    matches,
+    ranks,
+    rows_by_group,
+)
 
 # A side is followed to so many clocks, and to fewer if very many hops run backwards.
 _LARGEST_SIDE, _SMALLEST_LIMIT, _MOST_CLOCKS_VISITED = 128, 4, 20_000
 _LONGEST_PATH = 16
+_PAUSE = 30 * SECOND  # a hop that is silent for less is taken to be alive
+_NEARLY_NONE = 4  # a gap so many times shorter than a lead
 
 
 class Conflict(NamedTuple):
@@ -36,6 +48,7 @@ class Conflict(NamedTuple):
     episode: Episode
     start: float  # as its hop is dated
     end: float
+    lead: float  # that most of its witnesses show
     pairs: Column  # each clock in the first row led the one below it
     is_close: Column  # for each of those clocks: if its side is wrong, it shares most of the error
 
@@ -62,31 +75,79 @@ def largest_side(episodes: Episodes) -> int:
 
 def conflicts_of(episodes: Episodes) -> list[Conflict]:
     """One for each episode. The hop of one that turns out to be a contradiction is torn."""
-    if not episodes.all:
-        return []
-    hops, periods = episodes.hops, _periods(episodes)
-    ends = np.array([(episode.ahead, episode.behind) for episode in episodes.all])[periods.episode]
-    ahead = _side(episodes, periods, ends[:, 0], is_ahead=True)
-    behind = _side(episodes, periods, ends[:, 1], is_ahead=False)
-    is_a_loop = behind.clock == ends[behind.period, 0]
-    is_a_loop &= behind.distance < periods.lead[behind.period] / 2
-    if is_a_loop.any():
-        looped = periods.episode[behind.period[is_a_loop]].tolist()
-        episodes.tear(np.array([episodes.all[number].hop for number in looped]))
-        return conflicts_of(episodes)
+    while episodes.all:
+        periods = _periods(episodes)
+        ends = np.array([(one.ahead, one.behind) for one in episodes.all])[periods.episode]
+        ahead = _side(episodes, periods, ends[:, 0], is_ahead=True)
+        behind = _side(episodes, periods, ends[:, 1], is_ahead=False)
+        conflicts = _conflicts(episodes, periods, ends, ahead, behind)
+        is_a_loop = behind.clock == ends[behind.period, 0]
+        is_a_loop &= behind.distance < periods.lead[behind.period] / 2
+        torn = [episodes.all[number].hop for number in periods.episode[behind.period[is_a_loop]]]
+        if not (torn := torn + _in_circles(conflicts, episodes.hops.clocks)):
+            return conflicts
+        episodes.tear(np.array(torn))
+    return []
 
+
+def _conflicts(
+    episodes: Episodes, periods: _Periods, ends: Column, ahead: _Side, behind: _Side
+) -> list[Conflict]:
     found: list[list[tuple[Column, Column]]] = [[] for _ in episodes.all]
     sides = zip(rows_by_group(ahead.period), rows_by_group(behind.period), strict=True)
     for period, (above, below) in enumerate(sides):
         own = found[periods.episode[period]]
         own.append((ends[period, :, None], np.ones((2, 1), bool)))
-        own.append(_pairs(some(ahead, above), some(behind, below), periods.lead[period], episodes.threshold))
+        own.append(
+            _pairs(
+                some(ahead, above), some(behind, below), periods.lead[period], episodes.threshold
+            )
+        )
     conflicts = []
     for episode, own in zip(episodes.all, found, strict=True):
-        start, end = hops.time[episode.rows[[0, -1]]].tolist()
+        start, end = episodes.hops.time[episode.rows[[0, -1]]].tolist()
         pairs, is_close = map(np.hstack, zip(*own, strict=True))
-        conflicts.append(Conflict(episode, start, end, pairs, is_close))
+        conflicts.append(
+            Conflict(episode, start, end, -np.median(episodes.gaps[episode.rows]), pairs, is_close)
+        )
     return conflicts
+
+
+def moments(conflicts: list[Conflict], overhang: float = 0) -> Iterator[list[Conflict]]:
+    """The conflicts that were open together, at moments near the middle of each of them.
+    Each counts as open for `overhang` times its witnesses' spacing beyond them."""
+    extents = [(one.start, one.end, len(one.episode.rows)) for one in conflicts]
+    starts, ends, counts = np.array(extents).reshape(-1, 3).T
+    middles, reach = (starts + ends) / 2, (ends - starts) / 2
+    is_done, open_for = np.zeros(len(conflicts), bool), reach * (1 + 2 * overhang / (counts - 1))
+    for shortest in reach.argsort().tolist():
+        if not is_done[shortest]:
+            distances = np.abs(middles - middles[shortest])
+            is_done |= distances <= reach / 2
+            yield [conflicts[number] for number in (distances <= open_for).nonzero()[0]]
+
+
+def has_an_alibi(episodes: Episodes) -> Column:
+    """For each clock: were it as far off as its worst hop shows, most of its quick hops on that
+    side would have to be slow by just that much."""
+    hops, found = episodes.hops, np.zeros(episodes.hops.clocks, bool)
+    least = np.minimum.reduceat(episodes.gaps, hops.starts[:-1])
+    for clock in (hops.first, hops.second):
+        is_quick = (least >= 0) & (least < -least_in(clock, least)[clock] / _NEARLY_NONE)
+        quick = np.bincount(clock, is_quick, hops.clocks)
+        found |= (quick > 0) & (quick >= np.bincount(clock, least < 0, hops.clocks))
+    return found
+
+
+def _in_circles(conflicts: list[Conflict], clocks: int) -> list[int]:
+    """The hops of episodes that were open together, and have each clock lead the next."""
+    found = []
+    for open_ in moments(conflicts):
+        hop, ahead, behind = np.array([one.episode[:3] for one in open_]).T
+        while not (is_inner := marked(clocks, behind)[ahead] & marked(clocks, ahead)[behind]).all():
+            hop, ahead, behind = hop[is_inner], ahead[is_inner], behind[is_inner]
+        found += hop.tolist()
+    return found
 
 
 def _pairs(ahead: _Side, behind: _Side, lead: float, threshold: float) -> tuple[Column, Column]:
@@ -141,12 +202,15 @@ def _tightest_hops(episodes: Episodes, clock: Column, limit: int) -> Column:
 
 
 def _kept(episodes: Episodes, hop: Column, periods: _Periods, period: Column) -> Column:
-    """Either clock of the episode may have the true time, so a hop must hold by both."""
+    """Either clock of the episode may have the true time, so a hop must hold by both.
+    Only a period that lies quite outside the hop's life is passed over."""
     hops, kept = episodes.hops, np.full(len(hop), np.nan)
+    born, gone = hops.time[hops.starts[hop]] - _PAUSE, hops.time[hops.starts[hop + 1] - 1] + _PAUSE
     for starts, ends in zip(periods.starts[:, period], periods.ends[:, period], strict=True):
         own, back = hops.kept(episodes.gaps, hop, starts, ends)
         is_doubtful = np.minimum(own, back) < -episodes.threshold
         is_doubtful |= np.isinf(back) & (own > periods.lead[period] / 2)
+        is_doubtful |= np.isnan(own) & (born <= starts) & (ends <= gone)
         kept = np.fmax(kept, np.where(is_doubtful, np.inf, own))
     return kept
 

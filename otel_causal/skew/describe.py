@@ -131,7 +131,9 @@ class Description:
         ahead, behind = (
             {self._names[n]: None for n in side} for side in worst.conflict.pairs.tolist()
         )
-        clock.rivals = Rivals(tuple(ahead), tuple(behind), round(self._size(worst)))
+        lasts = any(charge.conflict.episode.lasts for charge in charges)
+        until = None if lasts else int(sightings_of(charges, self._hops).time[-1])
+        clock.rivals = Rivals(tuple(ahead), tuple(behind), round(self._size(worst)), until)
         if track := self._estimates.tracks.get(number):
             times = sightings_of([worst], self._hops).time
             self._follow(
@@ -237,7 +239,7 @@ class Description:
         clock.reference = self._names[reference]
         # Bounds through a loose path would seem to clear it, so give those of its witness.
         own = next((w for w in clock.witnesses if clock.id in (w.ahead, w.behind)), None)
-        if own and low <= 0 <= high and (clock.is_blamed or math.isinf(high - low) or not low):
+        if own and low <= 0 <= high and (clock.is_blamed or math.isinf(high - low)):
             least = own.by - self._threshold
             if own.ahead == clock.id:
                 clock.reference, low, high = own.behind, least, math.inf

@@ -144,11 +144,12 @@ class Evidence:
         room = self._most_rows * 3 // 4
         while len(rows) > room and self._bits < _LONGEST_SLICE and _can_be_thinned(rows):
             self._bits += 1
-            rows = _thinned(rows, self._bits)
+            hop = _hops(rows)
+            rows = _thinned(rows, self._bits, _is_doubted(rows, hop) & (_newer(hop) < _FIRST_ROWS))
         if len(rows) <= room:
             return rows
         hop = _hops(rows)
-        share = np.where(np.bincount(hop, rows["violations"])[hop], _DOUBTED_SHARE, 1)
+        share = np.where(_is_doubted(rows, hop), _DOUBTED_SHARE, 1)
         return rows.take(np.sort((_newer(hop) / share).argsort(kind="stable")[:room]))
 
     def _keep(self, rows: Records) -> None:
@@ -190,6 +191,10 @@ def _newer(hop: Column) -> Column:
     return np.bincount(hop)[hop] - 1 - ranks(hop)
 
 
+def _is_doubted(rows: Records, hop: Column) -> Column:
+    return np.bincount(hop, rows["violations"])[hop] > 0
+
+
 def _without(rows: Records, processes: list[int]) -> Records:
     return rows[~np.isin(rows["cause"], processes) & ~np.isin(rows["effect"], processes)]
 
@@ -205,13 +210,13 @@ def _aged(rows: Records, now: float, remember: float) -> Records:
 
 
 def _without_the_postdated(rows: Records) -> Records:
-    """A row that both its clocks date long after those that came later would pass for the
+    """A row that one of its clocks dates long after those that came later would pass for the
     present for ever. Time was set back since, or its batch was misdated."""
     hop = _hops(rows)
-    is_latest, is_postdated = _newer(hop) < _LATEST_ROWS, np.ones(len(rows), bool)
+    is_latest, is_postdated = _newer(hop) < _LATEST_ROWS, np.zeros(len(rows), bool)
     for reading in (rows["sent"], rows["received"]):
         present = -least_in(hop[is_latest], -reading[is_latest])
-        is_postdated &= reading > present[hop] + _LONGEST_DELAY
+        is_postdated |= reading > present[hop] + _LONGEST_DELAY
     return rows.compress(~is_postdated)
 
 

@@ -35,6 +35,7 @@ class Voters(NamedTuple):
 
     weight: Column  # as how many clocks it counts
     is_stranger: Column  # known only from stamps, so that it neither blames nor is blamed
+    has_an_alibi: Column  # so that it is not the simplest explanation
 
     @property
     def most_wrong(self) -> float:
@@ -90,7 +91,9 @@ def _simplest(ends: Column, voters: Voters, largest: float) -> list[int]:
     against = _against(ends, voters).clip(max=largest)
     outnumbers = against[clock] >= 2 * against[peer]
     is_simplest = np.bincount(clock, np.where(outnumbers, 1, -1), count) > 0
-    found: list[int] = (is_simplest & (voters.weight < REFERENCE)).nonzero()[0].tolist()
+    found: list[int] = (
+        (is_simplest & ~voters.has_an_alibi & (voters.weight < REFERENCE)).nonzero()[0].tolist()
+    )
     return found
 
 

@@ -22,10 +22,11 @@ import numpy as np
 from otel_causal.rules.habits import Habits
 from otel_causal.skew.evidence import CALL, EXCHANGE, MESSAGE, Sample
 from otel_causal.skew.ticks import ticks_of
-from otel_causal.spans.kernels import Column, factorize, grouped, hashed, marked
+from otel_causal.spans.kernels import Column, factorize, grouped, hashed, least_in, marked
 
 _FEWEST_SHOWN = 3  # edges that look wrong, for a habit to be reported
 _FEWEST_IN_A_SERIES = 6  # rarer names, such as those with ids in them, are judged together
+_FEWEST_FOR_DRIFT = 12
 _ZIGZAG_SHARE = 0.03  # a clock that steps or turns leaves fewer calls out of line than this
 _SURE = 3  # standard errors
 # How well two changes agree in direction runs from -1 to 1.
@@ -97,7 +98,9 @@ class Habitual:
     def _has_a_twin(self) -> Column:
         """Servers that came too far apart to be judged together still have their client's times."""
         rows = self._sample.rows
-        client = factorize(hashed(rows["cause"], rows["sent"], rows["cause_end"]))[1]
+        client = factorize(
+            hashed(rows["cause"], rows["trace_low"], rows["sent"], rows["cause_end"])
+        )[1]
         return np.bincount(client, self._is_call)[client] > 1
 
     def _queued(self, is_answered: Column) -> Column:
@@ -108,6 +111,7 @@ class Habitual:
             is_odd &= self._zigzags(rows["received"])
         is_unrelated = self._is_call & self._ignores_its_server()
         is_queued = (self._share(self._series, is_odd) > _ZIGZAG_SHARE) | is_unrelated
+        is_queued |= self._are_too_few_to_follow(is_answered)
         is_usual = self._share(self._operation, is_queued) > 1 / 2
         # No queue makes a server start before its client. That takes a clock.
         is_clear = self._share(self._series, self._gap + self._blur < -self._threshold) == 0
@@ -124,6 +128,13 @@ class Habitual:
         below = np.minimum(least[before], least[after]) - most
         # Around a step the neighbours differ too, and by more.
         return np.maximum(above, below) > np.abs(self._gap[before] - self._gap[after]) / 2
+
+    def _are_too_few_to_follow(self, is_answered: Column) -> Column:
+        """A few jobs may wait longer and longer by chance, so one offset must fit them all."""
+        slack, is_few = self._blur + self._threshold, np.bincount(self._series) < _FEWEST_FOR_DRIFT
+        most = least_in(self._series, self._gap + slack)
+        least = -least_in(self._series, np.where(is_answered, self._waited - self._gap, np.inf))
+        return (is_few & (least > most))[self._series]
 
     def _ignores_its_server(self) -> Column:
         """A steady backlog moves neighbouring calls alike. But without a reply's code, a client

@@ -32,8 +32,10 @@ def moved_by_margins(marks: Marks, threshold: float) -> tuple[Track, Marks] | No
         return None
     if np.mean(np.abs(up + down - np.median(up + down)) < threshold) < _BALANCED_SHARE:
         return None
-    # Less the first margins, the gaps hold the offset as closely as a call's would.
-    trips = marks.trip - np.where(marks.sign == FLOOR, down[0], up[0])
+    # Less the first margins that held no violation, the gaps hold the offset as closely as a call's would.
+    first = (np.minimum(up, down) >= 0).argmax()
+    is_alike = np.abs(up - up[first]) < threshold / 2
+    trips = marks.trip - np.where(marks.sign == FLOOR, down[is_alike].min(), up[is_alike].min())
     marks = marks._replace(limit=trips, trip=trips)
     track = fit_track(marks, threshold)
     return (track, marks) if track else None

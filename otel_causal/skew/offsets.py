@@ -105,7 +105,9 @@ def _ties(hops: Hops, gaps: Column) -> _Ties:
     ahead = estimate(Trips(quick[there], kinds[there]), Trips(quick[back], kinds[back]))
     # Exits, and the trips of coarse clocks, may scatter by more than their quickest take.
     scatter = medians_in(hop, np.abs(trips - quick[hop]), count)
-    room = np.maximum(np.abs(quick[there] + quick[back]) / 2, np.minimum(scatter[there], scatter[back]))
+    room = np.maximum(
+        np.abs(quick[there] + quick[back]) / 2, np.minimum(scatter[there], scatter[back])
+    )
     return _Ties(hops.first[there], hops.second[there], ahead, room)
 
 

@@ -49,7 +49,9 @@ def clocks_of(origins: list[Origin], apart: dict[int, str], references: Collecti
             is_stranger[number] = False
     is_reference = np.array([name in references for name in names], bool)
     weight = np.where(is_reference, REFERENCE, [max(len(own), 1) for own in services])
-    return Clocks(names, clock, Voters(weight, is_stranger & ~is_reference))
+    return Clocks(
+        names, clock, Voters(weight, is_stranger & ~is_reference, np.zeros(len(names), bool))
+    )
 
 
 def _numbered(names: list[str]) -> tuple[list[str], Column]:

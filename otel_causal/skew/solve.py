@@ -9,11 +9,11 @@ import numpy as np
 from otel_causal.basics import US
 from otel_causal.skew import processes
 from otel_causal.skew.bounds import Bounds, between, bounds_of, corrected, some
-from otel_causal.skew.conflicts import Conflict, conflicts_of, largest_side
+from otel_causal.skew.conflicts import Conflict, conflicts_of, has_an_alibi, largest_side
 from otel_causal.skew.describe import Description
 from otel_causal.skew.episodes import Episodes
 from otel_causal.skew.evidence import ARRIVAL, Sample
-from otel_causal.skew.explanations import Proof
+from otel_causal.skew.explanations import Voters
 from otel_causal.skew.habits import Habitual
 from otel_causal.skew.hops import Hops
 from otel_causal.skew.processes import Clocks
@@ -23,17 +23,15 @@ from otel_causal.skew.track import flat
 from otel_causal.skew.verdicts import (
     AHEAD,
     BEHIND,
-    Charge,
     Culprit,
+    Past,
     Verdicts,
     judge,
-    well_witnessed,
 )
 from otel_causal.spans.kernels import Column, factorize, least_in, marked
 from otel_causal.units import Reference
 
 _LEAST_THRESHOLD = 100 * US  # below which an offset is the noise of reading a clock
-_LIVE_WITNESSES = 12  # more are on their way, so `serve` waits until a habit has had time to show
 
 
 def solve(
@@ -70,8 +68,8 @@ def solve(
     survey.clocks = {name: Clock(name, basis="unnamed") for hop in survey.margins for name in hop}
     survey.clocks |= {name: Clock(name) for name in clocks.names if name in survey.clocks}
     if len(episodes.gaps):
-        verdicts = _judge(episodes, conflicts, clocks, before)
-        likely = _likely(episodes, verdicts, clocks, before)
+        verdicts = _judge(episodes, conflicts, clocks.voters, before and _past(before, clocks))
+        likely = _likely(episodes, verdicts, clocks.voters, before is not None)
         description = Description(sample, clocks, episodes, verdicts, likely, before is not None)
         _fill(survey, sample, clocks, description.clocks, episodes)
     for name in given.keys() & survey.clocks.keys():
@@ -93,25 +91,25 @@ def _conflicts(
     return episodes, conflicts_of(episodes)
 
 
-def _judge(
-    episodes: Episodes, conflicts: list[Conflict], clocks: Clocks, before: Survey | None
-) -> Verdicts:
-    established: dict[Culprit, Proof] = {}
-    if before:
-        earlier = [before.clocks.get(name) or Clock(name) for name in clocks.names]
-        for number, clock in enumerate(earlier):
+def _past(before: Survey, clocks: Clocks) -> Past:
+    past = Past({}, set())
+    for number, name in enumerate(clocks.names):
+        if (clock := before.clocks.get(name)) and clock.is_wrong:
+            past.accused.add(number)
             if clock.basis == "proven" or clock.basis == "simplest":
-                established[Culprit(number, AHEAD if clock.verdict == "ahead" else BEHIND)] = (
-                    clock.basis
-                )
-        known = {number for number, clock in enumerate(earlier) if clock.is_wrong}
-        conflicts = well_witnessed(conflicts, _LIVE_WITNESSES, known)
-    return judge(conflicts, clocks.voters, largest_side(episodes), established, before is not None)
+                side = AHEAD if clock.verdict == "ahead" else BEHIND
+                past.proofs[Culprit(number, side)] = clock.basis
+    return past
 
 
-def _likely(
-    proven: Episodes, verdicts: Verdicts, clocks: Clocks, before: Survey | None
+def _judge(
+    episodes: Episodes, conflicts: list[Conflict], voters: Voters, past: Past | None
 ) -> Verdicts:
+    voters = voters._replace(has_an_alibi=has_an_alibi(episodes))
+    return judge(conflicts, voters, largest_side(episodes), past)
+
+
+def _likely(proven: Episodes, verdicts: Verdicts, voters: Voters, is_live: bool) -> Verdicts:
     """Ask again, trusting that servers end as they reply and that ranks leave together."""
     hops, threshold = proven.hops, proven.threshold
     is_blamed = marked(hops.clocks, np.array([*verdicts.blamed], int))
@@ -122,10 +120,7 @@ def _likely(
     if not (gaps < np.minimum(proven.gaps, -threshold)).any():
         return Verdicts()
     episodes = Episodes(hops, gaps, threshold)
-    conflicts = conflicts_of(episodes)
-    if before:
-        conflicts = well_witnessed(conflicts, _LIVE_WITNESSES, set())
-    return judge(conflicts, clocks.voters, largest_side(episodes), {}, before is not None)
+    return _judge(episodes, conflicts_of(episodes), voters, Past({}, set()) if is_live else None)
 
 
 def _fill(

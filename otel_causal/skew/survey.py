@@ -47,6 +47,7 @@ class Rivals(NamedTuple):
     ahead: tuple[str, ...]
     behind: tuple[str, ...]
     by: int
+    until: int | None  # None while the conflict lasts
 
 
 @dataclass

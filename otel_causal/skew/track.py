@@ -17,15 +17,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.skew.bounds import EXIT, REPLY, some
+from otel_causal.skew.bounds import EXIT, NEIGHBOURS, REPLY, some
 from otel_causal.skew.evidence import STEEPEST
 from otel_causal.skew.offsets import QUICK_SHARE, Trips, estimate
-from otel_causal.spans.kernels import Column, least_of_each
+from otel_causal.spans.kernels import Column, least_in, least_of_each
 
 CEILING, FLOOR = 1, -1
 _LEAST_MARKS = 3  # on each side of a piece
 _MOST_UNEXPLAINED = 0.25  # of the marks
 _MOST_MARKS = 4000
+_WIDEST = 2.0**60
 _DRIFT_WIDTHS = 3  # a line that climbs less than so many widths could be a small step
 
 _Point = tuple[float, float, int]  # a mark's time, limit and sign
@@ -109,6 +110,25 @@ def fit_track(marks: Marks, threshold: float) -> Track | None:
     """None if too many marks are left that no piece explains, or if all are on one side."""
     # The other clocks are taken as right, and so each may be off by half the threshold.
     slack = threshold / 2
+    if _is_flat(marks, slack):
+        return _fitted(marks, marks.limit, slack, threshold)
+    closely = _fitted(marks, _by_the_trips(marks), slack / 2, threshold)
+    return closely or _fitted(marks, marks.limit, slack, threshold)
+
+
+def _by_the_trips(marks: Marks) -> Column:
+    """Tighter limits, for a clock that is known to move: each reply as its neighbours bear out."""
+    limits = marks.limit.copy()
+    for sign in (CEILING, FLOOR):
+        if len(rows := ((marks.sign == sign) & (marks.kind == REPLY)).nonzero()[0]):
+            around = marks.trip[rows].take(np.arange(len(rows))[:, None] + NEIGHBOURS, mode="clip")
+            usual = np.maximum(marks.trip[rows], np.median(around, axis=1))
+            limits[rows] = np.minimum(limits[rows], usual)
+    return limits
+
+
+def _fitted(given: Marks, limits: Column, slack: float, threshold: float) -> Track | None:
+    marks = given._replace(limit=limits)
     if len(marks.time) > _MOST_MARKS and not _is_flat(marks, slack):
         block = np.arange(len(marks.time)) * _MOST_MARKS // (2 * len(marks.time))
         marks = some(marks, np.sort(least_of_each(3 * block + marks.sign, marks.limit)))
@@ -124,7 +144,15 @@ def fit_track(marks: Marks, threshold: float) -> Track | None:
     track = Track(*np.array([_piece(run, slope, threshold) for run, slope in runs]).T.copy())
     for piece, (run, _) in enumerate(runs[:-1]):
         _join(track, piece, run, slack)
-    return track
+    return track._replace(width=_widths(track, given))
+
+
+def _widths(track: Track, marks: Marks) -> Column:
+    piece = track.piece(marks.time)
+    is_own = (track.start[piece] <= marks.time) & (marks.time <= track.end[piece])
+    room = (marks.limit - marks.sign * track.at(marks.time))[is_own]
+    sides = least_in(2 * piece[is_own] + (marks.sign[is_own] == FLOOR), room, 2 * len(track.end))
+    return sides.reshape(-1, 2).clip(0, _WIDEST).sum(axis=1)
 
 
 def _is_supported(run: Marks) -> bool:
@@ -199,7 +227,7 @@ def _piece(run: Marks, slope: float, threshold: float) -> tuple[float, ...]:
     if not slope and abs(offset) > threshold and abs(offset) < room + threshold:
         offset = 0  # uneven trips explain it
     offset = np.clip(offset, min(least, most), max(least, most))
-    return run.time[0], run.time[-1], float(offset), slope, max(most - least, 0), float(room)
+    return run.time[0], run.time[-1], float(offset), slope, 0, float(room)
 
 
 def _quickest(side: Marks) -> Trips:

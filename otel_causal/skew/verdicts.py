@@ -10,20 +10,23 @@ An episode counts against one of its sides only if the clock at its other end is
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from otel_causal.skew import explanations
-from otel_causal.skew.conflicts import Conflict
+from otel_causal.skew.conflicts import Conflict, moments
 from otel_causal.skew.explanations import Proof, Voters
 from otel_causal.spans.kernels import Column, distinct, marked
 
 AHEAD, BEHIND = 0, 1  # the rows of a conflict's pairs
 _OVERHANG = 2  # an episode is open for so many of its witnesses' spacings beyond them
+_MUCH_LARGER = 10
+_LIVE_WITNESSES = 12
+_ONE_SIDED = 3  # a culprit has over so many conflicts in its direction for each in the other
 
 
 class Culprit(NamedTuple):
@@ -47,26 +50,26 @@ class Verdicts:
     in_doubt: set[int] = field(default_factory=set)  # in a conflict that nothing explains
 
 
-def judge(
-    conflicts: list[Conflict],
-    voters: Voters,
-    largest: int,
-    established: Mapping[Culprit, Proof],
-    is_live: bool,
-) -> Verdicts:
-    """With `is_live`, only a conflict that lasts has suspects."""
-    verdicts = Verdicts(dict(established))
-    for open_ in _moments(conflicts):
-        for culprit, proof in _culprits(open_, voters, largest).items():
-            if verdicts.proofs.get(culprit) != "proven":
-                verdicts.proofs[culprit] = proof
+class Past(NamedTuple):
+    """What `serve` said last time."""
+
+    proofs: dict[Culprit, Proof]
+    accused: set[int]
+
+
+def judge(conflicts: list[Conflict], voters: Voters, largest: int, past: Past | None) -> Verdicts:
+    """With a `past`, only a conflict that lasts has suspects."""
+    verdicts = Verdicts(dict(past.proofs) if past else {})
+    for culprit, proof in _proofs(conflicts, voters, largest):
+        if verdicts.proofs.get(culprit) != "proven":
+            verdicts.proofs[culprit] = proof
 
     is_culprit = _table(verdicts.proofs, voters)
     for conflict in conflicts:
         _charge(verdicts.blamed, conflict, _counts_against(conflict, is_culprit))
     is_culprit = _table([one for one in verdicts.proofs if one.clock in verdicts.blamed], voters)
     unexplained = []
-    for conflict in (c for c in conflicts if c.episode.lasts or not is_live):
+    for conflict in (c for c in conflicts if c.episode.lasts or not past):
         is_blamed = is_culprit[[AHEAD, BEHIND], conflict.pairs[:, 0]]
         if is_blamed.any():  # and what is close to it may be wrong with it
             is_near = conflict.is_close & (is_blamed & ~is_blamed[::-1])[:, None]
@@ -75,41 +78,48 @@ def judge(
             unexplained.append(conflict)
     if unexplained:
         _suspect(verdicts, unexplained, voters, largest)
+    if past:
+        _put_off(verdicts, verdicts.blamed, {culprit.clock for culprit in past.proofs})
+        _put_off(verdicts, verdicts.suspects, past.accused)
     return verdicts
 
 
-def well_witnessed(conflicts: list[Conflict], least: int, known: set[int]) -> list[Conflict]:
-    """Those with an end that has so many witnesses in all, or that is `known` to be wrong."""
-    witnesses = Counter[int]()
-    for episode in (conflict.episode for conflict in conflicts):
-        witnesses.update(dict.fromkeys((episode.ahead, episode.behind), len(episode.rows)))
-    enough = known | {clock for clock, count in witnesses.items() if count >= least}
-    return [c for c in conflicts if enough.intersection((c.episode.ahead, c.episode.behind))]
+def _put_off(verdicts: Verdicts, charges: dict[int, list[Charge]], known: set[int]) -> None:
+    """More witnesses are on their way to `serve`, so it waits until a habit has had time to show."""
+    for clock, own in list(charges.items()):
+        if (
+            clock not in known
+            and sum(len(one.conflict.episode.rows) for one in own) < _LIVE_WITNESSES
+        ):
+            verdicts.in_doubt.add(clock)
+            del charges[clock]
 
 
-def _moments(conflicts: list[Conflict]) -> Iterator[list[Conflict]]:
-    """The conflicts that were open together, at as few moments as leave none out."""
-    starts, ends, counts = (
-        np.array([(c.start, c.end, len(c.episode.rows)) for c in conflicts]).reshape(-1, 3).T
-    )
-    overhang = _OVERHANG * (ends - starts) / (counts - 1)
-    starts, ends, moment = starts - overhang, ends + overhang, -np.inf
-    for first_to_end in ends.argsort().tolist():
-        if starts[first_to_end] > moment:
-            moment = ends[first_to_end]
-            yield [conflicts[n] for n in ((starts <= moment) & (moment <= ends)).nonzero()[0]]
+def _proofs(
+    conflicts: list[Conflict], voters: Voters, largest: int
+) -> Iterator[tuple[Culprit, Proof]]:
+    """Clocks that scatter by a few ms have no small explanation, yet agree that one far outside
+    them is wrong. So the larger conflicts are also explained by themselves."""
+    while conflicts:
+        for open_ in moments(conflicts, _OVERHANG):
+            yield from _culprits(open_, voters, largest)
+        least = _MUCH_LARGER * min(conflict.lead for conflict in conflicts)
+        conflicts = [conflict for conflict in conflicts if conflict.lead > least]
 
 
-def _culprits(conflicts: list[Conflict], voters: Voters, largest: int) -> dict[Culprit, Proof]:
-    pairs = np.hstack([conflict.pairs for conflict in conflicts])
+def _culprits(
+    conflicts: list[Conflict], voters: Voters, largest: int
+) -> Iterator[tuple[Culprit, Proof]]:
+    """A clock cannot lead some right clocks while it trails others."""
+    pairs, count = np.hstack([conflict.pairs for conflict in conflicts]), len(voters.weight)
     blamed = explanations.blamed(pairs, voters, largest)
-    is_blamed = np.tile(marked(len(voters.weight), np.array([*blamed], int)), (2, 1))
-    is_charged = np.hstack([_counts_against(conflict, is_blamed) for conflict in conflicts])
-    return {
-        Culprit(clock, side): blamed[clock]
-        for side in (AHEAD, BEHIND)
-        for clock in distinct(pairs[side, is_charged[side]]).tolist()
-    }
+    is_blamed = marked(count, np.array([*blamed], int))
+    is_charged = np.hstack([_counts_against(one, np.array([is_blamed] * 2)) for one in conflicts])
+    one_sided = pairs[:, is_blamed[pairs].sum(axis=0) == 1]
+    led, trailed = (np.bincount(side, minlength=count) for side in one_sided)
+    for side, is_clear in enumerate((led > _ONE_SIDED * trailed, trailed > _ONE_SIDED * led)):
+        for clock in distinct(pairs[side, is_charged[side] & is_clear[pairs[side]]]).tolist():
+            yield Culprit(clock, side), blamed[clock]
 
 
 def _table(culprits: Iterable[Culprit], voters: Voters) -> Column:

@@ -101,7 +101,9 @@ class Timeline:
         So it counts only for as long as that operation takes where every rank is seen."""
         part, operation = self.part[exits], self.parts["operation"][self.part[exits]]
         is_whole = (self.last - self.first + 1 >= self.parts["size"])[part]
-        usual = medians_in(operation[is_whole], self.transfer[exits[is_whole]], operation.max(initial=0) + 1)
+        usual = medians_in(
+            operation[is_whole], self.transfer[exits[is_whole]], operation.max(initial=0) + 1
+        )
         unseen = exits[~is_whole]
         self.transfer[unseen] = np.fmin(self.transfer[unseen], usual[operation[~is_whole]])
 
@@ -165,7 +167,9 @@ class Timeline:
         peer = self.ranks.searchsorted(parts["peer"][rows]).clip(max=count - 1)
         is_seen = self.ranks[peer] == parts["peer"][rows]
         senders = np.select([~parts["is_recv"][rows], is_seen], [_NOBODY, peer], _UNSEEN)
-        before = np.nan_to_num(medians_in(self.rank_of[rows], senders, count), nan=_NOBODY).astype(int)
+        before = np.nan_to_num(medians_in(self.rank_of[rows], senders, count), nan=_NOBODY).astype(
+            int
+        )
         stages, head = np.zeros(count, int), np.arange(count)
         for _ in range(_LONGEST_CHAIN):
             goes_on = before[head] >= 0
