@@ -90,7 +90,7 @@ def test_repair_returns_new_requests_and_can_be_undone():
         ((wire(ASK),), {"since_ns": ns(2), "until_ns": ns(1)}, "ends before it begins"),
         ((wire(ASK),), {"since_ns": 1_800_000_000}, "nanoseconds since 1970"),
         ((wire(ASK),), {"resolution_ns": MS}, "a mapping by service"),
-        ((wire(ASK),), {"reference": ["a"]}, "one clock's name"),
+        ((wire(ASK),), {"reference": [7]}, "a name or a list of names"),
         (("",), {}, "must be the path"),
         ((json.dumps(document(ASK)),), {}, "must be the path"),
         (([ReadableSpan("ask")],), {}, "encode_spans"),

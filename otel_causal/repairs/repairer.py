@@ -129,7 +129,7 @@ class Repairer:
         unmeasured = {name for name, o in unsettled.items() if self._is_unmeasured(o)} - accused
         centre(self.survey, wishes, comparisons, unmeasured)
         # Part of the way to a wish past the cap would be a shift that nothing supports.
-        if any(min(map(abs, wishes[name])) > self.cap for name in unsettled):
+        if any(min(map(abs, wishes[n])) > self.cap + self.survey.threshold for n in unsettled):
             return "unsatisfiable", None
         for free, demands in self._attempts(accused | unmeasured, wishes, constraints):
             freedoms = [

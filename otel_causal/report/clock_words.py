@@ -22,6 +22,7 @@ _GROUNDS = {
 _EVENTS = {
     "cause": "{effect} on {behind} came {by} before its cause on {ahead}",
     "reply": "{effect} on {ahead} began {by} after its caller on {behind} had the reply",
+    "end": "{effect} on {ahead} ended over {by} after its caller on {behind} did",
     "arrival": "A span of {ahead} reached {behind} {by} before it ended",
     "exit": "{behind} left a collective at least {by} before {ahead} did",
 }

@@ -13,8 +13,10 @@
 
 Nothing below can blame a clock in a way that pages.
 
-    offsets, track      the estimate: a steady offset for most clocks, and a line for wrong ones
+    offsets             a steady offset for every clock with traffic both ways
+    estimates, track    a line over time for each clock that is accused
     margins             a pipeline's stage that moved by less than its hops take
-    ranges              the bounds that are shown with each clock
+    incidents           when a blamed clock was wrong, and whether it is fixed
+    ranges, witnesses   the bounds and the edges that are shown with each clock
     describe, survey    all of it, as the rest of the program reads it
 """

@@ -89,7 +89,7 @@ def bounds_of(sample: Sample, habitual: Habitual) -> Bounds:
     gap = rows["cause_end"] - received + np.maximum(allowance, early_cause)
     is_prompt = (np.bincount(series, habitual.fits) >= _PROMPT_SHARE * np.bincount(series))[series]
     trip = np.where(is_prompt, rows["cause_end"] - rows["effect_end"] + early_cause, gap)
-    likely = np.minimum(gap, _with_leeway(trip, np.abs(there.trip + trip), series))
+    likely = np.minimum(gap, _with_leeway(trip, np.abs(there.trip + trip) + MS, series))
     kinds = np.where(is_prompt, REPLY, LOOSE_REPLY)
     back = Bounds(gap, likely, trip, kinds, *ends[::-1], *times[::-1], each)
     return Bounds(*map(np.append, there, some(back, trust.reply)))
@@ -98,7 +98,7 @@ def bounds_of(sample: Sample, habitual: Habitual) -> Bounds:
 def _with_leeway(trips: Column, noise: Column, series: Column) -> Column:
     """Each counts only as far as its neighbours bear it out, and give or take the usual noise."""
     usual = medians_in(series, noise, series.max(initial=0) + 1)[series]
-    found = trips + _LEEWAY * (usual + MS)
+    found = trips + _LEEWAY * usual + MS
     rows = (found < 0).nonzero()[0]
     around = (rows[:, None] + NEIGHBOURS).clip(0, len(found) - 1)
     around = np.where(series[around] == series[rows, None], around, rows[:, None])

@@ -7,10 +7,12 @@ explanations. A clock of one side is in *conflict* with a clock of the other if 
 the path between them add up to less than minus the threshold.
 
 A path uses only what its hops kept between the episode's first witness and its last, so that all
-of it held at one time. Two large gaps cancel only if the clock between them holds perfectly still. So a path
-crosses no hop whose clocks were in conflict themselves, and no hop without a way back that is
-over half as long as the episode's lead. A path that leads back to where it began is a
-contradiction, which no offsets explain.
+of it held at one time. Two large gaps cancel only if the clock between them holds perfectly still.
+So a path crosses no hop whose clocks were in conflict themselves, and no hop without a way back
+that is over half as long as the episode's lead.
+
+A path that leads back to where it began is a contradiction, which no offsets explain. So is a
+circle of episodes, in which each clock leads the next.
 """
 
 from __future__ import annotations
@@ -21,7 +23,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.basics import SECOND
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
 from otel_causal.skew.hops import PARTS
@@ -38,7 +39,6 @@ from otel_causal.spans.kernels import (
 # A side is followed to so many clocks, and to fewer if very many hops run backwards.
 _LARGEST_SIDE, _SMALLEST_LIMIT, _MOST_CLOCKS_VISITED = 128, 4, 20_000
 _LONGEST_PATH = 16
-_PAUSE = 30 * SECOND  # a hop that is silent for less is taken to be alive
 _NEARLY_NONE = 4  # a gap so many times shorter than a lead
 
 
@@ -205,12 +205,11 @@ def _kept(episodes: Episodes, hop: Column, periods: _Periods, period: Column) ->
     """Either clock of the episode may have the true time, so a hop must hold by both.
     Only a period that lies quite outside the hop's life is passed over."""
     hops, kept = episodes.hops, np.full(len(hop), np.nan)
-    born, gone = hops.time[hops.starts[hop]] - _PAUSE, hops.time[hops.starts[hop + 1] - 1] + _PAUSE
     for starts, ends in zip(periods.starts[:, period], periods.ends[:, period], strict=True):
         own, back = hops.kept(episodes.gaps, hop, starts, ends)
         is_doubtful = np.minimum(own, back) < -episodes.threshold
         is_doubtful |= np.isinf(back) & (own > periods.lead[period] / 2)
-        is_doubtful |= np.isnan(own) & (born <= starts) & (ends <= gone)
+        is_doubtful |= np.isnan(own) & hops.was_alive(hop, starts, ends)
         kept = np.fmax(kept, np.where(is_doubtful, np.inf, own))
     return kept
 

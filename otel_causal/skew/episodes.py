@@ -47,9 +47,9 @@ class Episodes:
             self.all = self._episodes()
 
     @property
-    def struck(self) -> Column:
+    def refuted(self) -> Column:
         """The witnesses that other bounds contradict."""
-        return (self._is_witness & np.isinf(self.gaps)).nonzero()[0]
+        return (self._is_witness & self.is_torn[self.hops.hop]).nonzero()[0]
 
     def tear(self, torn: Column) -> None:
         back = self.hops.back[torn]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from otel_causal.skew.bounds import Bounds, corrected
 from otel_causal.skew.episodes import Episodes
 from otel_causal.skew.offsets import Offsets
 from otel_causal.skew.track import CEILING, FLOOR, Marks, Track, fit_track
@@ -71,16 +70,19 @@ class Estimates:
         )
         return Marks(times, sign, limit + self._doubt[peer], trip, bounds.kind[row])
 
-    def residual(self) -> Bounds:
-        """The bounds once the tracks are taken off their clocks; infinite where one is unknown."""
-        offsets = np.where(self._is_tracked, self._offset, 0).reshape(2, -1)
-        bounds = corrected(self._bounds, *offsets)
-        return bounds._replace(gap=np.nan_to_num(bounds.gap, nan=np.inf, posinf=np.inf))
+    def has_just_moved(self, clock: int) -> bool:
+        """Whether its latest marks are too few for a piece, and do not fit the last one."""
+        track = self.tracks.get(clock)
+        if not track or not track.is_fitted:
+            return False
+        marks = self.marks[clock]
+        excess = marks.sign * track.at(marks.time) - marks.limit
+        return bool((excess[marks.time > track.end[-1]] > self._threshold).any())
 
-    def extent(self, clock: int) -> tuple[float, float]:
-        """Its first and last reading."""
-        readings = self._readings[self._ends(clock)]
-        return readings.min(), readings.max()
+    def residual(self) -> Column:
+        """The gaps once the tracks are taken off their clocks; infinite where one is unknown."""
+        first, second = np.where(self._is_tracked, self._offset, 0).reshape(2, -1)
+        return np.nan_to_num(self._bounds.gap + first - second, nan=np.inf, posinf=np.inf)
 
     def _ends(self, clock: int) -> Column:
         return self._order[self._starts[clock] : self._starts[clock + 1]]

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.basics import MS
+from otel_causal.basics import MS, SECOND
 from otel_causal.skew.bounds import Bounds, some
 from otel_causal.spans.kernels import Column, grouped, least_in, places_in, run_starts
 
 PARTS, _MOST_PARTS, _BOUNDS_A_PART = 3, 32, 6
+_PAUSE = 30 * SECOND  # a hop that is silent for less has not ceased
 
 
 class Kept(NamedTuple):
@@ -60,6 +61,12 @@ class Hops:
             self._keys.searchsorted(base + self._times.searchsorted(start)),
             self._keys.searchsorted(base + self._times.searchsorted(end, "right")),
         )
+
+    def was_alive(self, hops: Column, start: Column, end: Column) -> Column:
+        """Whether each hop might have had bounds in its period, had there been more traffic."""
+        born, gone = self.time[self.starts[hops]], self.time[self.starts[hops + 1] - 1]
+        is_seen = (start <= self._times[-1]) & (self._times[0] <= end)
+        return is_seen & (born - _PAUSE <= start) & (end <= gone + _PAUSE)
 
     def kept(self, gaps: Column, hops: Column, start: Column, end: Column) -> Kept:
         first, last = self.during(hops, start, end)

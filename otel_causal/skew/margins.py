@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from otel_causal.skew.bounds import ONE_WAY
+from otel_causal.skew.hops import Hops
+from otel_causal.skew.incidents import Sightings
 from otel_causal.skew.track import FLOOR, Marks, Track, fit_track
-from otel_causal.spans.kernels import least_in, quantiles_in
+from otel_causal.spans.kernels import Column, least_in, marked, quantiles_in
 
 _MARKS_A_STRETCH, _MOST_STRETCHES = 40, 64
 _NEXT_FEW = 0.15  # the least of some gaps varies by about as much as this share of them exceed it
@@ -18,7 +21,16 @@ _CLEAR = 3  # times the noise
 _BALANCED_SHARE = 0.8  # of the stretches; a step falls within one
 
 
-def moved_by_margins(marks: Marks, threshold: float) -> tuple[Track, Marks] | None:
+def stages(hops: Hops, is_free: Column) -> list[int]:
+    """Of the free clocks, those with only one-way hops, and enough both to them and from them."""
+    bounds = hops.bounds
+    sent, received = (np.bincount(end, None, hops.clocks) for end in (bounds.first, bounds.second))
+    is_called = marked(hops.clocks, bounds.first[bounds.kind != ONE_WAY])
+    is_a_stage = is_free & ~is_called & (np.minimum(sent, received) >= _MARKS_A_STRETCH)
+    return list(map(int, is_a_stage.nonzero()[0]))
+
+
+def moved_by_margins(marks: Marks, threshold: float) -> tuple[Track, Marks, Sightings] | None:
     """Its track against its own past, which is taken as right, and the marks that show it."""
     count = min(len(marks.time) // _MARKS_A_STRETCH, _MOST_STRETCHES)
     if count < 2:
@@ -32,10 +44,13 @@ def moved_by_margins(marks: Marks, threshold: float) -> tuple[Track, Marks] | No
         return None
     if np.mean(np.abs(up + down - np.median(up + down)) < threshold) < _BALANCED_SHARE:
         return None
-    # Less the first margins that held no violation, the gaps hold the offset as closely as a call's would.
+    # Less the first margins that held no violation, the gaps hold the offset as a call's would.
     first = (np.minimum(up, down) >= 0).argmax()
-    is_alike = np.abs(up - up[first]) < threshold / 2
+    is_alike = np.maximum(np.abs(up - up[first]), np.abs(down - down[first])) < threshold / 2
     trips = marks.trip - np.where(marks.sign == FLOOR, down[is_alike].min(), up[is_alike].min())
     marks = marks._replace(limit=trips, trip=trips)
-    track = fit_track(marks, threshold)
-    return (track, marks) if track else None
+    if not (track := fit_track(marks, threshold)):
+        return None
+    offsets = track.at(marks.time)
+    is_off = np.abs(offsets) > 2 * threshold
+    return (track, marks, Sightings(marks.time[is_off], offsets[is_off])) if is_off.any() else None

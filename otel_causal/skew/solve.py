@@ -55,8 +55,8 @@ def solve(
     own = np.where([origin.named for origin in origins], np.arange(len(origins)), -1)
     bounds = bounds_of(sample, habitual)
     episodes, conflicts = _conflicts(bounds, habitual, offsets, own, threshold)
-    struck = some(episodes.hops.bounds, episodes.struck)
-    if habitual.refute(struck.row[~struck.is_reply], struck.row[struck.is_reply]):
+    refuted = some(episodes.hops.bounds, episodes.refuted)
+    if habitual.refute(refuted.row[~refuted.is_reply], refuted.row[refuted.is_reply]):
         bounds = bounds_of(sample, habitual)
         episodes, conflicts = _conflicts(bounds, habitual, offsets, own, threshold)
     survey.apart = processes.set_apart(conflicts, origins)

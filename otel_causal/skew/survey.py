@@ -26,7 +26,7 @@ Basis = Literal[
     "too-little-evidence",
     "unnamed",
 ]
-Event = Literal["cause", "reply", "arrival", "exit"]
+Event = Literal["cause", "reply", "end", "arrival", "exit"]
 
 
 class Witness(NamedTuple):

@@ -57,6 +57,11 @@ class Track(NamedTuple):
     width: Column  # between its bounds
     room: Column  # half the quickest round trip, by which its line may be off
 
+    @property
+    def is_fitted(self) -> bool:
+        """Or else it is only given, or the least that is proven."""
+        return bool(self.width.any() or self.room.any())
+
     def piece(self, times: Column) -> Column:
         """The nearest to each of these times."""
         return ((self.end[:-1] + self.start[1:]) / 2).searchsorted(times)

@@ -85,7 +85,7 @@ def judge(conflicts: list[Conflict], voters: Voters, largest: int, past: Past | 
 
 
 def _put_off(verdicts: Verdicts, charges: dict[int, list[Charge]], known: set[int]) -> None:
-    """More witnesses are on their way to `serve`, so it waits until a habit has had time to show."""
+    """More witnesses are on their way to `serve`, so it waits for a habit to have time to show."""
     for clock, own in list(charges.items()):
         if (
             clock not in known

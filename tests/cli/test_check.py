@@ -22,7 +22,7 @@ def test_text_leads_with_the_answer_and_explains_each_hop():
 
 def test_the_headline_tells_small_violations_and_absurd_times_apart():
     small = replace(EARLY, start=-0.2)
-    assert check(ASK, small).stdout.startswith("1 violation, all under --threshold (1.00 ms)")
+    assert check(ASK, small).stdout.startswith("No violation over --threshold (1.00 ms)")
     booted = replace(EARLY, wire={"start_time_unix_nano": 5, "end_time_unix_nano": 9})
     assert "Times on b are before the year 2000" in check(ASK, booted).stdout.splitlines()[0]
 

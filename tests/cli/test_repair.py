@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+import otel_causal
 from otel_causal.basics import MS, SECOND, US
 from otel_causal.cli import commands
 from otel_causal.spans.json_format import from_json
@@ -93,7 +94,7 @@ def test_twice_is_once_undo_restores_and_no_violation_is_added(tmp_path, seed):
     for work in draw.sample(traffic.work, 5):
         work.fault = draw.choice([-1, 1]) * 600 * SECOND
     once = repaired(traffic.write(tmp_path / "in"))
-    assert repaired(once).read_text() == once.read_text()
+    assert parsed(requests_in(repaired(once))) == parsed(requests_in(once))
     assert parsed(requests_in(repaired(once, "--undo"))) == parsed(traffic.requests())
 
     def broken(requests):
@@ -134,7 +135,7 @@ def test_in_a_lone_trace_a_server_is_centred_and_anything_else_moves_least(tmp_p
 def test_only_the_clock_in_the_middle_of_a_lone_trace_is_centred(tmp_path):
     middle = replace(EARLY, start=6, end=44), Sketch("on", 10, 14, "b", "answer", CLIENT)
     last = Sketch("last", 5.5, 8.5, "c", "on", SERVER)
-    late = Sketch("lingers", 2, 41, "d", "ask", SERVER)
+    late = Sketch("lingers", 2, 41, "d", "ask", CONSUMER)
     found = shifts(tmp_path, ASK, *middle, last, late)
     assert found == {"ask": 0, "answer": -5 * MS, "on": -5 * MS, "last": 0, "lingers": 0}
 
@@ -151,15 +152,14 @@ def test_a_device_moves_though_it_is_the_root(tmp_path, device):
     assert found == {"ask": -8.5 * MS, "answer": 0}
 
 
-def test_a_clock_that_is_ok_moves_by_no_more_than_the_threshold(tmp_path):
+def test_a_clock_that_is_ok_never_moves(tmp_path):
     traffic = Traffic(1).run(lambda t, at: t.call("a-0", "b-0", at), 100)
-    nudged, left = traffic.work[21], traffic.work[81]
-    nudged.fault = nudged.parent.start - nudged.start - 400 * US
+    small, left = traffic.work[21], traffic.work[81]
+    small.fault = small.parent.start - small.start - 400 * US
     left.fault = left.parent.start - left.start - 3 * MS
     (tmp_path / "in").write_bytes(b"".join(traffic.requests()))
     assert run("repair", tmp_path / "in", "-o", tmp_path / "out").returncode == 1
-    moved = {key: by for key, by in shifts_in(*requests_in(tmp_path / "out")).items() if by}
-    assert moved == {nudged.span_id: 400 * US}
+    assert not any(shifts_in(*requests_in(tmp_path / "out")).values())
 
 
 def test_check_sees_through_a_repair_and_keeps_its_exit_status(tmp_path):
@@ -227,3 +227,11 @@ def test_the_input_is_never_overwritten_nor_half_a_file_left(tmp_path):
     done = run("repair", source, "-o", target, preexec_fn=limit_files_to(100))
     assert (done.returncode, target.read_text()) == (2, "earlier")
     assert sorted(tmp_path.iterdir()) == [source, link, target]
+
+
+def test_among_suspects_the_least_change_mends_each_trace():
+    traffic = Traffic(1, {"b-0": steady(-30)}).run(lambda t, at: t.call("a-0", "b-0", at), 50)
+    shifts = shifts_in(*(r.SerializeToString() for r in otel_causal.repair(traffic.requests())))
+    for server in (work for work in traffic.work if work.parent):
+        trip = server.start - server.parent.start
+        assert (shifts[server.parent.span_id], shifts[server.span_id]) == (0, 30 * MS - trip)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+import otel_causal
 from otel_causal.basics import MS, SECOND
 from otel_causal.processor.memory import Memory
 from otel_causal.processor.window import Window
@@ -17,6 +18,7 @@ from tests.support import awkward
 from tests.support.spans import (
     ASK,
     EARLY,
+    PHONE,
     Sketch,
     attributes_of,
     examined,
@@ -225,7 +227,7 @@ def test_a_fault_of_ours_costs_only_the_analysis(stage, monkeypatch):
 def test_an_absurd_earlier_shift_loses_no_span():
     early = replace(EARLY, attributes={"causal.shift_ns": "-99999999999999999999"})
     with Stepped(repair=True) as sidecar:
-        sidecar.take(wire(ASK, early))
+        sidecar.take(wire(replace(ASK, resource=PHONE), early))
         sidecar.advance(10)
         assert [span.name for span in sidecar.spans] == ["ask", "answer"]
         assert sidecar.total("causal_repairs_total", outcome="repaired") == 1
@@ -290,7 +292,7 @@ def test_a_fault_on_one_request_leaves_it_as_it_came_and_the_others_judged(stage
     real = pkgutil.resolve_name(path := f"otel_causal.processor.{stage}")
     monkeypatch.setattr(path, failing)
     requests = [
-        wire(replace(ASK, trace=str(end)), replace(EARLY, trace=str(end), end=end))
+        wire(replace(ASK, trace=str(end), resource=PHONE), replace(EARLY, trace=str(end), end=end))
         for end in range(20, 36)
     ]
     with Stepped(repair=True) as sidecar:
@@ -331,11 +333,9 @@ def test_a_span_with_too_many_fields_to_read_in_good_time_is_forwarded_unanalyse
 
 @pytest.mark.parametrize(("shape", "clocks"), [(awkward.star, 1), (awkward.relay, 2999)])
 def test_a_trace_across_thousands_of_hosts_is_repaired(shape, clocks):
-    with Stepped(repair=True) as sidecar:
-        sidecar.take(shape(3000))
-        sidecar.advance(10, survey=True)
-    assert sum(map(bool, shifts_in(*sidecar.batches).values())) == clocks
-    assert examined(*sidecar.batches).violations == []
+    repaired = [request.SerializeToString() for request in otel_causal.repair(shape(3000))]
+    assert sum(map(bool, shifts_in(*repaired).values())) == clocks
+    assert examined(*repaired).violations == []
 
 
 def test_a_trace_too_large_to_judge_at_once_is_judged_in_parts(monkeypatch):

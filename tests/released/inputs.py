@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from tests.support.jobs import Job
-from tests.support.spans import Sketch, stamp, wire
+from tests.support.spans import PHONE, Sketch, stamp, wire
 from tests.support.traffic import Traffic, drifting, stepping
 
 METRICS = ExportMetricsServiceRequest(
@@ -39,7 +39,7 @@ def fleet():
 
 
 def odd_spans():
-    """One whose clock the HLC leads, and one that names no machine."""
+    """One whose clock the HLC leads, one that names no machine, and a phone's that is repaired."""
     sent = stamp("put", 4, "c")
     hlc, sent_ns = sent.split("-")[1:3]
     received = {
@@ -50,6 +50,8 @@ def odd_spans():
     return wire(
         Sketch("take", 0, 1, "d", "put", trace="stamped", attributes=received),
         Sketch("nowhere", 0, 1, None, trace="unnamed"),
+        Sketch("tap", 50, 60, "phone", trace="phone", resource=PHONE),
+        Sketch("tapped", 0, 1, "d", "tap", trace="phone"),
     )
 
 

@@ -23,10 +23,16 @@ def calls(errors, *callees):
     return examined(*Traffic(1, errors).run(one, 300).requests())
 
 
-@pytest.mark.parametrize(("after", "now"), [(-20, "20.0 ms behind"), (5, "5.00 ms ahead")])
-def test_the_headline_and_the_advice_agree_on_the_present(after, now):
+@pytest.mark.parametrize(
+    ("after", "now", "summary"),
+    [
+        (-20, "20.0 ms behind", "cart-0 is 20.0 ms behind, between 1"),
+        (5, "5.00 ms ahead", "cart-0 was 200.0 ms ahead.* It is now 5.00 ms ahead"),
+    ],
+)
+def test_the_headline_and_the_advice_agree_on_the_present(after, now, summary):
     found = shop({"cart-0": stepping(200, 60, after)})
-    assert re.match(rf"cart-0 was 200.0 ms ahead.* It is now {now}", finding_of(found).summary)
+    assert re.match(summary, finding_of(found).summary)
     assert concerns(found)[0].what.startswith(f"cart-0 is {now}")
 
 
@@ -37,7 +43,7 @@ def test_clocks_are_told_together_only_if_they_went_wrong_together():
     found = shop({"cart-0": steady(40), "price-1": steady(40)})
     (together,) = concerns(found)
     assert sorted(together.clocks) == ["cart-0", "price-1"]
-    assert f" {found.tally.violations:,} edges" in together.why
+    assert re.search(r"came 39.\d ms before its cause on .* \(trace \w{32}\)", together.why)
 
 
 def test_a_narrow_majority_is_said_to_be_relative():
@@ -49,8 +55,8 @@ def test_a_narrow_majority_is_said_to_be_relative():
 @pytest.mark.parametrize(
     ("error", "what", "summary"),
     [
-        (steady(20), "db-0 is 20", "disagree by"),
-        (stepping(20, 60, 0), "agree again", "disagreed by"),
+        (steady(20), "db-0 is ahead or api-0 is behind", " ms or more. Quick"),
+        (stepping(20, 60, 0), "db-0 was ahead or api-0 was behind", ", until 2027-01-15T08:00:5"),
     ],
 )
 def test_a_doubt_says_whether_it_is_over(error, what, summary):

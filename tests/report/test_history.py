@@ -22,7 +22,7 @@ def watched(offset_ms, seconds, every=4):
         rows["sent"], rows["edges"] = START + times * SECOND, 1
         knots, offsets = rows["sent"][::4], np.array([offset_ms(t) * MS for t in times[::4]])
         slopes = np.diff(offsets) / np.diff(knots)
-        track = Track(knots[:-1], knots[1:], offsets[1:], slopes, *np.zeros((3, len(slopes))))
+        track = Track(knots[:-1], knots[1:], offsets[1:], slopes, *np.zeros((2, len(slopes))))
         survey = Survey(clocks={"a": Clock("a", "ahead", track=track)})
         history.add(Sample(rows, [Origin("s", "a")], {}), survey)
     return history

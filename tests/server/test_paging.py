@@ -6,11 +6,11 @@ import random
 import pytest
 
 from otel_causal.basics import MS, SECOND, US
+from otel_causal.report.verdict import finding_of
 from otel_causal.rules.habits import Habits
 from otel_causal.skew.survey import Survey
-from tests.support.clocks import calls
 from tests.support.fleets import Fleet, linked, wandering
-from tests.support.spans import ASK, EARLY, START, attributes_of, wire
+from tests.support.spans import ASK, EARLY, START, attributes_of, shifts_in, wire
 from tests.support.stepped import Stepped, finish, stream, verdicts
 from tests.support.traffic import Traffic, steady, stepping
 
@@ -103,15 +103,6 @@ def test_two_machines_that_exchange_under_one_name_are_no_habit_and_blame_nobody
     assert (survey.habits.each, survey.contradictions) == (set(), [("gateway", "twin")])
 
 
-def test_a_clock_that_has_only_just_moved_has_no_bounds():
-    steady_calls = [*calls(20, 0, "a", "c"), *calls(20, 0, "c", "d")]
-    with Stepped(hold=0) as sidecar:
-        sidecar.take(wire(*steady_calls, *calls(20, lambda n: 40 if n < 19 else -90)))
-        sidecar.advance(1, survey=True)
-        assert verdicts(sidecar) == {"b": "ahead"}
-        assert sidecar.samples("causal_clock_offset_min_seconds", clock="b") == []
-
-
 def test_one_burst_of_calls_is_evidence_enough():
     burst = Traffic(1, {"b-0": steady(-5)})
     for at in range(0, 2 * MS, 10 * US):
@@ -129,28 +120,20 @@ SUSPECTS = {"a-0": "suspect", "b-0": "suspect"}
     ("ahead_ms", "lag_ms", "clock", "expected"),
     [
         ({"a": 200}, 0, "elsewhere", {"a-0": "ahead"}),
-        ({"b": -200}, 0, "elsewhere", {"b-0": "behind"}),
+        ({"a": 200}, 150, "elsewhere", {"a-0": "ahead"}),
+        ({"a": 200}, 0, None, SUSPECTS),
         ({"a": 200}, 0, "b-0", SUSPECTS),
-        ({"a": 200}, 150, "elsewhere", SUSPECTS),
-        ({"b": -200}, 5000, "elsewhere", SUSPECTS),
-        ({"a": 200}, -5000, "elsewhere", SUSPECTS),
         ({"a": 20}, 20, "elsewhere", SUSPECTS),
+        ({"b": -200}, 0, "elsewhere", SUSPECTS),  # it looks like a slow exporter
         ({}, 5000, "elsewhere", {}),
+        ({}, -5000, "elsewhere", {"elsewhere": "behind"}),
     ],
 )
-def test_arrivals_say_which_of_two_is_wrong_only_if_fresh(kind, ahead_ms, lag_ms, clock, expected):
+def test_a_span_that_arrives_before_it_ended_is_a_witness(kind, ahead_ms, lag_ms, clock, expected):
     errors = {f"{name}-0": steady(ms) for name, ms in ahead_ms.items()}
     with Stepped(START + lag_ms * MS, clock=clock) as sidecar:
         finish(sidecar, Fleet(1, linked("a b", kind=kind, count=3000), errors, 20), every=5)
         assert verdicts(sidecar) == expected
-
-
-def test_arrivals_from_before_a_step_do_not_speak_for_the_clock_that_stepped():
-    fleet = Fleet(1, linked("a b", count=3000), {"b-0": stepping(0, 20, -500)}, 40)
-    with Stepped(START) as sidecar:
-        seen = [verdicts(sidecar) for _ in stream(sidecar, fleet)]
-    assert seen[-1] == {"b-0": "behind"}
-    assert all(found in ({}, SUSPECTS, seen[-1]) for found in seen)
 
 
 def incidents(sidecar):
@@ -205,3 +188,71 @@ def test_a_damaged_list_of_incidents_does_not_stop_the_start(tmp_path, caplog, t
     with Stepped(spool=tmp_path) as sidecar:
         assert incidents(sidecar) == []
     assert "incidents.json is unreadable" in caplog.text
+
+
+def finding(sidecar):
+    return finding_of(sidecar.pipeline.watch.findings())
+
+
+def test_an_incident_stays_as_it_was_once_the_healthy_past_is_thinned():
+    fleet = Fleet(1, linked("a b c d", count=1200), {"b-0": stepping(0, 190, 15)}, 410)
+    with Stepped() as sidecar:
+        for second in stream(sidecar, fleet, every=5):
+            if second > 215:
+                (incident,) = sidecar.pipeline.watch.survey.incidents
+                assert (incident.start - START) / SECOND == pytest.approx(190, abs=2)
+                assert incident.peak == pytest.approx(15 * MS, abs=MS / 2)
+
+
+@pytest.mark.parametrize(("returns_ms", "state"), [(40, "open"), (0, "fixed")])
+def test_a_wrong_machine_that_goes_silent_is_out_of_sight_until_it_returns(returns_ms, state):
+    fleet = Fleet(1, linked("a b c x", count=900), {"x-0": stepping(40, 200, returns_ms)}, 400)
+
+    def heard(work):
+        return work.host != "x-0" or not 60 < work.start / SECOND < 330
+
+    with Stepped(remember=100 * SECOND) as sidecar:
+        for second in stream(sidecar, fleet, every=5, keep=heard):
+            if 140 <= second <= 330:
+                assert incidents(sidecar) == [("x-0", 1, True)]
+                assert "when last seen, at 2027-01-15T08:00:5" in finding(sidecar).summary
+                assert finding(sidecar).status in ("problem", "out-of-sight")
+        assert [one.state for one in sidecar.pipeline.watch.survey.incidents] == [state]
+
+
+@pytest.mark.parametrize(
+    "past_ms", [{"a": 3_600_000, "b": 3_600_000, "c": 3_600_000, "x": 3_600_000}, {"x": 7_200_000}]
+)
+def test_times_from_the_future_hide_no_clock_that_then_goes_wrong(past_ms):
+    errors = {f"{h}-0": stepping(past_ms.get(h, 0), 10, -5 * (h == "x")) for h in "abcx"}
+    with Stepped() as sidecar:
+        finish(sidecar, Fleet(1, linked("a b c x a"), errors, 60), every=5)
+        assert (verdicts(sidecar), at_fault(sidecar)) == ({"x-0": "behind"}, ["x-0"])
+
+
+def test_pods_that_are_gone_make_room_for_a_new_machine():
+    fleet = Fleet(1, linked("a b c"), {"new-0": steady(-50)}, 60)
+    for number in range(40):
+        fleet.call("a-0", f"pod-{number}", number * SECOND // 2)
+    for at in range(30 * SECOND, 60 * SECOND, SECOND // 3):
+        fleet.call("c-0", "new-0", at)
+    with Stepped(max_clocks=20, hold=0) as sidecar:
+        finish(sidecar, fleet)
+        assert verdicts(sidecar) == {"new-0": "behind"}
+
+
+def test_a_strangers_stamps_neither_blame_our_clock_nor_move_its_spans():
+    links = linked("x a", "y a", "z a", kind="message")
+    fleet = Fleet(1, links, {link.source: steady(3000) for link in links}, 40)
+    fleet.stamped = True
+    with Stepped(repair=True) as sidecar:
+        finish(sidecar, fleet, keep=lambda work: work.host == "a-0")
+        assert set(verdicts(sidecar).values()) == {"suspect"}
+    assert not any(shifts_in(*sidecar.batches).values())
+
+
+def test_healthy_habits_move_no_span_even_before_they_are_learned():
+    links = [*linked("a b c"), *linked("c y", kind="polled"), *linked("c z", kind="queued")]
+    with Stepped(repair=True, hold=0) as sidecar:
+        finish(sidecar, Fleet(1, links, seconds=60))
+    assert not any(shifts_in(*sidecar.batches).values())

@@ -9,6 +9,7 @@ from tests.support.running import GrpcBackend, Sidecar, eventually
 from tests.support.spans import (
     ASK,
     EARLY,
+    PHONE,
     START,
     Sketch,
     attributes_of,
@@ -46,7 +47,7 @@ def test_streaming_gives_checks_verdicts_and_no_violation_after_warm_up(kind, er
         finish(sidecar, traffic)
         assert verdicts(sidecar) == {clock.id: clock.verdict for clock in clocks if clock.is_wrong}
     # Until a step has its witnesses the clock is ok, and does not move.
-    early = {w.span_id for w in traffic.work if w.start < 20 * SECOND or 60 < w.start / SECOND < 66}
+    early = {w.span_id for w in traffic.work if w.start < 20 * SECOND or 60 < w.start / SECOND < 72}
     left = examined(*sidecar.batches).violations
     assert [violation for violation in left if violation.effect.span_id not in early] == []
     assert len(sidecar.spans) == len(traffic.work)
@@ -86,8 +87,8 @@ def test_a_sidecar_judges_by_stamps_alone_and_forgets_what_is_gone():
     with Stepped(hold=0) as sidecar:
         finish(sidecar, traffic, keep=lambda work: work.host == "track-0")
         assert verdicts(sidecar) == {"detect-0": "suspect", "track-0": "suspect"}
-        assert -0.0015 < sidecar.total("causal_clock_offset_max_seconds", clock="track-0") < 0
-        assert sidecar.samples("causal_clock_offset_min_seconds", clock="track-0") == []
+        assert 0 < sidecar.total("causal_clock_offset_min_seconds", clock="detect-0") < 0.0015
+        assert sidecar.samples("causal_clock_offset_max_seconds", clock="detect-0") == []
         assert sidecar.total("causal_margin_seconds", cause_clock="detect-0") < -0.001
         sidecar.advance(301, survey=True)
         assert sidecar.samples("causal_clock_verdict") == []
@@ -95,9 +96,10 @@ def test_a_sidecar_judges_by_stamps_alone_and_forgets_what_is_gone():
 
 def test_a_late_span_gets_its_traces_shift_and_shifts_add_up():
     ask = Sketch("ask", 0, 40, kind=CLIENT)
-    answer = Sketch("answer", -7, 30, "b", "ask", SERVER, attributes={"causal.shift_ns": 5})
+    shifted = {"causal.shift_ns": 5}
+    answer = Sketch("answer", -7, 30, "b", "ask", SERVER, attributes=shifted, resource=PHONE)
     with Stepped(repair=True) as sidecar:
-        for data in (wire(ask, answer), wire(Sketch("late", 1, 2, "b", "answer"))):
+        for data in (wire(ask, answer), wire(Sketch("late", 1, 2, "b", "answer", resource=PHONE))):
             sidecar.take(data)
             sidecar.advance(30)
         assert [attributes_of(s)["causal.shift_ns"] for s in sidecar.spans] == [

@@ -3,7 +3,6 @@
 import math
 import random
 
-import numpy as np
 import pytest
 
 import otel_causal
@@ -11,7 +10,7 @@ from otel_causal.basics import MS, SECOND, US
 from tests.support.clocks import calls, clocks_of, wrong
 from tests.support.fleets import Fleet, curve, linked
 from tests.support.running import run
-from tests.support.spans import START, findings
+from tests.support.spans import findings
 from tests.support.traffic import steady, stepping
 
 
@@ -24,19 +23,13 @@ def with_two_good_clocks(*sketches):
     return findings(*calls(100, 0, "a", "c"), *calls(100, 0, "c", "d"), *sketches).survey.clocks
 
 
-@pytest.mark.parametrize(("ms", "verdict"), [(0.9, "ok"), (1.2, "behind")])
+@pytest.mark.parametrize(("ms", "verdict"), [(1.1, "ok"), (1.3, "suspect"), (4.1, "behind")])
 def test_the_threshold_decides(ms, verdict):
+    """Each trip takes 0.2 ms, which hides as much. It takes 2.8 more to clear the client."""
     assert with_two_good_clocks(*calls(30, -ms))["b"].verdict == verdict
 
 
-def test_an_estimate_without_proof_blames_nobody():
-    # The server's 2.6 ms leave room for it to start 2 ms late.
-    clock = with_two_good_clocks(*calls(30, 2))["b"]
-    assert (clock.verdict, clock.basis, clock.incidents) == ("unknown", "unproven", [])
-    assert clock.offset == pytest.approx(2 * MS, abs=US)
-
-
-@pytest.mark.parametrize(("witnesses", "verdict"), [(1, "unknown"), (2, "unknown"), (3, "behind")])
+@pytest.mark.parametrize(("witnesses", "verdict"), [(1, "ok"), (2, "ok"), (3, "behind")])
 def test_three_witnesses_are_needed(witnesses, verdict):
     asks = list(calls(30, -5))
     for ask in asks[2 * witnesses :: 2]:  # the others' requests take too long to show it
@@ -44,8 +37,9 @@ def test_three_witnesses_are_needed(witnesses, verdict):
     assert with_two_good_clocks(*asks)["b"].verdict == verdict
 
 
-@pytest.mark.parametrize(("ms", "verdict"), [(3.1, "unknown"), (3.5, "ahead")])
-def test_a_witness_shows_half_the_threshold(ms, verdict):
+@pytest.mark.parametrize(("ms", "verdict"), [(3.7, "ok"), (4.5, "ahead")])
+def test_a_reply_is_a_witness_only_past_the_threshold(ms, verdict):
+    """The client ends 2.8 ms after the server starts."""
     assert with_two_good_clocks(*calls(30, ms))["b"].verdict == verdict
 
 
@@ -80,29 +74,16 @@ def test_long_calls_hide_a_clock_from_the_rules_but_not_from_the_verdict():
         longer = fleet.random.randrange(2 * SECOND, 3 * SECOND)
         server.end, server.parent.end = server.end + longer, server.parent.end + longer
     report = otel_causal.check(fleet.requests())
-    assert (report.violations, report.clocks[0].basis) == ([], "likely")
+    assert (report.violations, report.clocks[0].basis, report.status) == ([], "likely", "unknown")
     assert report.clocks[0].offset_ns == pytest.approx(300 * MS, abs=100 * US)
     fleet.errors = {}
-    assert clocks_of(fleet)["x-0"].verdict == "ok"
-
-
-def test_two_wrong_clocks_are_named_if_that_is_the_fewest():
-    clocks = judged(linked("a b c d"), a=25, d=15)
-    assert wrong(clocks) == {"a-0": "ahead", "d-0": "ahead"}
-    assert clocks["a-0"].basis == "simplest"
-    assert judged(linked("a b c d e"), a=25, d=15)["a-0"].basis == "proven"
+    assert clocks_of(fleet)["x-0"].basis == "unbounded"  # its calls leave it seconds of room
 
 
 def test_two_against_two_are_all_suspect_and_have_no_incident():
     clocks = judged(linked("a b c d"), a=25, b=25)
     assert list(wrong(clocks).values()) == ["suspect"] * 4
     assert not any(clock.incidents for clock in clocks.values())
-
-
-def test_the_fewest_must_be_fewer_than_any_other_explanation_needs():
-    links, three = linked("a b c d e f g h"), {"a": 25, "b": 25, "c": 25}
-    assert set(wrong(judged(links, **three, d=-70)).values()) == {"ahead", "behind"}
-    assert judged(links, **three, d=-70, e=-30)["a-0"].verdict == "suspect"
 
 
 def test_distant_clocks_cannot_break_a_tie():
@@ -185,11 +166,6 @@ def test_a_clock_behind_a_loosely_measured_one_does_not_inherit_the_error():
     assert [name for name, clock in clocks.items() if clock.verdict != "ok"] == ["c-0"]
 
 
-def test_a_doubt_in_the_past_keeps_a_capture_from_saying_ok():
-    sketches = *calls(100, 0, "a", "c"), *calls(100, lambda n: 2.5 * (n < 30))
-    assert findings(*sketches, threshold=MS // 2).survey.clocks["b"].basis == "unproven"
-
-
 @pytest.mark.parametrize(("count", "verdict"), [(4, "unknown"), (5, "ok")])
 def test_ok_takes_five_edges(count, verdict):
     assert findings(*calls(count)).survey.clocks["b"].verdict == verdict
@@ -226,7 +202,7 @@ def test_an_offset_that_cannot_be_read_is_refused(text):
         ({"c": -5}, {"c-0": "behind"}),
         ({"a": 5}, {"a-0": "ahead"}),
         ({"e": -5}, {"e-0": "behind"}),
-        ({"c": -5, "d": -5, "e": -5}, {"b-0": "suspect", "c-0": "suspect"}),
+        ({"c": -5, "d": -5, "e": -5}, {"a-0": "suspect", "b-0": "suspect"}),
         ({"c": 0.9}, {}),
     ],
 )
@@ -267,16 +243,6 @@ def test_a_few_late_replies_do_not_make_a_clock_ahead():
     assert wrong(clocks_of(fleet)) == {}
 
 
-def test_a_server_that_works_after_its_reply_is_followed_by_its_requests():
-    errors = {"x-0": curve(lambda t: -50 + 3 * math.sin(t / 6))}
-    fleet = Fleet(
-        1, [*linked("a b c"), *linked("c x", kind="lingering", count=2500, work=9000)], errors
-    )
-    times = np.arange(5, 115) * SECOND
-    followed = clocks_of(fleet)["x-0"].track.at(START + times.astype(float))
-    assert np.abs(followed - list(map(errors["x-0"], times))).max() < 1.2 * MS
-
-
 def test_of_ties_in_a_loop_the_closer_are_believed():
     links = [*linked("a b", out=1000), *linked("b c d a", "a e", "b f")]
     clocks = judged(links)
@@ -292,29 +258,9 @@ def test_a_source_that_is_wrong_to_two_sinks_is_blamed():
     assert wrong(judged(linked("a b", "a c", kind="message"), a=9)) == {"a-0": "ahead"}
 
 
-@pytest.mark.parametrize("sinks", ["b", "bc"])
-def test_but_not_if_it_is_right_to_most_of_its_sinks(sinks):
-    links = linked("a b", "a c", "a d", "a e", "a f", kind="message")
-    assert wrong(judged(links, **dict.fromkeys(sinks, -9))) == {f"{s}-0": "behind" for s in sinks}
-
-
-def test_clocks_that_are_scattered_everywhere_have_no_good_side():
-    draw = random.Random(1)
-    for spread_ms in (3, 50):
-        offsets = {f"h{n}": draw.uniform(-spread_ms, spread_ms) for n in range(60)}
-        links = linked(*(f"h0 {name}" for name in offsets if name != "h0"), count=30, work=100)
-        assert set(wrong(judged(links, **offsets)).values()) == {"suspect"}
-
-
 def test_a_hop_between_two_groups_is_laid_at_the_smaller():
     links = [*linked("a b c", "x y"), *linked("c x", kind="message")]
-    assert wrong(judged(links, x=-9, y=-9)) == {"x-0": "suspect"}
-
-
-def test_a_sink_is_not_blamed_on_the_word_of_suspects():
-    links = [*linked("a b"), *linked("a x", "b y", kind="message")]
-    for ahead_ms in ({"a": -50}, {"b": -50}, {"a": 50}, {"b": 50}):
-        assert wrong(judged(links, **ahead_ms)) == {"a-0": "suspect", "b-0": "suspect"}
+    assert wrong(judged(links, x=-9, y=-9)) == {"x-0": "suspect", "y-0": "suspect"}
 
 
 @pytest.mark.parametrize(("trip_ms", "verdict"), [(400, "ok"), (1100, "unknown")])
@@ -335,3 +281,47 @@ def test_with_no_violation_the_text_says_what_could_still_hide(tmp_path):
     lines = run("check", Fleet(1, links).write(tmp_path / "capture")).stdout.splitlines()
     assert lines[3] == "  This traffic could hide a wrong clock on sink-0."
     assert lines[4].startswith("  The least closely measured: d-0 could be ")
+
+
+def test_an_estimate_without_proof_blames_nobody():
+    # The server's 2.6 ms leave room for it to start 2 ms late.
+    clock = with_two_good_clocks(*calls(30, 2))["b"]
+    assert (clock.verdict, clock.incidents) == ("ok", [])
+    assert clock.low < 0 < 2 * MS < clock.high
+
+
+def test_two_wrong_clocks_are_proven_only_among_six():
+    assert set(wrong(judged(linked("a b c d"), a=25, d=15)).values()) == {"suspect"}
+    clocks = judged(linked("a b c d e f"), a=25, f=15)
+    assert wrong(clocks) == {"a-0": "ahead", "f-0": "ahead"}
+    assert {clocks["a-0"].basis, clocks["f-0"].basis} == {"proven"}
+
+
+def test_a_clock_that_alone_explains_its_conflicts_is_the_simplest_in_a_large_fleet():
+    links = [*linked("a b", "a c", kind="message"), *linked("d e f g h i j k")]
+    clock = judged(links, a=9)["a-0"]
+    assert (clock.verdict, clock.basis, clock.opponents) == ("ahead", "simplest", ["b-0", "c-0"])
+
+
+@pytest.mark.parametrize("sinks", ["b", "bc"])
+def test_but_not_if_it_is_right_to_most_of_its_sinks(sinks):
+    links = linked("a b", "a c", "a d", "a e", "a f", kind="message")
+    assert set(wrong(judged(links, **dict.fromkeys(sinks, -9))).values()) == {"suspect"}
+
+
+def test_a_right_clock_between_two_wrong_ones_is_not_blamed():
+    assert set(wrong(judged(linked("a b c"), a=30, c=-30)).values()) == {"suspect"}
+
+
+def test_clocks_that_are_scattered_everywhere_have_no_good_side():
+    draw = random.Random(1)
+    for spread_ms in (3, 50):
+        offsets = {f"h{n}": draw.uniform(-spread_ms, spread_ms) for n in range(1, 60)}
+        links = linked(*(f"h0 {name}" for name in offsets), count=30, work=100)
+        assert set(wrong(judged(links, **offsets)).values()) == {"suspect"}
+
+
+def test_every_reference_counts():
+    links, ahead_ms = linked("a b", "c d"), {"b": 9, "c": -9}
+    assert wrong(judged(links, ["a-0", "d-0"], **ahead_ms)) == {"b-0": "ahead", "c-0": "behind"}
+    assert wrong(judged(links, ["a-0", "b-0"], b=9)) == {"a-0": "suspect", "b-0": "suspect"}

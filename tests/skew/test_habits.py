@@ -146,7 +146,7 @@ def test_thinning_a_busy_hop_makes_up_no_habit():
 
 def test_calls_to_a_clock_that_keeps_jumping_are_not_taken_for_queued_work():
     fleet = fleet_with(linked("c x", count=60, work=20_000))
-    fleet.errors["x-0"] = curve(lambda t: 500 * (t // 3 % 2))
+    fleet.errors["x-0"] = curve(lambda t: 500 * (t // 12 % 2))
     assert habits_of(fleet) == []
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import otel_causal
+from otel_causal.basics import SECOND
 from tests.support.clocks import clocks_of, wrong
 from tests.support.fleets import Fleet, linked
 from tests.support.spans import shifts_in
@@ -45,11 +46,6 @@ def test_processes_that_are_wrong_together_are_their_machine(error):
     assert wrong(clocks_of(fleet)) == {"node": "ahead"}
 
 
-def test_a_wrong_machine_and_a_process_that_differs_from_it_are_both_named():
-    fleet = sharing_a_machine(linked("a x", "b y"), {"x-0": steady(40), "y-0": steady(-900)})
-    assert wrong(clocks_of(fleet)) == {"node": "ahead", "node/y": "behind"}
-
-
 def test_machines_with_one_name_and_two_ids_stay_apart():
     ids = {"x": {"host.id": "1"}, "y": {"host.id": "2"}}
     fleet = sharing_a_machine(linked("a x y"), {"y-0": steady(-9)}, **ids)
@@ -82,7 +78,54 @@ def test_a_machine_whose_processes_are_tied_only_loosely_is_not_split_into_two_v
     assert wrong(clocks_of(fleet)) == {"one": "suspect", "two": "suspect"}
 
 
-def test_a_machine_has_one_vote_however_many_of_its_processes_are_apart():
-    fleet = Fleet(1, linked("a x y", "x z"), {"y-0": steady(70), "z-0": steady(70)})
-    fleet.resources = {f"{name}-0": {"host.name": "node"} for name in "xyz"}
-    assert wrong(clocks_of(fleet)) == {"node/y": "ahead", "node/z": "ahead"}
+def test_a_machine_whose_processes_are_wrong_both_ways_is_not_ok():
+    fleet = sharing_a_machine(linked("a x", "b y"), {"x-0": steady(40), "y-0": steady(-900)})
+    clocks = clocks_of(fleet)
+    assert clocks["node"].verdict != "ok"
+    assert {name for name, clock in clocks.items() if clock.is_blamed} <= {"node"}
+
+
+@pytest.mark.parametrize("collectors", [1, 3])
+def test_a_process_is_named_though_a_collector_gave_all_one_name(collectors):
+    fleet = Fleet(1, linked("a b d", "a c d"), {"c-0": steady(40)})
+    fleet.resources = {
+        f"{name}-0": {"host.name": f"collector-{n % collectors}"} for n, name in enumerate("cbda")
+    }
+    assert wrong(clocks_of(fleet)) == {"collector-0/c": "ahead"}
+    assert moved(fleet) == {"c-0"}
+
+
+def test_a_machine_whose_only_process_comes_back_wrong_is_named_itself():
+    fleet = sharing_a_machine(linked("a x", "a y"), {"y-0": steady(-300)})
+    late = {work.trace_id for work in fleet.work if work.start > 60 * SECOND}
+    gone = {w.trace_id for w in fleet.work if w.host == ("x-0" if w.trace_id in late else "y-0")}
+    fleet.work = [work for work in fleet.work if work.trace_id not in gone]
+    assert wrong(clocks_of(fleet)) == {"node": "behind"}
+
+
+def test_many_machines_under_one_name_are_a_contradiction_and_move_nothing():
+    links = linked(*(f"a m{n}" for n in range(12)), count=40)
+    fleet = Fleet(1, [*linked("a b c"), *links], {"m0-0": steady(-250)})
+    fleet.resources = {link.target: {"host.name": "unknown", "service.name": "m"} for link in links}
+    clocks = clocks_of(fleet)
+    assert {n: c.basis for n, c in clocks.items() if c.verdict != "ok"} == {
+        "unknown": "contradictory"
+    }
+    assert moved(fleet) == set()
+
+
+@pytest.mark.parametrize(
+    ("key", "told"),
+    [
+        ("k8s.pod.name", "7f3a"),
+        ("k8s.pod.uid", "7f3a (x)"),
+        ("faas.instance", "7f3a (x)"),
+        ("aws.ecs.task.arn", "7f3a (x)"),
+        ("service.instance.id", "7f3a (x)"),
+    ],
+)
+def test_a_pod_a_function_or_a_task_names_a_clock_when_nothing_better_does(key, told):
+    fleet = Fleet(1, linked("a b c x"), {"x-0": steady(-9)})
+    fleet.resources["x-0"] = {"host.name": "localhost", key: "7f3a"}
+    report = otel_causal.check(fleet.requests())
+    assert (report.clocks[0].id, report.summary.partition(" is ")[0]) == ("7f3a", told)

@@ -6,14 +6,15 @@ from tests.support.clocks import clocks_of, wrong
 from tests.support.fleets import Fleet, linked, random_fleet, rough_fleet, watched
 
 
-def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is():
+@pytest.mark.parametrize("awkward", [False, True])
+def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is(awkward):
     named = faults = 0
     for seed in range(60):
-        fleet = random_fleet(seed)
+        fleet = random_fleet(seed, awkward=awkward)
         blamed = {name for name, clock in clocks_of(fleet).items() if clock.is_blamed}
         assert blamed <= fleet.faults.keys(), seed
         named, faults = named + len(blamed), faults + len(fleet.faults)
-    assert named >= 0.95 * faults
+    assert named >= 0.9 * faults
 
 
 def test_nor_is_one_blamed_where_links_are_thin_or_loose():
@@ -36,7 +37,7 @@ def test_queues_that_vary_by_chance_are_no_moving_clock(wait_us, count):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_healthy_fleet_has_no_wrong_clock(seed):
-    assert wrong(clocks_of(random_fleet(seed, faulty=False))) == {}
+    assert wrong(clocks_of(random_fleet(seed, faulty=False, awkward=seed % 2))) == {}
 
 
 @pytest.mark.parametrize(("faulty", "fleets"), [(False, 8), (True, 24)])

@@ -54,7 +54,7 @@ def test_it_is_named_alone_dated_and_repaired(shape, incidents, routes):
 
 def test_a_rack_that_steps_together_is_named_together():
     rack = dict.fromkeys(["x-0", "y-0", "z-0"], lambda t: 5000 * (t > 80))
-    clocks = clocks_of(fleet_with(rack, ["a b c d x y z", "x z"]))
+    clocks = clocks_of(fleet_with(rack, ["f e a b c d x y z", "x z"]))
     assert wrong(clocks) == dict.fromkeys(rack, "ahead")
     assert all(seconds(clocks[host].incidents[0].start) == 80 for host in rack)
 

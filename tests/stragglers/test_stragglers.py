@@ -109,7 +109,7 @@ def test_a_few_long_stalls_are_named():
 def test_of_two_clocks_neither_is_blamed_without_a_reference():
     (job,) = jobs_in(two_ranks(1, 30, 1, ahead_ms=-80))
     assert {rank.clock.verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
-    wrong = diagnose(job, MS, 3, Reference("node-0")).wrong_clocks
+    wrong = diagnose(job, MS, 3, [Reference("node-0")]).wrong_clocks
     assert [(rank.rank, rank.clock.verdict) for rank in wrong] == [(1, "behind")]
 
 

@@ -101,6 +101,9 @@ def document(*sketches):
     return json.loads(to_json("traces", wire(*sketches)))
 
 
+PHONE = {"os.name": "iOS"}  # a resource whose spans `serve` repairs without waiting for a verdict
+
+
 def settings_of(reference=None, **settings):
     given = (reference,) if isinstance(reference, str) else reference or ()
     return Settings(reference=tuple(map(units.reference, given)), **settings)
