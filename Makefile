@@ -2,10 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PAGES := $(wildcard tests/interop/test_*page.py) tests/interop/test_firefox.py
-LANGUAGES := tests/interop/test_languages.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo training test interop servers pages languages jaeger lint bench experiment lock
+.PHONY: install demo training test interop servers pages jaeger lint bench experiment lock
 
 install: $(READY)
 
@@ -27,17 +26,14 @@ test: $(READY)
 	$(BIN)/pytest -q
 
 # Real programs on loopback; deploy/README.md says what they need.
-interop: servers pages languages
+interop: servers pages
 
 servers: $(READY)
 	$(BIN)/python -m tests.interop.programs
-	$(BIN)/pytest -q $(filter-out $(PAGES) $(LANGUAGES),$(sort $(wildcard tests/interop/test_*.py)))
+	$(BIN)/pytest -q $(filter-out $(PAGES),$(sort $(wildcard tests/interop/test_*.py)))
 
 pages: $(READY)
 	$(BIN)/pytest -q $(PAGES)
-
-languages: $(READY)
-	$(BIN)/pytest -q $(LANGUAGES)
 
 # Jaeger's adjuster beside our repair. Needs Go.
 jaeger: $(READY)

@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from otel_causal.basics import MS
-from otel_causal.skew.evidence import COLLECTIVE, Sample, series_of
+from otel_causal.skew.evidence import COLLECTIVE, Sample
 from otel_causal.skew.habits import Habitual
-from otel_causal.spans.kernels import Column, factorize, medians_in
+from otel_causal.spans.kernels import Column, medians_in
 
 # A bound's kinds. A REPLY is timed from the server's end as well, and a LOOSE_REPLY cannot be.
 ONE_WAY, REQUEST, REPLY, LOOSE_REPLY, EXIT = range(5)
@@ -68,12 +68,15 @@ def corrected(bounds: Bounds, first: Column, second: Column) -> Bounds:
 
 def bounds_of(sample: Sample, habitual: Habitual) -> Bounds:
     """One for each row, and then one back for each answered call."""
-    rows, trust, each = sample.rows, habitual.trust, np.arange(len(sample.rows))
-    series = factorize(series_of(rows))[1]
-    allowance = np.maximum(rows["cause_resolution"], rows["effect_resolution"]).astype(float)
+    rows, trust, series = habitual.columns, habitual.trust, habitual.series
+    each = np.arange(len(series))
+    coarse_cause, coarse_effect = (
+        sample.rows[field].astype(float) for field in ("cause_resolution", "effect_resolution")
+    )
+    allowance = np.maximum(coarse_cause, coarse_effect)
     # A coarse clock reads early, which shortens the trips to it and lengthens those from it.
-    early_cause = np.maximum(rows["cause_resolution"], habitual.ticks[rows["cause"]])
-    early_effect = np.maximum(rows["effect_resolution"], habitual.ticks[rows["effect"]])
+    early_cause = np.maximum(coarse_cause, habitual.ticks[rows["cause"]])
+    early_effect = np.maximum(coarse_effect, habitual.ticks[rows["effect"]])
     received = np.where(trust.start, rows["received"], rows["effect_end"])
     ends, times = (rows["cause"], rows["effect"]), (rows["sent"] * 1.0, received * 1.0)
 
@@ -82,25 +85,28 @@ def bounds_of(sample: Sample, habitual: Habitual) -> Bounds:
     if len(exits := (rows["kind"] == COLLECTIVE).nonzero()[0]):
         trip[exits] = (rows["effect_end"] - rows["cause_end"])[exits]
         noise = np.abs(np.diff(trip[exits], prepend=trip[exits[0]]))
+        noise = medians_in(series[exits], noise, series.max() + 1)[series[exits]]
         likely[exits] = np.minimum(gap[exits], _with_leeway(trip[exits], noise, series[exits]))
-    kinds = np.select([rows["kind"] == COLLECTIVE, trust.reply], [EXIT, REQUEST], ONE_WAY)
+    kinds = np.select([rows["kind"] == COLLECTIVE, trust.reply], [EXIT, REQUEST], ONE_WAY).astype(
+        np.int8
+    )
     there = Bounds(gap, likely, trip, kinds, *ends, *times, each)
 
     gap = rows["cause_end"] - received + np.maximum(allowance, early_cause)
     is_prompt = (np.bincount(series, habitual.fits) >= _PROMPT_SHARE * np.bincount(series))[series]
     trip = np.where(is_prompt, rows["cause_end"] - rows["effect_end"] + early_cause, gap)
-    likely = np.minimum(gap, _with_leeway(trip, np.abs(there.trip + trip) + MS, series))
-    kinds = np.where(is_prompt, REPLY, LOOSE_REPLY)
+    round_trip = (np.bincount(series, np.abs(there.trip + trip)) / np.bincount(series))[series]
+    likely = np.minimum(gap, _with_leeway(trip, round_trip + MS, series))
+    kinds = np.where(is_prompt, REPLY, LOOSE_REPLY).astype(np.int8)
     back = Bounds(gap, likely, trip, kinds, *ends[::-1], *times[::-1], each)
     return Bounds(*map(np.append, there, some(back, trust.reply)))
 
 
 def _with_leeway(trips: Column, noise: Column, series: Column) -> Column:
     """Each counts only as far as its neighbours bear it out, and give or take the usual noise."""
-    usual = medians_in(series, noise, series.max(initial=0) + 1)[series]
-    found = trips + _LEEWAY * usual + MS
+    found = trips + _LEEWAY * noise + MS
     rows = (found < 0).nonzero()[0]
     around = (rows[:, None] + NEIGHBOURS).clip(0, len(found) - 1)
     around = np.where(series[around] == series[rows, None], around, rows[:, None])
-    found[rows] = np.maximum(found[rows], np.median(found[around], axis=1))
+    found[rows] = np.maximum(found[rows], np.sort(found[around])[:, len(NEIGHBOURS) // 2])
     return found

@@ -25,7 +25,7 @@ import numpy as np
 
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
-from otel_causal.skew.hops import PARTS
+from otel_causal.skew.hops import PARTS, Hops
 from otel_causal.spans.kernels import (
     Column,
     least_in,
@@ -37,8 +37,9 @@ from otel_causal.spans.kernels import (
 )
 
 # A side is followed to so many clocks, and to fewer if very many hops run backwards.
-_LARGEST_SIDE, _SMALLEST_LIMIT, _MOST_CLOCKS_VISITED = 128, 4, 20_000
-_LONGEST_PATH = 16
+_LARGEST_SIDE, _SMALLEST_LIMIT, _MOST_CLOCKS_VISITED = 128, 4, 12_000
+_LONGEST_PATH, _STEPS_A_CLOCK = 16, 2
+_SAME_PERIOD = 0.005  # two that differ by less than this share of their length
 _NEARLY_NONE = 4  # a gap so many times shorter than a lead
 
 
@@ -179,11 +180,12 @@ def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool)
     """Shortest paths to or from these clocks, for all periods at once, a hop at a time."""
     hops, limit = episodes.hops, largest_side(episodes)
     near, far = (hops.second, hops.first) if is_ahead else (hops.first, hops.second)
-    onward = _tightest_hops(episodes, near, limit)
+    onward = _tightest_hops(hops, near, limit)
     side = news = _Side(np.arange(len(clocks)), clocks, np.zeros(len(clocks)))
     for _ in range(_LONGEST_PATH):
         source, place = matches(near[onward], news.clock, news.clock)
-        period, hop = news.period[source], onward[place]
+        source, hop = _promising(hops, periods, news, source, onward[place], limit)
+        period = news.period[source]
         distance = news.distance[source] + _kept(episodes, hop, periods, period)
         is_close = distance < periods.lead[period] - episodes.threshold
         is_close &= far[hop] != clocks[period]
@@ -194,23 +196,35 @@ def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool)
     return side
 
 
-def _tightest_hops(episodes: Episodes, clock: Column, limit: int) -> Column:
+def _tightest_hops(hops: Hops, clock: Column, limit: int) -> Column:
     """So many of each clock's, by clock."""
-    least = np.minimum.reduceat(episodes.gaps, episodes.hops.starts[:-1])
-    order = np.lexsort((least, clock))
+    order = np.lexsort((hops.least, clock))
     return order[ranks(clock[order]) < limit]
+
+
+def _promising(
+    hops: Hops, periods: _Periods, news: _Side, source: Column, hop: Column, limit: int
+) -> tuple[Column, Column]:
+    """Of these steps, those that could lead to a conflict, and no more than could fill a side."""
+    period, at_best = news.period[source], news.distance[source] + hops.least[hop]
+    rows = (at_best < periods.lead[period]).nonzero()[0]
+    rows = rows[ranks(period[rows]) < _STEPS_A_CLOCK * limit]
+    return source[rows], hop[rows]
 
 
 def _kept(episodes: Episodes, hop: Column, periods: _Periods, period: Column) -> Column:
     """Either clock of the episode may have the true time, so a hop must hold by both.
     Only a period that lies quite outside the hop's life is passed over."""
     hops, kept = episodes.hops, np.full(len(hop), np.nan)
-    for starts, ends in zip(periods.starts[:, period], periods.ends[:, period], strict=True):
-        own, back = hops.kept(episodes.gaps, hop, starts, ends)
+    shift, length = np.ptp(periods.starts, axis=0), periods.ends[0] - periods.starts[0]
+    is_another = shift > length * _SAME_PERIOD
+    for clock, rows in enumerate((np.arange(len(hop)), is_another[period].nonzero()[0])):
+        during = hop[rows], periods.starts[clock, period[rows]], periods.ends[clock, period[rows]]
+        own, back = hops.kept(episodes.gaps, *during)
         is_doubtful = np.minimum(own, back) < -episodes.threshold
-        is_doubtful |= np.isinf(back) & (own > periods.lead[period] / 2)
-        is_doubtful |= np.isnan(own) & hops.was_alive(hop, starts, ends)
-        kept = np.fmax(kept, np.where(is_doubtful, np.inf, own))
+        is_doubtful |= np.isinf(back) & (own > periods.lead[period[rows]] / 2)
+        is_doubtful |= np.isnan(own) & hops.was_alive(*during)
+        kept[rows] = np.fmax(kept[rows], np.where(is_doubtful, np.inf, own))
     return kept
 
 

@@ -23,7 +23,9 @@ from otel_causal.rules.habits import Habits
 from otel_causal.skew.evidence import CALL, EXCHANGE, MESSAGE, Sample
 from otel_causal.skew.ticks import ticks_of
 from otel_causal.spans.kernels import Column, factorize, grouped, hashed, least_in, marked
+from otel_causal.spans.model import Origin
 
+_FIELDS = "cause", "effect", "operation", "kind", "sent", "received", "cause_end", "effect_end"
 _FEWEST_SHOWN = 3  # edges that look wrong, for a habit to be reported
 _FEWEST_IN_A_SERIES = 6  # rarer names, such as those with ids in them, are judged together
 _FEWEST_FOR_DRIFT = 12
@@ -46,25 +48,29 @@ class Habitual:
     """The habits of one sample. A *series* is one operation's edges from one machine to another."""
 
     def __init__(self, sample: Sample, threshold: int) -> None:
-        self._sample, self._threshold, rows = sample, threshold, sample.rows
+        self._sample, self._threshold = sample, threshold
+        # Each field is read many times, which is quicker from a column of its own.
+        self.columns = rows = {name: sample.rows[name].copy() for name in _FIELDS}
         services = np.array([hash(origin.service) for origin in sample.origins], np.int64)
         self._firsts, self._operation = factorize(
             hashed(services[rows["effect"]], rows["operation"])
         )
-        self._series = _series_of(sample)
+        self.series = _series_of(rows, sample.origins)
         self._gap = (rows["received"] - rows["sent"]).astype(float)
         self._length = (rows["effect_end"] - rows["received"]).astype(float)
         self._waited = (rows["cause_end"] - rows["sent"]).astype(float)
         self._is_call = rows["kind"] == CALL
-        self._before = _previous(self._series, rows["sent"])
+        self._before = _previous(self.series, rows["sent"])
 
         self._is_early = (self._gap < 0) & (rows["kind"] <= CALL)
         self._is_late = self._is_call & (self._gap > self._waited)
-        doubted = rows[self._is_early | self._is_late]
-        processes = marked(len(services), np.append(doubted["cause"], doubted["effect"]))
+        doubted = (self._is_early | self._is_late).nonzero()[0]
+        processes = marked(
+            len(services), np.append(rows["cause"][doubted], rows["effect"][doubted])
+        )
         self.ticks = ticks_of(sample, processes, np.abs(self._change(self._gap)))
         blur = self.ticks[rows["cause"]] + self.ticks[rows["effect"]]
-        self._blur = blur + rows["cause_resolution"] + rows["effect_resolution"]
+        self._blur = blur + sample.rows["cause_resolution"] + sample.rows["effect_resolution"]
         self.fits = self._length <= self._waited + blur  # the server's span in its client's
 
         self.habits = Habits()
@@ -78,7 +84,7 @@ class Habitual:
         is_shared = self._is_call & (rows["is_shared"] | self._has_a_twin())
         is_answered = self._is_call & (rows["has_reply_code"] | self.fits) & ~is_shared
         is_backdated, is_misplaced = self._backdated()
-        is_queued = self._queued(is_answered) | (self._share(self._series, is_shared) > 1 / 2)
+        is_queued = self._queued(is_answered) | (self._share(self.series, is_shared) > 1 / 2)
         is_answered &= ~is_queued & ~is_backdated
         return Trust(~is_backdated, is_answered | (rows["kind"] == EXCHANGE), ~is_misplaced)
 
@@ -97,30 +103,28 @@ class Habitual:
 
     def _has_a_twin(self) -> Column:
         """Servers that came too far apart to be judged together still have their client's times."""
-        rows = self._sample.rows
-        client = factorize(
-            hashed(rows["cause"], rows["trace_low"], rows["sent"], rows["cause_end"])
-        )[1]
+        rows, trace = self.columns, self._sample.rows["trace_low"]
+        client = factorize(hashed(rows["cause"], trace, rows["sent"], rows["cause_end"]))[1]
         return np.bincount(client, self._is_call)[client] > 1
 
     def _queued(self, is_answered: Column) -> Column:
-        rows = self._sample.rows
+        rows = self.columns
         # A clock that is set back shuffles its edges, so ask in the other clock's order too.
-        is_odd = is_answered & self._zigzags(rows["sent"])
+        is_odd = is_answered & self._zigzags(self._before)
         if is_odd.any():
-            is_odd &= self._zigzags(rows["received"])
+            is_odd &= self._zigzags(_previous(self.series, rows["received"]))
         is_unrelated = self._is_call & self._ignores_its_server()
-        is_queued = (self._share(self._series, is_odd) > _ZIGZAG_SHARE) | is_unrelated
+        is_queued = (self._share(self.series, is_odd) > _ZIGZAG_SHARE) | is_unrelated
         is_queued |= self._are_too_few_to_follow(is_answered)
         is_usual = self._share(self._operation, is_queued) > 1 / 2
         # No queue makes a server start before its client. That takes a clock.
-        is_clear = self._share(self._series, self._gap + self._blur < -self._threshold) == 0
+        is_clear = self._share(self.series, self._gap + self._blur < -self._threshold) == 0
         is_shown = is_usual & is_clear & self._is_late & (is_odd | is_unrelated)
         return is_queued | self._report(self.habits.queued, is_shown)
 
-    def _zigzags(self, readings: Column) -> Column:
+    def _zigzags(self, before: Column) -> Column:
         """The calls that need more of an offset than both their neighbours allow, or less."""
-        before, after = _previous(self._series, readings), np.arange(len(readings))
+        after = np.arange(len(before))
         after[before[before != after]] = after[before != after]
         slack = (self._blur + self._threshold / 2) / 2
         most, least = self._gap + slack, self._gap - self._waited - slack
@@ -131,18 +135,18 @@ class Habitual:
 
     def _are_too_few_to_follow(self, is_answered: Column) -> Column:
         """A few jobs may wait longer and longer by chance, so one offset must fit them all."""
-        slack, is_few = self._blur + self._threshold, np.bincount(self._series) < _FEWEST_FOR_DRIFT
-        most = least_in(self._series, self._gap + slack)
-        least = -least_in(self._series, np.where(is_answered, self._waited - self._gap, np.inf))
-        return (is_few & (least > most))[self._series]
+        slack, is_few = self._blur + self._threshold, np.bincount(self.series) < _FEWEST_FOR_DRIFT
+        most = least_in(self.series, self._gap + slack)
+        least = -least_in(self.series, np.where(is_answered, self._waited - self._gap, np.inf))
+        return (is_few & (least > most))[self.series]
 
     def _ignores_its_server(self) -> Column:
         """A steady backlog moves neighbouring calls alike. But without a reply's code, a client
         shows that it waited only by lasting longer when its server or the trip there does."""
         is_asked = self._is_call & ~self._sample.rows["has_reply_code"]
-        is_asked &= self._share(self._series, self._is_late) > 0
+        is_asked &= self._share(self.series, self._is_late) > 0
         for part in (self._length, self._gap):
-            agreement, count = self._agreement(self._series, self._waited, part, is_asked)
+            agreement, count = self._agreement(self.series, self._waited, part, is_asked)
             is_asked &= (agreement < _UNRELATED) & (count >= _FEWEST_FOR_UNRELATED)
         return is_asked
 
@@ -152,12 +156,12 @@ class Habitual:
         is_timed = self._is_call | (self._sample.rows["kind"] == MESSAGE)
         is_timed &= self._length >= 0
         is_moved = is_timed & (np.abs(self._change(self._gap)) > self._blur + self._threshold)
-        is_doubted = self._share(self._series, is_moved) > 1 / 4
-        agreement, count = self._agreement(self._series, self._gap, self._length, is_moved)
-        is_inside = self._share(self._series, self._is_call & self.fits) > 1 / 2
+        is_doubted = self._share(self.series, is_moved) > 1 / 4
+        agreement, count = self._agreement(self.series, self._gap, self._length, is_moved)
+        is_inside = self._share(self.series, self._is_call & self.fits) > 1 / 2
         is_misplaced = is_doubted & is_inside & (agreement < _PLAINLY_OPPOSED)
         is_misplaced &= agreement * np.sqrt(count) < -_SURE
-        is_misplaced &= self._share(self._series, self._is_early) > 0
+        is_misplaced &= self._share(self.series, self._is_early) > 0
         is_own = is_doubted & ~is_inside
         is_backdated = is_own & (agreement < _SOMEWHAT_OPPOSED)
         agreement, count = self._agreement(self._operation, self._gap, self._length, is_moved)
@@ -192,13 +196,12 @@ class Habitual:
         return (np.bincount(group, is_so) / np.bincount(group))[group]
 
 
-def _series_of(sample: Sample) -> Column:
-    rows = sample.rows
-    machines = np.array([hash((o.clock, o.service)) for o in sample.origins], np.int64)
+def _series_of(rows: dict[str, Column], origins: list[Origin]) -> Column:
+    machines = np.array([hash((o.clock, o.service)) for o in origins], np.int64)
     hop = hashed(machines[rows["cause"]], machines[rows["effect"]], rows["kind"])
     series = factorize(hashed(hop, rows["operation"]))[1]
     if (is_rare := np.bincount(series)[series] < _FEWEST_IN_A_SERIES).any():
-        machines = np.array([hash(origin.clock) for origin in sample.origins], np.int64)
+        machines = np.array([hash(origin.clock) for origin in origins], np.int64)
         hop = hashed(machines[rows["cause"]], machines[rows["effect"]], rows["kind"])
         series = factorize(np.where(is_rare, hop, series.astype(np.uint64)))[1]
     return series

@@ -15,7 +15,7 @@ import numpy as np
 
 from otel_causal.basics import MS, SECOND
 from otel_causal.skew.bounds import Bounds, some
-from otel_causal.spans.kernels import Column, grouped, least_in, places_in, run_starts
+from otel_causal.spans.kernels import Column, factorize, grouped, least_in, places_in, run_starts
 
 PARTS, _MOST_PARTS, _BOUNDS_A_PART = 3, 32, 6
 _PAUSE = 30 * SECOND  # a hop that is silent for less has not ceased
@@ -33,10 +33,14 @@ class Hops:
 
     def __init__(self, bounds: Bounds, clocks: int) -> None:
         self.clocks = clocks
-        ways, hop = np.unique(bounds.first * clocks + bounds.second, return_inverse=True)
+        keys = bounds.first * clocks + bounds.second
+        firsts, hop = factorize(keys)
+        ways, numbers = np.unique(keys[firsts], return_inverse=True)
+        hop = numbers[hop]
+        self.least = least_in(hop, bounds.gap)
         self.first, self.second = np.divmod(ways, max(clocks, 1))
         self.back = places_in(ways, self.second * clocks + self.first)  # -1 if there is none
-        is_first_truer = self._is_first_truer(least_in(hop, bounds.gap))
+        is_first_truer = self._is_first_truer()
         time = np.where(is_first_truer[hop], bounds.first_time, bounds.second_time)
         by_time = time.argsort()
         places = grouped(hop[by_time])
@@ -45,9 +49,9 @@ class Hops:
         self.starts = np.append(run_starts(self.hop), len(order))  # each hop's rows, and the end
         self._times, self._keys = time[by_time], self.hop * (len(order) + 1) + places
 
-    def _is_first_truer(self, least: Column) -> Column:
+    def _is_first_truer(self) -> Column:
         """Each hop is dated by whichever of its clocks is less at odds with its peers."""
-        ends, odds = np.append(self.first, self.second), np.log1p(-least.clip(max=0) / MS)
+        ends, odds = np.append(self.first, self.second), np.log1p(-self.least.clip(max=0) / MS)
         odds = np.maximum(odds, np.append(odds, 0)[self.back])
         total = np.bincount(ends, np.tile(odds, 2), self.clocks)
         mean = total / np.bincount(ends, minlength=self.clocks).clip(1)
@@ -55,7 +59,8 @@ class Hops:
         return rank[self.first] < rank[self.second]
 
     def during(self, hops: Column, start: Column, end: Column) -> tuple[Column, Column]:
-        """The first row of each hop in its period, and the row after its last. -1 has none."""
+        """The first row of each hop in its period, and the row after its last. -1 has none.
+        `hops` may have several rows, which then share the periods."""
         base = hops * (len(self.time) + 1)
         return (
             self._keys.searchsorted(base + self._times.searchsorted(start)),
@@ -69,8 +74,8 @@ class Hops:
         return is_seen & (born - _PAUSE <= start) & (end <= gone + _PAUSE)
 
     def kept(self, gaps: Column, hops: Column, start: Column, end: Column) -> Kept:
-        first, last = self.during(hops, start, end)
-        back = self.during(self.back[hops], start, end)
+        firsts, lasts = self.during(np.array([hops, self.back[hops]]), start, end)
+        (first, last), back = (firsts[0], lasts[0]), (firsts[1], lasts[1])
         finer = ((last - first) // _BOUNDS_A_PART).clip(PARTS, _MOST_PARTS)
         parts = np.minimum(np.where(back[1] > back[0], PARTS, finer), (last - first).clip(0))
         query = np.arange(len(hops)).repeat(parts)

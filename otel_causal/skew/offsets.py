@@ -97,14 +97,15 @@ def _ties(hops: Hops, gaps: Column) -> _Ties:
     has_exits = np.bincount(hops.hop, bounds.kind == EXIT, count) >= _FEWEST_EXITS
     rows = rows[(bounds.kind[rows] == EXIT) == has_exits[hops.hop[rows]]]
     hop, trips = hops.hop[rows], bounds.trip[rows]
-    quick = quantiles_in(hop, trips, count, np.where(has_exits, 0.5, QUICK_SHARE))
+    low, middle, high = quantiles_in(hop, trips, count, np.array([[QUICK_SHARE], [0.5], [0.75]]))
+    quick = np.where(has_exits, middle, low)
     kinds = np.zeros(count, int)
     kinds[hop[trips == quick[hop]]] = bounds.kind[rows[trips == quick[hop]]]
     there = ((hops.back >= 0) & np.isfinite(quick) & np.isfinite(quick[hops.back])).nonzero()[0]
     back = hops.back[there]
     ahead = estimate(Trips(quick[there], kinds[there]), Trips(quick[back], kinds[back]))
     # Exits, and the trips of coarse clocks, may scatter by more than their quickest take.
-    scatter = medians_in(hop, np.abs(trips - quick[hop]), count)
+    scatter = np.where(has_exits, high, middle) - quick
     room = np.maximum(
         np.abs(quick[there] + quick[back]) / 2, np.minimum(scatter[there], scatter[back])
     )

@@ -20,14 +20,7 @@ from otel_causal.skew.processes import Clocks
 from otel_causal.skew.ranges import RECENT_SECONDS
 from otel_causal.skew.survey import Clock, Incident, Pair, Survey
 from otel_causal.skew.track import flat
-from otel_causal.skew.verdicts import (
-    AHEAD,
-    BEHIND,
-    Culprit,
-    Past,
-    Verdicts,
-    judge,
-)
+from otel_causal.skew.verdicts import AHEAD, BEHIND, Culprit, Past, Verdicts, judge
 from otel_causal.spans.kernels import Column, factorize, least_in, marked
 from otel_causal.units import Reference
 
@@ -46,29 +39,24 @@ def solve(
     survey = Survey(threshold, tuple(one.clock for one in references), frozenset(ignored))
     if not len(sample.rows):
         return survey
-    threshold, origins = max(threshold, _LEAST_THRESHOLD), sample.origins
-    habitual, given = Habitual(sample, threshold), dict(references)
-    offsets = np.array([given.get(origin.clock, 0) for origin in origins])
-    survey.habits = habitual.habits
+    threshold, given = max(threshold, _LEAST_THRESHOLD), dict(references)
+    search = _Search(sample, threshold, given)
+    survey.habits, keys = search.habitual.habits, {origin.key for origin in sample.origins}
+    survey.apart = processes.set_apart(search.conflicts, sample.origins)
+    survey.apart |= (
+        {key: name for key, name in before.apart.items() if key in keys} if before else {}
+    )
+    clocks = processes.clocks_of(sample.origins, survey.apart, given)
+    search.among(clocks.of_process)
 
-    # Each process is first a clock of its own, which shows habits and the names that lie.
-    own = np.where([origin.named for origin in origins], np.arange(len(origins)), -1)
-    bounds = bounds_of(sample, habitual)
-    episodes, conflicts = _conflicts(bounds, habitual, offsets, own, threshold)
-    refuted = some(episodes.hops.bounds, episodes.refuted)
-    if habitual.refute(refuted.row[~refuted.is_reply], refuted.row[refuted.is_reply]):
-        bounds = bounds_of(sample, habitual)
-        episodes, conflicts = _conflicts(bounds, habitual, offsets, own, threshold)
-    survey.apart = processes.set_apart(conflicts, origins)
-    clocks = processes.clocks_of(origins, survey.apart, given)
-    if not np.array_equal(clocks.of_process, own) or (own < 0).any():
-        episodes, conflicts = _conflicts(bounds, habitual, offsets, clocks.of_process, threshold)
-
-    survey.margins = _margins(sample, bounds, is_live=before is not None)
-    survey.clocks = {name: Clock(name, basis="unnamed") for hop in survey.margins for name in hop}
-    survey.clocks |= {name: Clock(name) for name in clocks.names if name in survey.clocks}
-    if len(episodes.gaps):
-        verdicts = _judge(episodes, conflicts, clocks.voters, before and _past(before, clocks))
+    survey.margins, named = _margins(sample, search.bounds, before is not None), set(clocks.names)
+    for name in sorted(set().union(*survey.margins)):
+        survey.clocks[name] = Clock(
+            name, basis="too-little-evidence" if name in named else "unnamed"
+        )
+    if len(search.episodes.gaps):
+        episodes, past = search.episodes, _past(before, clocks) if before else None
+        verdicts = _judge(episodes, search.conflicts, clocks.voters, past)
         likely = _likely(episodes, verdicts, clocks.voters, before is not None)
         description = Description(sample, clocks, episodes, verdicts, likely, before is not None)
         _fill(survey, sample, clocks, description.clocks, episodes)
@@ -79,16 +67,36 @@ def solve(
     return survey
 
 
-def _conflicts(
-    bounds: Bounds, habitual: Habitual, offsets: Column, clocks: Column, threshold: int
-) -> tuple[Episodes, list[Conflict]]:
-    """`offsets` and `clocks` have each process's known offset, and its clock."""
-    if offsets.any():
-        bounds = corrected(bounds, offsets[bounds.first], offsets[bounds.second])
-    hops = Hops(between(bounds, clocks), int(clocks.max()) + 1)
-    episodes = Episodes(hops, hops.bounds.gap, threshold)
-    episodes.tear(hops.hop[~habitual.trust.at_all[hops.bounds.row]])
-    return episodes, conflicts_of(episodes)
+class _Search:
+    """For conflicts. Each process is first a clock of its own, which shows the habits that other
+    operations refute, and the names that lie. `given` has the offsets that are known."""
+
+    def __init__(self, sample: Sample, threshold: int, given: dict[str, int]) -> None:
+        self._threshold, origins = threshold, sample.origins
+        self._offsets = np.array([given.get(origin.clock, 0) for origin in origins])
+        self._clocks = np.where([origin.named for origin in origins], np.arange(len(origins)), -1)
+        self.habitual = Habitual(sample, threshold)
+        self.bounds = bounds_of(sample, self.habitual)
+        self._run()
+        refuted = some(self.episodes.hops.bounds, self.episodes.refuted)
+        if self.habitual.refute(refuted.row[~refuted.is_reply], refuted.row[refuted.is_reply]):
+            self.bounds = bounds_of(sample, self.habitual)
+            self._run()
+
+    def among(self, clocks: Column) -> None:
+        """Search again, with each process on this clock."""
+        if not np.array_equal(clocks, self._clocks):
+            self._clocks = clocks
+            self._run()
+
+    def _run(self) -> None:
+        bounds, offsets = self.bounds, self._offsets
+        if offsets.any():
+            bounds = corrected(bounds, offsets[bounds.first], offsets[bounds.second])
+        hops = Hops(between(bounds, self._clocks), int(self._clocks.max()) + 1)
+        self.episodes: Episodes = Episodes(hops, hops.bounds.gap, self._threshold)
+        self.episodes.tear(hops.hop[(~self.habitual.trust.at_all)[hops.bounds.row]])
+        self.conflicts: list[Conflict] = conflicts_of(self.episodes)
 
 
 def _past(before: Survey, clocks: Clocks) -> Past:
@@ -113,9 +121,7 @@ def _likely(proven: Episodes, verdicts: Verdicts, voters: Voters, is_live: bool)
     """Ask again, trusting that servers end as they reply and that ranks leave together."""
     hops, threshold = proven.hops, proven.threshold
     is_blamed = marked(hops.clocks, np.array([*verdicts.blamed], int))
-    is_open = (
-        np.isfinite(proven.gaps) & ~is_blamed[hops.bounds.first] & ~is_blamed[hops.bounds.second]
-    )
+    is_open = np.isfinite(proven.gaps) & ~(is_blamed[hops.first] | is_blamed[hops.second])[hops.hop]
     gaps = np.where(is_open, hops.bounds.likely_gap, np.inf)
     if not (gaps < np.minimum(proven.gaps, -threshold)).any():
         return Verdicts()
@@ -162,9 +168,9 @@ def _margins(sample: Sample, bounds: Bounds, is_live: bool) -> dict[Pair, int]:
     """Each hop's smallest gap. A server that starts after its reply makes it negative too."""
     names, machine = np.unique([origin.clock for origin in sample.origins], return_inverse=True)
     rows = sample.rows
-    is_wanted = (~bounds.is_reply | (bounds.gap < 0)) & (rows["kind"][bounds.row] != ARRIVAL)
+    is_wanted = (~bounds.is_reply | (bounds.gap < 0)) & (rows["kind"] != ARRIVAL)[bounds.row]
     row, gaps = bounds.row[is_wanted], bounds.gap[is_wanted]
-    ways = machine[rows["cause"][row]] * len(names) + machine[rows["effect"][row]]
+    ways = (machine[rows["cause"]] * len(names) + machine[rows["effect"]])[row]
     firsts, hop = factorize(ways)
     if is_live:
         seen = rows["seen"][row]

@@ -93,6 +93,7 @@ def medians_in(groups: Column, values: Column, size: int) -> Column:
 
 
 def quantiles_in(groups: Column, values: Column, size: int, share: Column | float) -> Column:
+    """As `medians_in`. A column of several shares gives a row for each."""
     counts = np.bincount(groups, minlength=size)
     order = values.argsort()
     ordered = np.append(values[order[grouped(groups[order])]], np.nan)

@@ -177,7 +177,7 @@ class Timeline:
         stages[before[head] >= 0] = 0  # a ring has no stages
         # Behind a rank that sent no data, count back from the last stage.
         longest, own = stages.max(), (-least_in(head, -stages)[head]).astype(int)
-        return stages + (before[head] == _UNSEEN) * (longest - own)
+        return np.where(before[head] == _UNSEEN, stages + longest - own, stages)
 
     def is_whole(self, doubted: Records) -> Column:
         """A table of whether the rank's work is known. What is missing would pass for work, in

@@ -1,18 +1,22 @@
 """The shipped rules and dashboard, under the real Prometheus and promtool."""
 
+import gzip
 import json
 import os
 import re
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
 import yaml
 
+from otel_causal.spans.json_format import from_json
 from tests.interop import programs
 from tests.interop.prometheus import RULES, running_prometheus
 from tests.interop.shift_clock import shifted
+from tests.support.recorded import HEALTHY, STREAMING, recording
 from tests.support.running import Sidecar, eventually
 
 DEPLOY = programs.ROOT / "deploy"
@@ -80,6 +84,13 @@ def chain(otlp_address, middle_ahead_ms):
             process.kill()  # and the others end with their pipes
 
 
+def ever_paged(ask):
+    # At this pace, Prometheus takes so long to find its target that it reports that.
+    firing = 'ALERTS{severity="critical", alertstate="firing", alertname!="CausalDown"}'
+    found = ask("query", query=f"count_over_time({firing}[1h])")["result"]
+    return [(one["metric"]["alertname"], one["metric"].get("clock")) for one in found]
+
+
 @pytest.mark.timeout(300)
 def test_wander_pages_nobody_and_a_wrong_machine_pages_once_until_it_is_fixed(tmp_path):
     def pages():
@@ -87,25 +98,34 @@ def test_wander_pages_nobody_and_a_wrong_machine_pages_once_until_it_is_fixed(tm
         critical = [a for a in found if a["severity"] == "critical" and a["state"] == "firing"]
         return [(alert["alertname"], alert["clock"]) for alert in critical]
 
-    def ever_paged():
-        # At this pace, Prometheus takes so long to find its target that it reports that.
-        firing = 'ALERTS{severity="critical", alertstate="firing", alertname!="CausalDown"}'
-        query = f"count_over_time({firing}[1h])"
-        return [found["metric"]["alertname"] for found in ask("query", query=query)["result"]]
-
     with Sidecar() as sidecar, running_prometheus(sidecar.admin, tmp_path) as ask:
         with chain(sidecar.grpc, 0.6):
             # At this pace, far longer than the alert waits.
             eventually(lambda: sidecar.total("causal_hop_edges_total", clock="back") > 700, 90)
             assert sidecar.total("causal_hop_violations_total") > 35
-            assert (ever_paged(), sidecar.total("causal_health")) == ([], 1)
+            assert (ever_paged(ask), sidecar.total("causal_health")) == ([], 1)
         with chain(sidecar.grpc, 5):
             assert eventually(pages, 90) == [("CausalClockWrong", "middle")]
             assert sidecar.total("causal_health") == 0
         with chain(sidecar.grpc, 0):
             eventually(lambda: not pages(), 120)
             assert sidecar.total("causal_clock_verdict", clock="middle", verdict="ok") == 1
-        assert ever_paged() == ["CausalClockWrong"]
+        assert ever_paged(ask) == [("CausalClockWrong", "middle")]
+
+
+@pytest.mark.parametrize(
+    ("names", "pages"), [(HEALTHY, []), ([STREAMING], [("CausalClockWrong", "llm-1")])]
+)
+def test_recordings_of_a_real_network_page_only_for_a_wrong_machine(names, pages, tmp_path):
+    with Sidecar("--hold", "2s") as sidecar, running_prometheus(sidecar.admin, tmp_path) as ask:
+        for name in names:
+            lines = gzip.decompress(recording(name).read_bytes()).splitlines()
+            for line in lines:  # a minute in ten seconds, which is twice what the alerts wait
+                sidecar.send(from_json("traces", json.loads(line)))
+                time.sleep(10 / len(lines))
+        time.sleep(12)
+        assert ask("query", query='causal_clock_verdict{clock="web-1", verdict="ok"}')["result"]
+        assert ever_paged(ask) == pages
 
 
 def test_every_dashboard_query_runs_for_one_job(ask):
