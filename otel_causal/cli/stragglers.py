@@ -15,6 +15,7 @@ from otel_causal.cli.loading import load
 from otel_causal.cli.output import check_target, write_whole
 from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture, overlaps
+from otel_causal.report import words
 from otel_causal.report.page import render_page
 from otel_causal.report.words import listed, printable
 from otel_causal.settings import Settings
@@ -88,8 +89,10 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
             found, notes = diagnose_dumps(files, advance)
     else:
         job, notes = _load(others, profiles, settings, given)
-        found = diagnose(job, settings.threshold, settings.slow_percent, settings.reference)
+        judging = settings.threshold, settings.slow_percent, settings.reference, settings.ignore
+        found = diagnose(job, *judging)
         notes += [] if profiles and notes else straggler_words.caveats(found)
+        notes += [words.left_out(settings.ignore)] if settings.ignore else []
     if given["align"]:
         _write_aligned(found, profiles, given["align"])
 

@@ -187,7 +187,7 @@ def _between(clock: Clock) -> str:
     if least is None or sign * least <= 0 or least == most or _is_silent(clock):
         return ""
     if most is None:
-        return " or more"
+        return f", and {duration(abs(least))} at the least"
     if duration(least) == duration(most):
         return f", to within {duration(abs(most - least))}"
     return f", between {duration(abs(least))} and {duration(abs(most))}"

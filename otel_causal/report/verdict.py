@@ -150,8 +150,8 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield words.NO_CROSS_CLOCK_EDGE
     if unheard := clock_words.unheard_reference(findings.survey):
         yield unheard
-    if ignored := sorted(findings.survey.ignored):
-        yield f"Left out of the verdicts by --ignore: {words.listed(ignored)}."
+    if findings.survey.ignored:
+        yield words.left_out(findings.survey.ignored)
     if findings.unnamed:
         yield words.unnamed_clocks(findings.unnamed)
     if (suspect := _common_to_violations(findings)) and not _are_all_small(findings):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from otel_causal.basics import MS, SECOND, US
@@ -75,6 +75,10 @@ def sentence(violation: Violation) -> str:
 def _span(span: Span) -> str:
     name = f'"{span.name}"' if span.name else f"span {span.span_id.hex()}"
     return f"{name} on {span.origin.clock}"
+
+
+def left_out(ignored: Iterable[str]) -> str:
+    return f"Left out of the verdicts by --ignore: {listed(sorted(ignored))}."
 
 
 def unnamed_clocks(services: Sequence[str]) -> str:

@@ -57,7 +57,7 @@ class Ranges:
             if self._is_live and self._estimates.has_just_moved(number):
                 low, high = -math.inf, math.inf
             elif low <= 0 <= high and (clock.is_blamed or math.isinf(high - low)):
-                low, high = self._by_its_witness(clock) or (low, high)
+                low, high = self._by_its_witness(clock) or _unless_blamed(clock, low, high)
             clock.low, clock.high = (
                 round(one) if math.isfinite(one) else None for one in (low, high)
             )
@@ -65,7 +65,7 @@ class Ranges:
     def _by_its_witness(self, clock: Clock) -> tuple[float, float] | None:
         """Bounds through a loose path would seem to clear it, so change its reference."""
         for witness in clock.witnesses:
-            least = max(witness.by - self._threshold, 0)
+            least = min(max(witness.by - self._threshold, 0), abs(clock.offset or math.inf))
             if clock.id == witness.ahead:
                 clock.reference = witness.behind
                 return least, math.inf
@@ -113,6 +113,11 @@ class Ranges:
             for row, way in zip(distances, (ends[::-1], ends), strict=True):
                 row[wanted] = _shortest(starts, *way, lengths[used])[wanted]
         return distances
+
+
+def _unless_blamed(clock: Clock, low: float, high: float) -> tuple[float, float]:
+    """No bounds are better than those that would seem to contradict the verdict."""
+    return (-math.inf, math.inf) if clock.is_blamed else (low, high)
 
 
 def _shortest(values: Column, sources: Column, targets: Column, steps: Column) -> Column:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from otel_causal.basics import SECOND
+from otel_causal.skew.survey import Clock
 from otel_causal.spans.kernels import Column, Records, factorize, joined, rows_by_group
 from otel_causal.stragglers import align
 from otel_causal.stragglers.causes import Causes
@@ -30,9 +31,11 @@ def diagnose(
     threshold: int,
     slow_percent: float,
     references: Sequence[Reference] = (),
+    ignored: Sequence[str] = (),
     live: bool = False,
 ) -> Diagnosis:
-    """With `live`, only what still goes on in the latest steps is named."""
+    """With `live`, only what still goes on in the latest steps is named.
+    The clocks of `ignored` hosts are aligned like the others, but get no verdict."""
     parts, names = matched(joined(job.chunks)), list(job.names)
     members = members_of(parts)
     found = Diagnosis(
@@ -49,7 +52,8 @@ def diagnose(
     if not found.matched:
         return found
     for number, clock in clocks.items():
-        found.ranks[number].clock = clock
+        is_ignored = job.hosts[number] in ignored
+        found.ranks[number].clock = Clock(clock.id, offset=clock.offset) if is_ignored else clock
     is_doubted = is_unfit | parts["failed"] | parts["pending"]
     sound = parts[~is_doubted & (parts["step"] != NO_STEP)]
     if _fills_a_table(sound):

@@ -90,7 +90,7 @@ class Jobs(Collector):
 
     def _diagnose(self, recent: Recent) -> Diagnosis | None:
         job, settings = recent.settled(self._now()), self._settings
-        judging = settings.threshold, settings.slow_percent, settings.reference
+        judging = settings.threshold, settings.slow_percent, settings.reference, settings.ignore
         return diagnose(job, *judging, live=True) if job else None
 
     def _tell(self, found: Diagnosis) -> None:

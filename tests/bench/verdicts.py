@@ -2,33 +2,64 @@
 
 import logging
 import random
+import sys
+from collections import Counter
+from functools import partial
+from multiprocessing import Pool
 
 import otel_causal
 from otel_causal.basics import US
-from tests.support.clocks import clocks_of
 from tests.support.fleets import Fleet, linked, random_fleet, rough_fleet, wandering, watched
+from tests.support.spans import examined
 from tests.support.stepped import Stepped, stream, verdicts
 
-CAPTURED, WATCHED, SECONDS = range(1000, 1500), range(2000, 2100), 600
-ROUGH = range(5000, 7000)
+# The rules were developed on seeds below 10,000. Give another first seed as the argument.
+FIRST = int(sys.argv[1]) if sys.argv[1:] else 10_000
+BUSY, THIN, WATCHED, SECONDS = 1000, 2000, 100, 600
 
 
-def captures(fleets):
-    good = blamed = faults = named = cleared = 0
-    for fleet in fleets:
-        for name, clock in clocks_of(fleet).items():
-            if name in fleet.faults:
-                faults, named = faults + 1, named + clock.is_blamed
-                cleared += clock.verdict == "ok"
-            else:
-                good, blamed = good + 1, blamed + clock.is_blamed
-    print(f"check: {blamed} of {good:,} good clocks blamed;", end=" ")
-    print(f"{named} of {faults} wrong ones named, and {cleared} called ok")
+def in_conflict(found, faults):
+    """The wrong clocks with three violations, each over the threshold, with one right clock."""
+    hops = Counter(v.hop for v in found.violations if not found.survey.is_small(v))
+    wrong_ends = ({*hop} & faults.keys() for hop, count in hops.items() if count >= 3)
+    return {name for ends in wrong_ends if len(ends) == 1 for name in ends}
+
+
+def counts_for(make, seed):
+    fleet = make(seed)
+    found, counts = examined(*fleet.requests()), Counter()
+    conflicted = in_conflict(found, fleet.faults)
+    for name, clock in found.survey.clocks.items():
+        fault = fleet.faults.get(name, "")
+        if fault:
+            counts.update({"wrong": 1, "named": clock.is_blamed, "ok": clock.verdict == "ok"})
+            counts["ok in a conflict"] += clock.verdict == "ok" and name in conflicted
+        else:
+            counts.update({"right": 1, "paged": clock.pages, "likely": clock.basis == "likely"})
+            counts["suspect"] += clock.verdict == "suspect"
+        if not fault or fault.startswith("steady"):
+            counts["invented a step or a drift"] += bool(clock.steps or clock.drift)
+    if counts["paged"] or counts["ok in a conflict"]:
+        print(f"  see seed {seed}")
+    return counts
+
+
+def captures(title, make, count):
+    with Pool() as pool:
+        counts = pool.map(partial(counts_for, make), range(FIRST, FIRST + count))
+    print(f"check, {count:,} {title}:", dict(sum(counts, Counter())))
+
+
+def watch(faulty, seed):
+    return watched(random_fleet(seed, faulty, awkward=seed % 2))
 
 
 def live(faulty):
-    blamed, held, windows = zip(*(watched(random_fleet(n, faulty)) for n in WATCHED), strict=True)
-    print(f"serve: {sum(map(len, blamed))} good clocks ever blamed;", end=" ")
+    with Pool() as pool:
+        results = pool.map(partial(watch, faulty), range(FIRST, FIRST + WATCHED))
+    blamed, held, windows = zip(*results, strict=True)
+    print(f"serve, {WATCHED} {'faulty' if faulty else 'healthy'}:", end=" ")
+    print(f"{sum(map(len, blamed))} right clocks ever blamed;", end=" ")
     print(f"{sum(held):,} of {sum(windows):,} bounds held ({sum(held) / sum(windows):.2%})")
 
 
@@ -61,10 +92,11 @@ def a_million_healthy_spans():
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    captures("healthy, awkward", partial(random_fleet, faulty=False, awkward=True), BUSY // 2)
+    captures("busy", random_fleet, BUSY)
+    captures("busy, awkward", partial(random_fleet, awkward=True), BUSY)
+    captures("thin", rough_fleet, THIN)
+    captures("thin, awkward", partial(rough_fleet, awkward=True), THIN)
+    live(faulty=False)
+    live(faulty=True)
     a_million_healthy_spans()
-    for faulty in (False, True):
-        print("With wrong clocks" if faulty else "Healthy")
-        captures(random_fleet(seed, faulty) for seed in CAPTURED)
-        live(faulty)
-    print("On thin or loose links")
-    captures(map(rough_fleet, ROUGH))

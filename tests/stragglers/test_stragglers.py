@@ -111,6 +111,7 @@ def test_of_two_clocks_neither_is_blamed_without_a_reference():
     assert {rank.clock.verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
     wrong = diagnose(job, MS, 3, [Reference("node-0")]).wrong_clocks
     assert [(rank.rank, rank.clock.verdict) for rank in wrong] == [(1, "behind")]
+    assert diagnose(job, MS, 3, [Reference("node-0")], ["node-1"]).wrong_clocks == []
 
 
 def test_a_collective_that_fails_with_everyone_present_is_no_all_clear():
