@@ -59,7 +59,7 @@ def witness(found: Witness) -> str:
     names = {"ahead": found.ahead, "behind": found.behind}
     told = _EVENTS[found.event].format(effect=effect, by=duration(found.by), **names)
     trace = f" (trace {found.trace_id})" if found.trace_id else ""
-    return f"{told}{trace}, and {found.edges - 1:,} more edges ran backwards with it."
+    return f"{told}{trace}, and at least {found.edges - 1:,} more edges on that hop ran backwards."
 
 
 def verdict_sentence(survey: Survey) -> str | None:

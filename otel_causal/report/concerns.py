@@ -86,9 +86,7 @@ class _Teller:
         if clock.basis == "likely":
             return f"{told}. This goes by when spans end, which proves nothing, so it never pages."
         if len(clock.opponents) < _CLEAR_MAJORITY and not self._survey.references:
-            return (
-                f"{told}. Offsets are relative, so if you know that it is, give it as --reference."
-            )
+            return f"{told}. Offsets are relative: if you know that it is right, use --reference."
         return f"{told}."
 
     def _next(self, wrong: list[Clock]) -> tuple[list[str], list[Command]]:
