@@ -104,7 +104,7 @@ def notes_on(capture: Capture) -> Iterator[str]:
     if capture.bad_stamps:
         yield f"Ignored {counted(capture.bad_stamps, 'malformed stamp')}."
     services = {origin.service for origin in capture.origins}
-    known = {*services, *(origin.clock for origin in capture.origins)}
+    known = {name for origin in capture.origins for name in origin.names}
     if absent := set(capture.settings.ignore) - known:
         names = (name for name in capture.processor.memory.labels.values if isinstance(name, bytes))
         if absent := absent - {name.decode(errors="replace") for name in names}:
@@ -122,7 +122,8 @@ def examine(capture: Capture, scope: Scope, advance: Callable[[int], object] = i
     if not capture.narrow(since, until, also=trace).spans:
         raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
     clocks = {origin.clock for origin in capture.origins}
-    for name in (one.clock for one in capture.settings.reference if one.clock not in clocks):
+    known = clocks | {origin.process_name for origin in capture.origins}
+    for name in (one.clock for one in capture.settings.reference if one.clock not in known):
         raise InputError(f"the reference {name} is not among the clocks: {listed(sorted(clocks))}")
     findings = capture.examine(advance)
     if trace:

@@ -126,8 +126,8 @@ class Settings:
     clock: str | None = _setting(
         str,
         "NAME",
-        "This machine's clock, as its spans name it. It is then a witness.  [default: the host's"
-        " name, and no witness]",
+        "This machine's clock, as its spans name it. If it is given, a span that arrives"
+        " before it ended is evidence.  [default: the host's name]",
     )
     reference: tuple[Reference, ...] = _setting(
         units.reference,
@@ -200,6 +200,13 @@ class Settings:
         "60s",
         used_by="fetch",
     )
+
+    def __post_init__(self) -> None:
+        offsets = dict(self.reference)
+        for clock, offset in self.reference:
+            if offset != offsets[clock] or clock in self.ignore:
+                cause = "is also given to --ignore" if clock in self.ignore else "has two offsets"
+                raise InputError(f"the reference {clock} {cause}")
 
     @property
     def largest_request(self) -> int:

@@ -6,7 +6,7 @@ or in a capture a clock with too few edges for a verdict, is centred in its call
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Collection, Iterator, MutableMapping
 from typing import Literal
 
 import numpy as np
@@ -42,9 +42,14 @@ class Repairer:
         if names[0] == names[1] or names in self._torn or not self._counts(broken):
             return False
         size = broken.by_ns if isinstance(broken, Violation) else broken.first - broken.second
-        is_large = size > self.survey.threshold
+        # A clock with few edges may be moved to fit its peer, unless that one is in doubt too.
+        clocks = (self.survey.clock_of(span.origin) for span in ends)
+        is_in_doubt = any(clock and clock.basis == "unproven" for clock in clocks)
+        may_guess = size > self.survey.threshold and not is_in_doubt
         return any(
-            self._is_accused(span.origin) or (is_large and self._is_unmeasured(span.origin))
+            self._is_accused(span.origin)
+            or span.origin.device
+            or (may_guess and self._is_unmeasured(span.origin))
             for span in ends
         )
 
@@ -59,6 +64,9 @@ class Repairer:
         survey = self.survey
         is_ignored = survey.is_ignored(edge.cause) or survey.is_ignored(edge.effect)
         return not is_ignored and not survey.is_a_stranger(edge.cause.origin)
+
+    def _may_move(self, origin: Origin) -> bool:
+        return self._is_accused(origin) or self._is_unmeasured(origin)
 
     def _is_accused(self, origin: Origin) -> bool:
         clock = self.survey.clock_of(origin)
@@ -89,6 +97,8 @@ class Repairer:
         if not self._needs_a_look(trace):
             return "untouched"
         outcome, shifts = self._plan(trace, trace.turn)
+        if outcome == "unsatisfiable" and (left := self._left_to_their_causes(trace)):
+            outcome, shifts = self._plan(trace, trace.turn, left)
         if shifts:
             self._moved[trace.key] = shifts
         return outcome
@@ -99,24 +109,40 @@ class Repairer:
         spans = [*trace.spans, *(span for found in trace.comparisons for span in found.spans)]
         return {span: shifts.get(self.name(span), 0) for span in spans} if shifts else None
 
+    def _left_to_their_causes(self, trace: Trace) -> list[Comparison]:
+        """Broken links from an accused clock whose own trace is still to be repaired."""
+        return [
+            found
+            for found in trace.comparisons
+            if found.slack < 0 and found.cause.turn > trace.turn and found.cause.end
+            if self._is_accused(found.cause.origin)
+        ]
+
     def _needs_a_look(self, trace: Trace) -> bool:
-        if trace.key in self._moved or any(map(self.can_mend, trace.violations)):
+        broken: list[Violation | Comparison] = [*trace.violations]
+        broken += (found for found in trace.comparisons if found.slack < 0)
+        if trace.key in self._moved or any(map(self.can_mend, broken)):
             return True
         if self._off and any(self.name(span) in self._off for span in trace.spans):
             return True
         others = {span.trace for found in trace.comparisons for span in found.spans} - {trace.key}
         return any(other in self._moved for other in others)
 
-    def _plan(self, trace: Trace, turn: int) -> tuple[Outcome, Shifts | None]:
+    def _plan(
+        self, trace: Trace, turn: int, left_out: Collection[Comparison] = ()
+    ) -> tuple[Outcome, Shifts | None]:
         """Spans with an earlier turn have their shifts already."""
         settled, firsts = self._moved.get(trace.key, {}), dict[str, Span]()
         for span in trace.spans:
             firsts.setdefault(self.name(span), span)
-        # Where the effect is yet to be repaired, it is the one to move.
+        # Where the effect is yet to be repaired, it is the one to move, if it may.
         comparisons = [
             found
             for found in self.movable(trace)
-            if found.effect.turn == trace.turn or found.effect.turn < turn
+            if found.effect.turn == trace.turn
+            or found.effect.turn < turn
+            or not self._may_move(found.effect.origin)
+            if found not in left_out
         ]
         constraints = list(self._constraints(trace, turn, comparisons, firsts))
         wishes = {

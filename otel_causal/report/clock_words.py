@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from otel_causal.report.words import counted, duration, listed, moment
@@ -12,7 +13,7 @@ _FIXED = {
     "unnamed": "{id} is only a service's name, and may be many machines.",
     "too-little-evidence": "{id} has too few edges to other named clocks to be judged.",
     "contradictory": "{id}'s evidence contradicts itself, and no drift or step explains it.",
-    "unproven": "{id} is at odds with another clock, but nothing proves which of them is wrong.",
+    "unproven": "{id} is at odds with other clocks, but nothing proves which side is wrong.",
 }
 _GROUNDS = {
     "likely": ", by an estimate that no bound proves",
@@ -80,6 +81,8 @@ def verdict_sentence(survey: Survey) -> str | None:
 
 
 def unheard_reference(survey: Survey) -> str | None:
+    if survey.distrusted:
+        return f"--reference is not trusted for {listed(survey.distrusted)}, which are in conflict."
     unheard = [name for name in survey.references if name not in survey.clocks]
     if unheard and survey.clocks:
         has = "has" if len(unheard) == 1 else "have"
@@ -94,11 +97,26 @@ def sensitivity(survey: Survey) -> str:
     if not (widest := max((max(-(c.low or 0), c.high or 0) for c in measured), default=0)):
         return ""
     which = (
-        "any clock"
+        f"any of the {len(cleared):,} clocks"
         if len(cleared) == len(survey.clocks)
         else f"{len(cleared):,} of the {len(survey.clocks):,} clocks"
     )
     return f" An error over {duration(widest)} would have shown on {which}."
+
+
+def groups(survey: Survey) -> str | None:
+    """Where the clocks that are ok fall into groups that no calls join."""
+    members: dict[str | None, list[str]] = defaultdict(list)
+    for clock in survey.clocks.values():
+        members[clock.reference] += [clock.label] * (clock.verdict == "ok")
+    _, *smaller = sorted(filter(None, members.values()), key=len, reverse=True) or [[]]
+    if not smaller:
+        return None
+    more = f" The same goes for {counted(len(smaller) - 1, 'more group')}." * (len(smaller) > 1)
+    return (
+        f"No calls join {listed(smaller[0])} to the other clocks, so those are ok only among"
+        f" themselves, and could all be wrong together.{more}"
+    )
 
 
 def out_of_sight(incidents: list[Incident]) -> str:
@@ -172,8 +190,12 @@ def _is_silent(clock: Clock) -> bool:
 
 
 def latest(clock: Clock) -> int:
-    """In a capture, its offset is of its worst moment."""
-    return round(clock.track.offset[-1]) if clock.track else clock.offset or 0
+    """In a capture, its offset is of its worst moment. A track that only says how wrong the clock
+    was at least, or that ends before a relapse, does not say where it is now."""
+    track, last = clock.track, clock.incidents[-1] if clock.incidents else None
+    if track and last and last.lasts and (last.is_relapse or not track.is_fitted):
+        return last.peak
+    return round(track.offset[-1]) if track else clock.offset or 0
 
 
 def _has_changed(clock: Clock) -> bool:
@@ -187,7 +209,8 @@ def _between(clock: Clock) -> str:
     if least is None or sign * least <= 0 or least == most or _is_silent(clock):
         return ""
     if most is None:
-        return f", and {duration(abs(least))} at the least"
+        is_the_least = duration(abs(least)) == duration(abs(clock.offset or 0))
+        return " or more" if is_the_least else f", and {duration(abs(least))} at the least"
     if duration(least) == duration(most):
         return f", to within {duration(abs(most - least))}"
     return f", between {duration(abs(least))} and {duration(abs(most))}"

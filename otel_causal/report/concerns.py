@@ -77,12 +77,15 @@ class _Teller:
             return (
                 "The gaps on the hops to it rose by as much as the gaps on the hops from it fell."
             )
-        return f"{clock_words.witness(clock.witnesses[0])} {self._the_other_side(clock)}"
+        told = clock_words.witness(clock.witnesses[0])
+        if any(one.basis == "given" for one in self._clocks):
+            told += " That is once the offset in --reference is taken off."
+        return f"{told} {self._the_other_side(clock)}"
 
     def _the_other_side(self, clock: Clock) -> str:
         if vouched := [name for name in clock.opponents if name in self._survey.references]:
             return f"It is in conflict with {listed(vouched)}, for which --reference vouches."
-        told = f"If it were right, {listed(clock.opponents)} would all be wrong"
+        told = f"If {clock.id} were right, all of these would be wrong: {listed(clock.opponents)}"
         if clock.basis == "likely":
             return f"{told}. This goes by when spans end, which proves nothing, so it never pages."
         if len(clock.opponents) < _CLEAR_MAJORITY and not self._survey.references:

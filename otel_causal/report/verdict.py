@@ -95,6 +95,8 @@ def _clear(findings: Findings, nothing: str) -> Finding:
         return Finding("ok", told + sensitivity)
     if not tally.hops:
         return Finding("unknown", "Cannot tell: no edge joins two clocks.")
+    if findings.survey.ignored and not findings.survey.clocks:
+        return Finding("unknown", "Cannot tell: --ignore leaves no edge between two clocks.")
     if not tally.sees_named_clocks:
         return Finding(
             "unknown", f"Cannot tell: {_lower(nothing)}, but the clocks have no usable names."
@@ -150,17 +152,16 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield words.NO_CROSS_CLOCK_EDGE
     if unheard := clock_words.unheard_reference(findings.survey):
         yield unheard
+    if groups := clock_words.groups(findings.survey):
+        yield groups
     if findings.survey.ignored:
         yield words.left_out(findings.survey.ignored)
     if findings.unnamed:
         yield words.unnamed_clocks(findings.unnamed)
     if (suspect := _common_to_violations(findings)) and not _are_all_small(findings):
-        remedy = (
-            "More traffic" if findings.is_live else "Narrowing the period with --since and --until"
-        )
         yield (
-            f"Most of the violations between clocks involve {suspect}, but they are too few or too"
-            f" brief to measure it by. {remedy} may name it."
+            f"Most of the violations between clocks involve {suspect}, but no hop has enough of"
+            " them in a row to name it. Ask its time service."
         )
     if late := _on_slow_hops(findings):
         yield (

@@ -159,8 +159,8 @@ def _pairs(ahead: _Side, behind: _Side, lead: float, threshold: float) -> tuple[
 
 
 def _periods(episodes: Episodes) -> _Periods:
-    """Each episode whole. A clock that drifts keeps little for so long, so a third of an episode
-    in which it keeps over twice as much is a period too."""
+    """Each episode whole. A period's lead is the least that held all through it, which is small
+    for a clock that drifts. So a third of an episode with over twice the lead is a period too."""
     hops, parts = episodes.hops, []
     for number, episode in enumerate(episodes.all):
         count = len(episode.rows)
@@ -186,7 +186,7 @@ def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool)
         source, place = matches(near[onward], news.clock, news.clock)
         source, hop = _promising(hops, periods, news, source, onward[place], limit)
         period = news.period[source]
-        distance = news.distance[source] + _kept(episodes, hop, periods, period)
+        distance = news.distance[source] + _length(episodes, hop, periods, period)
         is_close = distance < periods.lead[period] - episodes.threshold
         is_close &= far[hop] != clocks[period]
         reached = _Side(period[is_close], far[hop[is_close]], distance[is_close])
@@ -212,20 +212,24 @@ def _promising(
     return source[rows], hop[rows]
 
 
-def _kept(episodes: Episodes, hop: Column, periods: _Periods, period: Column) -> Column:
-    """Either clock of the episode may have the true time, so a hop must hold by both.
-    Only a period that lies quite outside the hop's life is passed over."""
-    hops, kept = episodes.hops, np.full(len(hop), np.nan)
-    shift, length = np.ptp(periods.starts, axis=0), periods.ends[0] - periods.starts[0]
-    is_another = shift > length * _SAME_PERIOD
+def _length(episodes: Episodes, hop: Column, periods: _Periods, period: Column) -> Column:
+    """Of each hop as a step of a path: the bound that it kept, or infinite if it may not be used.
+
+    Either clock of the episode may have the true time, so the hop must hold in the period as each
+    of them read it. Only a period that lies quite outside the hop's life is passed over.
+    """
+    hops, lengths = episodes.hops, np.full(len(hop), np.nan)
+    shift, duration = np.ptp(periods.starts, axis=0), periods.ends[0] - periods.starts[0]
+    is_another = shift > duration * _SAME_PERIOD
     for clock, rows in enumerate((np.arange(len(hop)), is_another[period].nonzero()[0])):
         during = hop[rows], periods.starts[clock, period[rows]], periods.ends[clock, period[rows]]
-        own, back = hops.kept(episodes.gaps, *during)
-        is_doubtful = np.minimum(own, back) < -episodes.threshold
-        is_doubtful |= np.isinf(back) & (own > periods.lead[period[rows]] / 2)
-        is_doubtful |= np.isnan(own) & hops.was_alive(*during)
-        kept[rows] = np.fmax(kept[rows], np.where(is_doubtful, np.inf, own))
-    return kept
+        gap, back = hops.kept(episodes.gaps, *during)
+        is_in_conflict = np.minimum(gap, back) < -episodes.threshold
+        is_long_one_way = np.isinf(back) & (gap > periods.lead[period[rows]] / 2)
+        is_silent = np.isnan(gap) & hops.was_alive(*during)
+        gap[is_in_conflict | is_long_one_way | is_silent] = np.inf
+        lengths[rows] = np.fmax(lengths[rows], gap)
+    return lengths
 
 
 def _merged(side: _Side, reached: _Side, clocks: int, limit: int) -> tuple[_Side, _Side]:

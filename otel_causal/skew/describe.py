@@ -8,7 +8,7 @@ from otel_causal.skew.episodes import Episodes
 from otel_causal.skew.estimates import Estimates
 from otel_causal.skew.evidence import Sample
 from otel_causal.skew.explanations import REFERENCE
-from otel_causal.skew.incidents import Sightings, incidents_of, least_track, sightings_of
+from otel_causal.skew.incidents import Sightings, incidents_of, least_track, relapse, sightings_of
 from otel_causal.skew.margins import moved_by_margins, stages
 from otel_causal.skew.offsets import steady_offsets
 from otel_causal.skew.processes import Clocks
@@ -41,6 +41,8 @@ class Description:
         self._suspects = {n: own for n, own in verdicts.suspects.items() if n not in self._blamed}
         self._witnesses = Witnesses(sample, episodes.hops, clocks.names, is_live)
 
+        self._is_going_wrong = episodes.is_going_wrong()
+
         is_reference = clocks.voters.weight == REFERENCE
         is_accused = marked(len(self.clocks), np.array([*self._blamed, *self._suspects], int))
         self._estimates = self._estimate(is_accused, is_reference)
@@ -55,7 +57,7 @@ class Description:
         is_right = ~is_accused & ~clocks.voters.is_stranger
         ranges = Ranges(episodes, self._estimates, is_right, is_live)
         ranges.give(self.clocks)
-        self._clear_the_rest(ranges, verdicts.in_doubt | likely.in_doubt)
+        self._clear_the_rest(ranges, verdicts.uncleared | likely.uncleared)
 
     def _estimate(self, is_accused: Column, is_reference: Column) -> Estimates:
         hops, gaps = self._hops, self._episodes.gaps
@@ -68,9 +70,8 @@ class Description:
         estimates = Estimates(self._episodes, steady, is_tracked)
         for number in estimates.fit(is_tracked.nonzero()[0].tolist()):
             if charges := self._blamed.get(number):
-                limits = gaps if number in self._verdicts.blamed else hops.bounds.likely_gap
                 marks = estimates.marks_of(number, with_tracked=True)
-                estimates.follow(number, least_track(charges, hops, limits), marks)
+                estimates.follow(number, least_track(charges, hops, self._threshold), marks)
         return estimates
 
     def _give_steady_offsets(self) -> None:
@@ -92,6 +93,8 @@ class Description:
             basis = self._verdicts.proofs[Culprit(number, side)]
         lasts = any(charge.conflict.episode.lasts for charge in charges)
         self._blame(number, seen, basis or "likely", lasts)
+        if not self._is_live and self._is_going_wrong[number]:
+            self.clocks[number].incidents += relapse(self.clocks[number], number, self._episodes)
         if self.clocks[number].is_blamed:
             self._show(number, [charge for charge in charges if charge.side == side])
 
@@ -140,7 +143,7 @@ class Description:
         clock.witnesses = self._witnesses.of(charges)
         clock.opponents = self._witnesses.opponents(charges)
 
-    def _clear_the_rest(self, ranges: Ranges, in_doubt: set[int]) -> None:
+    def _clear_the_rest(self, ranges: Ranges, uncleared: set[int]) -> None:
         """A clock that is not accused is ok only if the evidence would have shown a fault."""
         bounds, is_torn = self._hops.bounds, self._episodes.is_at_a_torn_end()
         ends = np.array([bounds.first, bounds.second])[:, ~bounds.is_reply]
@@ -152,7 +155,9 @@ class Description:
                 clock.basis, clock.offset, clock.track = "contradictory", None, None
             elif edges[number] < _LEAST_EDGES:
                 clock.basis = "too-little-evidence"
-            elif number in in_doubt or ranges.is_unexplained[number]:
+            elif (
+                number in uncleared or ranges.is_unexplained[number] or self._is_going_wrong[number]
+            ):
                 clock.basis = "unproven"
             elif ranges.is_unbounded[number]:
                 clock.basis = "unbounded"

@@ -6,8 +6,8 @@ of witnesses on one hop. It is broken where a bound shows the two clocks closer 
 witnesses cease for much longer than their own spacing explains.
 
 A run of fewer than three is a *stray*: a faulty span, and no clock. It is struck from the
-evidence. A pair of clocks with many strays is *torn*: no offset fits it, as when several machines
-share one name. Nothing between those two is used.
+evidence. A pair of clocks with many strays is *torn*, which the report calls a contradiction:
+no offset fits it, as when several machines share one name. Nothing between those two is used.
 """
 
 from __future__ import annotations
@@ -42,9 +42,10 @@ class Episodes:
         self._is_witness = gaps < -threshold
         self.is_torn = np.zeros(len(hops.first), bool)  # by hop
         self.all: list[Episode] = []
+        self.begun: list[Episode] = []  # too short as yet, but nothing has contradicted them
         if self._is_witness.any():
             self._strike_strays()
-            self.all = self._episodes()
+            self.all = [run for run in self._runs() if len(run.rows) >= LEAST_WITNESSES]
 
     @property
     def refuted(self) -> Column:
@@ -58,44 +59,50 @@ class Episodes:
         self.all = [episode for episode in self.all if not self.is_torn[episode.hop]]
 
     def _strike_strays(self) -> None:
-        hops, count = self.hops, len(self.is_torn)
-        rows, is_last, _ = self._runs()
-        run = is_last.cumsum() - is_last
-        is_stray = np.bincount(run)[run] < LEAST_WITNESSES
-        self.gaps[rows[is_stray]] = np.inf
-        strays = np.bincount(hops.hop[rows[is_stray & is_last]], minlength=count)
-        sound = np.bincount(hops.hop[rows[~is_stray]], minlength=count)
-        sound += np.append(sound, 0)[hops.back]
-        self.tear(
-            ((strays >= LEAST_WITNESSES) & (strays * _WITNESSES_A_STRAY > sound)).nonzero()[0]
-        )
+        strays, sound = np.zeros((2, len(self.is_torn)), int)
+        for run in self._runs():
+            if len(run.rows) >= LEAST_WITNESSES:
+                sound[run.hop] += len(run.rows)
+            else:
+                strays[run.hop] += 1
+                self.gaps[run.rows] = np.inf
+                self.begun += [run] * run.lasts
+        sound += np.append(sound, 0)[self.hops.back]
+        is_torn = (strays >= LEAST_WITNESSES) & (strays * _WITNESSES_A_STRAY > sound)
+        self.tear(is_torn.nonzero()[0])
 
-    def _episodes(self) -> list[Episode]:
-        rows, is_last, lasts = self._runs()
-        ends = is_last.nonzero()[0]
-        found = []
-        for own, end in zip(np.split(rows, ends + 1), ends, strict=False):
-            hop = int(self.hops.hop[own[0]])
-            clocks = int(self.hops.first[hop]), int(self.hops.second[hop])
-            found.append(Episode(hop, *clocks, own, bool(lasts[end])))
-        return [episode for episode in found if len(episode.rows) >= LEAST_WITNESSES]
-
-    def _runs(self) -> tuple[Column, Column, Column]:
-        """The witnesses, whether each is the last of its run, and whether that run still lasts."""
+    def _runs(self) -> list[Episode]:
+        """Of any length."""
         hops, rows = self.hops, (self.gaps < -self.threshold).nonzero()[0]
-        hop, size = hops.hop[rows], -self.gaps[rows]
-        is_final = np.diff(hop, append=-1) != 0
-        following = np.where(is_final, hops.starts[hop + 1], np.roll(rows, -1))
-        until = np.where(is_final, np.inf, np.roll(hops.time[rows], -1))
-        least = np.where(is_final, size / 2, np.minimum(size, np.roll(size, -1)))
+        is_final = np.diff(hops.hop[rows], append=-1) != 0  # the last on its hop
+        is_broken = self._is_broken_after(rows, is_final)
+        ends = (is_final | is_broken).nonzero()[0]
+        hop = hops.hop[rows[ends]]
+        columns = (column.tolist() for column in (hop, hops.first[hop], hops.second[hop]))
+        return list(map(Episode, *columns, np.split(rows, ends + 1), (~is_broken[ends]).tolist()))
 
-        closest = least_between(self.gaps, *hops.during(hops.back[hop], hops.time[rows], until))
-        nearness = np.where(hops.bounds.kind == ONE_WAY, np.abs(self.gaps), np.inf)
-        nearest = least_between(nearness, rows + 1, following).clip(self.threshold)
-        is_closer = np.minimum(closest, _COINCIDENCE * nearest) < least - self.threshold
-        is_silent = following - rows > _LONGEST_SILENCE * _spacing(hop, rows)
-        is_broken = is_closer | is_silent
-        return rows, is_final | is_broken, is_final & ~is_broken
+    def _is_broken_after(self, rows: Column, is_final: Column) -> Column:
+        """For each witness, whether the bounds between it and the next one end its run."""
+        hops, hop, size = self.hops, self.hops.hop[rows], -self.gaps[rows]
+        next_row = np.where(is_final, hops.starts[hop + 1], np.roll(rows, -1))
+        next_time = np.where(is_final, np.inf, np.roll(hops.time[rows], -1))
+        # A clock that drifts stays between the two. After the last, it may lose half.
+        lead = np.where(is_final, size / 2, np.minimum(size, np.roll(size, -1)))
+
+        # The way back limits the lead. With none, a gap that is nearly zero does instead.
+        way_back = hops.during(hops.back[hop], hops.time[rows], next_time)
+        one_way = np.where(hops.bounds.kind == ONE_WAY, np.abs(self.gaps), np.inf)
+        nearest = least_between(one_way, rows + 1, next_row).clip(self.threshold)
+        most = np.minimum(least_between(self.gaps, *way_back), _COINCIDENCE * nearest)
+        is_silent = next_row - rows > _LONGEST_SILENCE * _spacing(hop, rows)
+        return (most < lead - self.threshold) | is_silent
+
+    def is_going_wrong(self) -> Column:
+        """For each clock, whether the short runs that last have enough witnesses against it."""
+        counts = np.zeros((2, self.hops.clocks), int)
+        for run in self.begun:
+            counts[[0, 1], [run.ahead, run.behind]] += len(run.rows)
+        return counts.max(axis=0) >= LEAST_WITNESSES
 
     def is_at_a_torn_end(self) -> Column:
         """For each clock, whether it is torn from a peer and tied both ways to none."""

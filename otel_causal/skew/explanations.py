@@ -44,7 +44,8 @@ class Voters(NamedTuple):
 
 
 def blamed(pairs: Column, voters: Voters, largest: float = np.inf) -> dict[int, Proof]:
-    """`pairs` has a row for each end of the conflicts. Only `largest` a clock were looked for."""
+    """`pairs` has a row for each end of the conflicts. The search for them stopped at sides of
+    `largest` clocks, so counts beyond that are not compared."""
     ends = _from_both_ends(pairs[:, ~voters.is_stranger[pairs].any(axis=0)], voters)
     found: dict[int, Proof] = dict.fromkeys(_proven(ends, voters), "proven")
     while simplest := _simplest(_without(ends, [*found], voters), voters, largest):
@@ -57,7 +58,7 @@ def suspects(pairs: Column, voters: Voters, largest: float = np.inf) -> set[int]
     clock, peer = ends = _from_both_ends(pairs, voters)
     against = _against(ends, voters).clip(max=largest)
     is_reference = voters.weight == REFERENCE
-    is_suspect = (against[clock] >= against[peer]) & ~is_reference[clock] | is_reference[peer]
+    is_suspect = ((against[clock] >= against[peer]) | is_reference[peer]) & ~is_reference[clock]
     return set(clock[is_suspect].tolist())
 
 

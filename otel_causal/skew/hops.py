@@ -74,6 +74,7 @@ class Hops:
         return is_seen & (born - _PAUSE <= start) & (end <= gone + _PAUSE)
 
     def kept(self, gaps: Column, hops: Column, start: Column, end: Column) -> Kept:
+        """The tightest bound that each hop can be said to have held from `start` to `end`."""
         firsts, lasts = self.during(np.array([hops, self.back[hops]]), start, end)
         (first, last), back = (firsts[0], lasts[0]), (firsts[1], lasts[1])
         finer = ((last - first) // _BOUNDS_A_PART).clip(PARTS, _MOST_PARTS)

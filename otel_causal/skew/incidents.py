@@ -11,12 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.skew.episodes import LEAST_WITNESSES
+from otel_causal.skew.bounds import some
+from otel_causal.skew.episodes import LEAST_WITNESSES, Episodes
 from otel_causal.skew.hops import Hops
-from otel_causal.skew.survey import Incident
+from otel_causal.skew.survey import Clock, Incident
 from otel_causal.skew.track import Marks, Track
 from otel_causal.skew.verdicts import AHEAD, Charge
 from otel_causal.spans.kernels import Column
+
+_LONGEST_PAUSE = 20  # times the witnesses' usual spacing
+_SIGHTINGS_A_PIECE, _MOST_PIECES = 12, 16
 
 
 class Sightings(NamedTuple):
@@ -37,22 +41,57 @@ def sightings_of(charges: list[Charge], hops: Hops) -> Sightings:
     return Sightings(np.concatenate(times)[order], np.concatenate(amounts)[order])
 
 
-def least_track(charges: list[Charge], hops: Hops, gaps: Column) -> Track:
-    """For a clock that no line fits, as one with bounds on one side only: the least that is
-    proven of it in each stretch of episodes, and zero in between."""
-    pieces: list[list[float]] = []
-    for charge in sorted(charges, key=lambda charge: charge.conflict.start):
-        episode, start, end = charge.conflict[:3]
-        kept = hops.kept(gaps, *map(np.atleast_1d, (episode.hop, start, end))).gap[0]
-        least = min(kept, gaps[episode.rows].max()) * (-1 if charge.side == AHEAD else 1)
-        start, end = sightings_of([charge], hops).time[[0, -1]].tolist()
-        if pieces and start <= pieces[-1][1]:
-            pieces[-1][1:] = max(pieces[-1][1], end), max(pieces[-1][2], least, key=abs)
-        else:
-            pieces += [[pieces[-1][1], start, 0]] if pieces else []
-            pieces.append([start, end, least])
+def least_track(charges: list[Charge], hops: Hops, threshold: float) -> Track:
+    """For a clock that no line fits, as one with bounds on one side only: the least that its
+    witnesses prove at each time, and zero where they had not begun or have ceased."""
+    seen, pieces = sightings_of(charges, hops), list[tuple[float, float, float]]()
+    spacing = np.ptp(seen.time) / len(seen.time)
+    pauses = (
+        np.diff(seen.time) > _LONGEST_PAUSE * np.median(np.diff(seen.time)) + spacing
+    ).nonzero()[0]
+    for stretch in np.split(np.arange(len(seen.time)), pauses + 1):
+        pieces += [(pieces[-1][1], seen.time[stretch[0]], 0)] if pieces else []
+        pieces += _proven_pieces(some(seen, stretch), threshold)
+    episodes = [charge.conflict.episode for charge in charges]
+    if all(one.rows[0] - hops.starts[one.hop] > _LONGEST_PAUSE for one in episodes):
+        pieces.insert(0, (seen.time[0] - spacing, seen.time[0] - spacing, 0))
+    if not any(one.lasts for one in episodes):
+        pieces.append((seen.time[-1] + spacing, seen.time[-1] + spacing, 0))
     start, end, offset = np.array(pieces).T
     return Track(start, end, offset, *np.zeros((3, len(pieces))))
+
+
+def _proven_pieces(seen: Sightings, threshold: float) -> list[tuple[float, float, float]]:
+    """One, unless the witnesses of different times prove clearly different amounts."""
+
+    def proven(rows: Column) -> float:
+        return sorted(seen.least[rows], key=abs)[-min(LEAST_WITNESSES, len(rows))]
+
+    every = np.arange(len(seen.time))
+    parts = np.array_split(every, min(max(len(every) // _SIGHTINGS_A_PIECE, 1), _MOST_PIECES))
+    if np.ptp([*map(proven, parts)]) < 2 * threshold:
+        parts = [every]
+    return [(seen.time[rows[0]], seen.time[rows[-1]], proven(rows)) for rows in parts]
+
+
+def relapse(clock: Clock, number: int, episodes: Episodes) -> list[Incident]:
+    """A capture may end before a clock that was fixed has episodes again."""
+    bounds, last = episodes.hops.bounds, clock.incidents[-1]
+    sightings = [
+        (int(times[row]), round(sign * bounds.gap[row]))
+        for run in episodes.begun
+        for end, times, sign in (
+            (run.ahead, bounds.second_time, -1),
+            (run.behind, bounds.first_time, 1),
+        )
+        for row in run.rows
+        if end == number and times[row] > last.end
+    ]
+    if last.lasts or len(sightings) < LEAST_WITNESSES:
+        return []
+    times, amounts = zip(*sightings, strict=True)
+    peak = max(amounts, key=abs)
+    return [Incident(clock.id, min(times), max(times), peak, lasts=True, is_relapse=True)]
 
 
 def incidents_of(

@@ -70,7 +70,7 @@ def observe_arrivals(
 
 def _counts(origin: Origin, ignored: frozenset[str]) -> bool:
     """Nobody can mend a device's clock, and it is soon gone."""
-    return not origin.device and ignored.isdisjoint((origin.clock, origin.service))
+    return not origin.device and ignored.isdisjoint(origin.names)
 
 
 def _is_named(graph: Graph, names: frozenset[str]) -> Column:

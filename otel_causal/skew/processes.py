@@ -34,7 +34,7 @@ def set_apart(conflicts: list[Conflict], origins: list[Origin]) -> dict[int, str
     against = np.bincount(np.append(one, other), minlength=count)
     odd = np.where(against[one] > against[other], one, other)[machine[one] == machine[other]]
     apart = (origins[process] for process in np.unique(odd).tolist())
-    return {origin.key: f"{origin.clock}/{origin.service}" for origin in apart}
+    return {origin.key: origin.process_name for origin in apart}
 
 
 def clocks_of(origins: list[Origin], apart: dict[int, str], references: Collection[str]) -> Clocks:
@@ -52,6 +52,13 @@ def clocks_of(origins: list[Origin], apart: dict[int, str], references: Collecti
     return Clocks(
         names, clock, Voters(weight, is_stranger & ~is_reference, np.zeros(len(names), bool))
     )
+
+
+def references_at_odds(conflicts: list[Conflict], clocks: Clocks) -> tuple[str, ...]:
+    """Those that are in conflict with each other. One is wrong, so neither can be trusted."""
+    is_reference = clocks.voters.weight == REFERENCE
+    pairs = [one.pairs[:, is_reference[one.pairs].all(axis=0)] for one in conflicts]
+    return tuple(sorted({clocks.names[number] for own in pairs for number in own.flat}))
 
 
 def _numbered(names: list[str]) -> tuple[list[str], Column]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,6 +49,11 @@ def solve(
     )
     clocks = processes.clocks_of(sample.origins, survey.apart, given)
     search.among(clocks.of_process)
+    if at_odds := processes.references_at_odds(search.conflicts, clocks):
+        trusted = [one for one in references if one.clock not in at_odds]
+        return replace(
+            solve(sample, survey.threshold, trusted, ignored, before), distrusted=at_odds
+        )
 
     survey.margins, named = _margins(sample, search.bounds, before is not None), set(clocks.names)
     for name in sorted(set().union(*survey.margins)):
@@ -73,7 +79,9 @@ class _Search:
 
     def __init__(self, sample: Sample, threshold: int, given: dict[str, int]) -> None:
         self._threshold, origins = threshold, sample.origins
-        self._offsets = np.array([given.get(origin.clock, 0) for origin in origins])
+        self._offsets = np.array(
+            [given.get(one.process_name, given.get(one.clock, 0)) for one in origins]
+        )
         self._clocks = np.where([origin.named for origin in origins], np.arange(len(origins)), -1)
         self.habitual = Habitual(sample, threshold)
         self.bounds = bounds_of(sample, self.habitual)
@@ -150,8 +158,6 @@ def _fill(
 
 def _give(clock: Clock, offset: int, threshold: int, times: Column) -> None:
     """The reference was solved as if corrected. Say how far off it is known to be."""
-    if clock.verdict == "suspect":  # in conflict with another reference
-        return
     clock.offset = offset
     if clock.reference in (None, clock.id):
         clock.low = clock.high = offset

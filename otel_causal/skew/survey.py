@@ -60,6 +60,7 @@ class Incident:
     peak: int
     lasts: bool  # no bounds have shown it right since
     is_in_sight: bool = True  # or else `serve` has lately heard nothing either way
+    is_relapse: bool = False  # too brief yet for its track to follow
 
     @property
     def state(self) -> Literal["open", "fixed", "out-of-sight"]:
@@ -115,6 +116,7 @@ class Survey:
     threshold: int = MS
     references: tuple[str, ...] = ()
     ignored: frozenset[str] = frozenset()
+    distrusted: tuple[str, ...] = ()  # references that are in conflict with each other
     clocks: dict[str, Clock] = field(default_factory=dict)
     margins: dict[Pair, int] = field(default_factory=dict)
     contradictions: list[Pair] = field(default_factory=list)
@@ -129,8 +131,7 @@ class Survey:
         return self.clocks.get(self.name_of(origin)) if origin.named else None
 
     def is_ignored(self, span: Span) -> bool:
-        names = span.origin.clock, span.origin.service, span.name
-        return bool(self.ignored) and not self.ignored.isdisjoint(names)
+        return bool(self.ignored) and not self.ignored.isdisjoint((*span.origin.names, span.name))
 
     def is_a_stranger(self, origin: Origin) -> bool:
         clock = self.clock_of(origin)

@@ -47,7 +47,7 @@ class Verdicts:
     proofs: dict[Culprit, Proof] = field(default_factory=dict)
     blamed: dict[int, list[Charge]] = field(default_factory=lambda: defaultdict(list))
     suspects: dict[int, list[Charge]] = field(default_factory=lambda: defaultdict(list))
-    in_doubt: set[int] = field(default_factory=set)  # in a conflict that nothing explains
+    uncleared: set[int] = field(default_factory=set)  # in a conflict, though not accused
 
 
 class Past(NamedTuple):
@@ -73,7 +73,7 @@ def judge(conflicts: list[Conflict], voters: Voters, largest: int, past: Past | 
         is_blamed = is_culprit[[AHEAD, BEHIND], conflict.pairs[:, 0]]
         if is_blamed.any():  # and what is close to it may be wrong with it
             is_near = conflict.is_close & (is_blamed & ~is_blamed[::-1])[:, None]
-            verdicts.in_doubt.update(conflict.pairs[is_near].tolist())
+            verdicts.uncleared.update(conflict.pairs[is_near].tolist())
         else:
             unexplained.append(conflict)
     if unexplained:
@@ -91,7 +91,7 @@ def _put_off(verdicts: Verdicts, charges: dict[int, list[Charge]], known: set[in
             clock not in known
             and sum(len(one.conflict.episode.rows) for one in own) < _LIVE_WITNESSES
         ):
-            verdicts.in_doubt.add(clock)
+            verdicts.uncleared.add(clock)
             del charges[clock]
 
 
@@ -143,7 +143,7 @@ def _suspect(verdicts: Verdicts, conflicts: list[Conflict], voters: Voters, larg
     for conflict in conflicts:
         _charge(verdicts.suspects, conflict, is_suspect[conflict.pairs])
     # What a stranger's stamp says casts no doubt on a clock that is no suspect.
-    verdicts.in_doubt.update(pairs[:, ~voters.is_stranger[pairs].any(axis=0)].ravel().tolist())
+    verdicts.uncleared.update(pairs[:, ~voters.is_stranger[pairs].any(axis=0)].ravel().tolist())
 
 
 def _charge(charges: dict[int, list[Charge]], conflict: Conflict, is_charged: Column) -> None:

@@ -27,6 +27,16 @@ class Origin:
     stranger: bool = False  # no span of it has been seen, but only its stamps
 
     @property
+    def process_name(self) -> str:
+        """Its clock's, if it turns out to keep a time of its own."""
+        return f"{self.clock}/{self.service}"
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """All that a user may call it."""
+        return self.clock, self.service, self.process_name
+
+    @property
     def key(self) -> int:
         """The same for all spans of one process."""
         return hash((self.clock, self.process))

@@ -185,6 +185,18 @@ def test_a_shift_follows_links_into_other_traces(tmp_path):
     assert shifts(tmp_path, ASK, second, third) == {"ask": None, "second": 7 * MS, "third": 4 * MS}
 
 
+def test_a_suspect_is_not_moved_past_the_next_stage_in_another_trace(tmp_path):
+    def stages(n):
+        links = [[], [(f"a{n}", f"a{n}")], [(f"b{n}", f"b{n}")]]
+        for host, start, link in zip("abc", (50, 3, 6), links, strict=True):
+            at, name = start + 100 * n, f"{host}{n}"
+            yield Sketch(name, at, at + 1, host, None, CONSUMER, name, link)
+
+    found = shifts(tmp_path, *(sketch for n in range(20) for sketch in stages(n)))
+    assert {name[0] for name, shift in found.items() if shift} == {"a"}
+    assert examined(*requests_in(tmp_path / "in.out")).violations == []
+
+
 def test_a_stamp_is_settled_when_only_its_senders_trace_moves(tmp_path):
     received = {"causal.received": [stamp("ask", 1)], "causal.received_at": ns(-7)}
     take = Sketch("take", -7, 9, "b", None, CONSUMER, "t2", [("trace", "ask")], received)

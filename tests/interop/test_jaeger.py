@@ -10,15 +10,15 @@ from otel_causal.sources.formats import requests_in
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.interop.jaeger import running_jaeger, spans_in
 from tests.support.running import Sidecar, eventually, run
-from tests.support.spans import START, Sketch, span_id, spans_of, trace_id, wire
+from tests.support.spans import PHONE, START, Sketch, span_id, spans_of, trace_id, wire
 from tests.support.traffic import Traffic, steady
 
 PERIOD = {"start": (START - SECOND) // US, "end": (START + SECOND) // US}
 
 
-def call(name, server_start):
+def call(name, server_start, **client):
     return [
-        Sketch(f"{name} client", 0, 10, "a", kind=CLIENT, trace=name),
+        Sketch(f"{name} client", 0, 10, "a", kind=CLIENT, trace=name, **client),
         Sketch(name, server_start, server_start + 8, "b", f"{name} client", SERVER, name),
     ]
 
@@ -27,9 +27,10 @@ def search(jaeger, tags):
     return spans_in(jaeger.get("/api/traces", service="on-b", tags=json.dumps(tags), **PERIOD))
 
 
-def pass_through_serve(jaeger, *flags):
+def pass_through_serve(jaeger, *flags, **client):
     with Sidecar("--export", f"grpc://{jaeger.otlp}", "--hold", "100ms", *flags) as sidecar:
-        sidecar.send(wire(*call("healthy", 1), *call("early", -4), *call("late", 20)))
+        starts = {"healthy": 1, "early": -4, "late": 20}
+        sidecar.send(wire(*(one for name in starts for one in call(name, starts[name], **client))))
         eventually(lambda: len(search(jaeger, {})) == 6)
 
 
@@ -50,8 +51,8 @@ def test_flagged_spans_are_found_by_their_attributes():
 
 def test_a_repaired_span_is_still_found():
     with running_jaeger() as jaeger:
-        pass_through_serve(jaeger, "--repair")
-        found = search(jaeger, {"causal.violation.class": "skew"})
+        pass_through_serve(jaeger, "--repair", resource=PHONE)  # a device needs no verdict to move
+        found = search(jaeger, {"causal.violation.class": "device"})
     assert found[span_id("early")]["startTime"] >= found[span_id("early client")]["startTime"]
 
 

@@ -225,9 +225,7 @@ def test_pods_that_are_off_together_are_said_to_be(browser, tmp_path):
     with visit(browser, report(traffic.write(tmp_path / "in.pb"))[0]) as page:
         (told,) = page.locator(".concern").all_inner_texts()
     pair = rf"({pod('web-0')}, {pod('cart-0')}|{pod('cart-0')}, {pod('web-0')})"
-    assert re.search(
-        rf"{pair} are [34]\.\d+ ms ahead.*{pair} agree with each other, against", told, re.S
-    )
+    assert re.search(rf"{pair} are [34]\.\d+ ms ahead.*all of these would be wrong", told, re.S)
     for part in ("Offsets are relative", "may share a node", "k8s.node.name", "kubectl get pods"):
         assert part in told
 
@@ -279,7 +277,8 @@ def test_a_thousand_clocks_can_be_searched_and_sorted_at_an_address_that_can_be_
 ):
     traffic = Traffic(1, {"db-77": steady(40), "db-412": steady(-9)})
     for number in range(12_000):
-        traffic.call(f"api-{number * 7 % 499}", f"db-{number % 501}", number * 10**7)
+        turn, db = divmod(number, 501)
+        traffic.call(f"api-{(db + turn % 4 * 37) % 499}", f"db-{db}", number * 10**7)
     traffic.resources["db-412"] = {"service.name": "ledger"}
     with visit(browser, report(traffic.write(tmp_path / "in.pb"))[0]) as page:
         page.get_by_role("button", name="Show all 1,000 clocks").click()

@@ -3,6 +3,7 @@
 import math
 import random
 
+import numpy as np
 import pytest
 
 import otel_causal
@@ -10,7 +11,7 @@ from otel_causal.basics import MS, SECOND, US
 from tests.support.clocks import calls, clocks_of, wrong
 from tests.support.fleets import Fleet, curve, linked
 from tests.support.running import run
-from tests.support.spans import findings
+from tests.support.spans import START, findings
 from tests.support.traffic import steady, stepping
 
 
@@ -324,4 +325,45 @@ def test_clocks_that_are_scattered_everywhere_have_no_good_side():
 def test_every_reference_counts():
     links, ahead_ms = linked("a b", "c d"), {"b": 9, "c": -9}
     assert wrong(judged(links, ["a-0", "d-0"], **ahead_ms)) == {"b-0": "ahead", "c-0": "behind"}
-    assert wrong(judged(links, ["a-0", "b-0"], b=9)) == {"a-0": "suspect", "b-0": "suspect"}
+
+
+def test_references_that_are_in_conflict_are_not_trusted():
+    requests = Fleet(1, linked("a b c d a"), {"b-0": steady(20)}).requests()
+    report = otel_causal.check(requests, reference=["a-0", "b-0"])
+    assert [clock.id for clock in report.clocks if clock.verdict != "ok"] == ["b-0"]
+    assert report.caveats == ["--reference is not trusted for a-0, b-0, which are in conflict."]
+    with pytest.raises(otel_causal.InputError, match="a-0 has two offsets"):
+        otel_causal.check(requests, reference=["a-0=5ms", "a-0"])
+
+
+def test_a_relapse_at_the_very_end_is_no_fix():
+    def ahead(n):
+        return -30 * (n < 20 or n >= 98)
+
+    sketches = (one for client in "acd" for one in calls(100, ahead, client))
+    clock = with_two_good_clocks(*sketches)["b"]
+    assert [incident.lasts for incident in clock.incidents] == [False, True]
+
+
+def test_a_clock_that_is_at_odds_with_many_passing_pods_is_not_ok_and_they_stay():
+    fleet = Fleet(1, linked("a b"), {"db-0": steady(-30)})
+    for number in range(60):
+        fleet.call(f"pod-{number}", "db-0", number * SECOND)
+    assert clocks_of(fleet)["db-0"].basis == "unproven"
+    assert otel_causal.repair(fleet.requests()) == otel_causal.repair(fleet.requests(), undo=True)
+
+
+def test_a_consumer_is_given_what_its_witnesses_prove_and_only_while_they_last():
+    fleet = Fleet(
+        1, [*linked("a b c"), *linked("c x", kind="message")], {"x-0": stepping(-500, 60, 0)}
+    )
+    for work in (one for one in fleet.work if one.host == "x-0" and one.start < 60 * SECOND):
+        work.fault = work.start // 300  # its queue grows
+    track = (clock := clocks_of(fleet)["x-0"]).track
+    assert clock.offset == pytest.approx(-500 * MS, abs=10 * MS)
+    assert track.at(np.array(START + 90.0 * SECOND)) == 0
+
+
+def test_groups_that_no_calls_join_are_ok_only_among_themselves():
+    (caveat,) = otel_causal.check(Fleet(1, linked("a b c", "x y")).requests()).caveats
+    assert caveat.startswith("No calls join x-0, y-0 to the other clocks")
