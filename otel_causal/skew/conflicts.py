@@ -9,7 +9,7 @@ the path between them add up to less than minus the threshold.
 A path uses only what its hops kept between the episode's first witness and its last, so that all
 of it held at one time. Two large gaps cancel only if the clock between them holds perfectly still.
 So a path crosses no hop whose clocks were in conflict themselves, and no hop without a way back
-that is over half as long as the episode's lead.
+that is over half as long as the least lead that a witness of the period shows.
 
 A path that leads back to where it began is a contradiction, which no offsets explain. So is a
 circle of episodes, in which each clock leads the next.
@@ -25,7 +25,7 @@ import numpy as np
 
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
-from otel_causal.skew.hops import PARTS, Hops
+from otel_causal.skew.hops import PARTS, Hops, least_between
 from otel_causal.spans.kernels import (
     Column,
     least_in,
@@ -59,6 +59,7 @@ class _Periods(NamedTuple):
 
     episode: Column
     lead: Column  # that the hop kept all through it
+    least_lead: Column  # of any of its witnesses
     starts: Column
     ends: Column
 
@@ -172,8 +173,10 @@ def _periods(episodes: Episodes) -> _Periods:
     whole = episode.searchsorted(episode)
     is_wanted = (whole == np.arange(len(whole))) | (lead > 2 * lead[whole].clip(episodes.threshold))
     readings = np.array([hops.bounds.first_time, hops.bounds.second_time])
-    first, last = first[is_wanted], last[is_wanted]
-    return _Periods(episode[is_wanted], lead[is_wanted], readings[:, first], readings[:, last])
+    leads = np.where(episodes.gaps < -episodes.threshold, -episodes.gaps, np.inf)
+    episode, lead, first, last = (column[is_wanted] for column in (episode, lead, first, last))
+    least = least_between(leads, first, last + 1)
+    return _Periods(episode, lead, least, readings[:, first], readings[:, last])
 
 
 def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool) -> _Side:
@@ -225,7 +228,7 @@ def _length(episodes: Episodes, hop: Column, periods: _Periods, period: Column) 
         during = hop[rows], periods.starts[clock, period[rows]], periods.ends[clock, period[rows]]
         gap, back = hops.kept(episodes.gaps, *during)
         is_in_conflict = np.minimum(gap, back) < -episodes.threshold
-        is_long_one_way = np.isinf(back) & (gap > periods.lead[period[rows]] / 2)
+        is_long_one_way = np.isinf(back) & (gap > periods.least_lead[period[rows]] / 2)
         is_silent = np.isnan(gap) & hops.was_alive(*during)
         gap[is_in_conflict | is_long_one_way | is_silent] = np.inf
         lengths[rows] = np.fmax(lengths[rows], gap)

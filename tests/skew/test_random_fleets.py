@@ -17,6 +17,14 @@ def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is(awkward):
     assert named >= 0.9 * faults
 
 
+@pytest.mark.parametrize(("seed", "awkward"), [(10_245, False), (10_012, True)])
+def test_a_clock_that_jumps_about_does_not_vouch_across_one_way_hops(seed, awkward):
+    fleet = random_fleet(seed, awkward=awkward)
+    blamed = {name for name, clock in clocks_of(fleet).items() if clock.is_blamed}
+    assert blamed
+    assert blamed <= fleet.faults.keys()
+
+
 def test_nor_is_one_blamed_where_links_are_thin_or_loose():
     named = 0
     for seed in range(200):
