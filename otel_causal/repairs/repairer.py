@@ -104,8 +104,9 @@ class Repairer:
         return outcome
 
     def preview(self, trace: Trace) -> dict[Span, int] | None:
-        """The shifts that its spans have, or would get if it alone were repaired."""
-        shifts = self._moved.get(trace.key) or self._plan(trace, -1)[1]
+        """The shifts that its spans have, or would get if it alone were repaired, as a capture."""
+        alone = Repairer(self.survey, self.cap, self._moved) if self._is_live else self
+        shifts = self._moved.get(trace.key) or alone._plan(trace, -1)[1]
         spans = [*trace.spans, *(span for found in trace.comparisons for span in found.spans)]
         return {span: shifts.get(self.name(span), 0) for span in spans} if shifts else None
 

@@ -9,7 +9,7 @@ the path between them add up to less than minus the threshold.
 A path uses only what its hops kept between the episode's first witness and its last, so that all
 of it held at one time. Two large gaps cancel only if the clock between them holds perfectly still.
 So a path crosses no hop whose clocks were in conflict themselves, and no hop without a way back
-that is over half as long as the least lead that a witness of the period shows.
+that is over half as long as the lead that three quarters of the period's witnesses show.
 
 A path that leads back to where it began is a contradiction, which no offsets explain. So is a
 circle of episodes, in which each clock leads the next.
@@ -25,7 +25,7 @@ import numpy as np
 
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
-from otel_causal.skew.hops import PARTS, Hops, least_between
+from otel_causal.skew.hops import PARTS, Hops
 from otel_causal.spans.kernels import (
     Column,
     least_in,
@@ -59,7 +59,7 @@ class _Periods(NamedTuple):
 
     episode: Column
     lead: Column  # that the hop kept all through it
-    least_lead: Column  # of any of its witnesses
+    low_lead: Column  # the lower quartile of its witnesses', in case the clock jumps about
     starts: Column
     ends: Column
 
@@ -162,21 +162,23 @@ def _pairs(ahead: _Side, behind: _Side, lead: float, threshold: float) -> tuple[
 def _periods(episodes: Episodes) -> _Periods:
     """Each episode whole. A period's lead is the least that held all through it, which is small
     for a clock that drifts. So a third of an episode with over twice the lead is a period too."""
-    hops, parts = episodes.hops, []
+    hops, parts, lows = episodes.hops, [], []
     for number, episode in enumerate(episodes.all):
         count = len(episode.rows)
         cuts = [count * part // PARTS for part in range(PARTS + 1)]
         thirds = pairwise(cuts) if count >= PARTS * LEAST_WITNESSES else ()
-        parts += [(number, *episode.rows[[a, b - 1]]) for a, b in ((0, count), *thirds)]
+        for start, end in ((0, count), *thirds):
+            rows = episode.rows[start:end]
+            parts.append((number, rows[0], rows[-1]))
+            lows.append(np.sort(-episodes.gaps[rows])[len(rows) // 4])
     episode, first, last = np.array(parts).T
     lead = -hops.kept(episodes.gaps, hops.hop[first], hops.time[first], hops.time[last]).gap
     whole = episode.searchsorted(episode)
     is_wanted = (whole == np.arange(len(whole))) | (lead > 2 * lead[whole].clip(episodes.threshold))
     readings = np.array([hops.bounds.first_time, hops.bounds.second_time])
-    leads = np.where(episodes.gaps < -episodes.threshold, -episodes.gaps, np.inf)
     episode, lead, first, last = (column[is_wanted] for column in (episode, lead, first, last))
-    least = least_between(leads, first, last + 1)
-    return _Periods(episode, lead, least, readings[:, first], readings[:, last])
+    low = np.array(lows)[is_wanted]
+    return _Periods(episode, lead, low, readings[:, first], readings[:, last])
 
 
 def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool) -> _Side:
@@ -228,7 +230,7 @@ def _length(episodes: Episodes, hop: Column, periods: _Periods, period: Column) 
         during = hop[rows], periods.starts[clock, period[rows]], periods.ends[clock, period[rows]]
         gap, back = hops.kept(episodes.gaps, *during)
         is_in_conflict = np.minimum(gap, back) < -episodes.threshold
-        is_long_one_way = np.isinf(back) & (gap > periods.least_lead[period[rows]] / 2)
+        is_long_one_way = np.isinf(back) & (gap > periods.low_lead[period[rows]] / 2)
         is_silent = np.isnan(gap) & hops.was_alive(*during)
         gap[is_in_conflict | is_long_one_way | is_silent] = np.inf
         lengths[rows] = np.fmax(lengths[rows], gap)
