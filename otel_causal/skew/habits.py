@@ -11,6 +11,7 @@ times move in any other way is at fault itself, and loses the bound that cannot 
   `Habitual.refute` gives that one the habit that explains it.
 
 A doubt is enough to withhold a bound. It takes more to report a habit, and to excuse violations.
+In between, the clocks are neither blamed nor cleared.
 """
 
 from __future__ import annotations
@@ -19,10 +20,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from otel_causal.basics import MS
 from otel_causal.rules.habits import Habits
 from otel_causal.skew.evidence import CALL, EXCHANGE, MESSAGE, Sample
 from otel_causal.skew.ticks import ticks_of
-from otel_causal.spans.kernels import Column, factorize, grouped, hashed, least_in, marked
+from otel_causal.spans.kernels import (
+    Column,
+    factorize,
+    grouped,
+    hashed,
+    least_in,
+    marked,
+    medians_in,
+)
 from otel_causal.spans.model import Origin
 
 _FIELDS = "cause", "effect", "operation", "kind", "sent", "received", "cause_end", "effect_end"
@@ -34,6 +44,7 @@ _SURE = 3  # standard errors
 # How well two changes agree in direction runs from -1 to 1.
 _SOMEWHAT_OPPOSED, _PLAINLY_OPPOSED, _UNRELATED = -0.25, -0.6, 0.1
 _FEWEST_FOR_UNRELATED = 100
+_VERY_COARSE = 5 * MS
 
 
 class Trust(NamedTuple):
@@ -72,8 +83,11 @@ class Habitual:
         blur = self.ticks[rows["cause"]] + self.ticks[rows["effect"]]
         self._blur = blur + sample.rows["cause_resolution"] + sample.rows["effect_resolution"]
         self.fits = self._length <= self._waited + blur  # the server's span in its client's
+        # A very coarse client seems to fit any short job, and hides how a queue's wait varies.
+        tick = self.ticks[rows["cause"]] + sample.rows["cause_resolution"]
+        self._outlasts = self.fits & ((tick < _VERY_COARSE) | (self._waited > tick))
 
-        self.habits = Habits()
+        self.habits, self._is_excused = Habits(), np.zeros(len(self._gap), bool)
         for origin, tick in zip(sample.origins, self.ticks.tolist(), strict=True):
             if tick:
                 self.habits.ticks[origin.clock, origin.service] = tick
@@ -82,7 +96,7 @@ class Habitual:
     def _learn(self) -> Trust:
         rows = self._sample.rows
         is_shared = self._is_call & (rows["is_shared"] | self._has_a_twin())
-        is_answered = self._is_call & (rows["has_reply_code"] | self.fits) & ~is_shared
+        is_answered = self._is_call & (rows["has_reply_code"] | self._outlasts) & ~is_shared
         is_backdated, is_misplaced = self._backdated()
         is_queued = self._queued(is_answered) | (self._share(self.series, is_shared) > 1 / 2)
         is_answered &= ~is_queued & ~is_backdated
@@ -100,6 +114,13 @@ class Habitual:
         start, reply, at_all = self.trust
         self.trust = Trust(start & ~is_backdated, reply & ~is_queued & ~is_backdated, at_all)
         return bool(is_backdated.any() or is_queued.any())
+
+    def in_doubt(self) -> Column:
+        """The pairs of processes whose early starts are withheld, but not excused."""
+        is_open = ~self.trust.start & ~self._is_excused & self._is_early
+        is_open &= self._gap + self._blur < -self._threshold
+        is_open &= np.bincount(self.series, is_open)[self.series] >= _FEWEST_SHOWN
+        return np.array([self.columns["cause"][is_open], self.columns["effect"][is_open]])
 
     def _has_a_twin(self) -> Column:
         """Servers that came too far apart to be judged together still have their client's times."""
@@ -163,11 +184,20 @@ class Habitual:
         is_misplaced &= agreement * np.sqrt(count) < -_SURE
         is_misplaced &= self._share(self.series, self._is_early) > 0
         is_own = is_doubted & ~is_inside
-        is_backdated = is_own & (agreement < _SOMEWHAT_OPPOSED)
+        is_backdated = is_own & ((agreement < _SOMEWHAT_OPPOSED) | self._are_early_if_long())
         agreement, count = self._agreement(self._operation, self._gap, self._length, is_moved)
         is_shown = is_own & self._is_early & (agreement * np.sqrt(count) < -_SURE)
         is_backdated |= self._report(self.habits.backdated, is_shown)
         return is_backdated & (self._sample.rows["effect_end"] != 0), is_misplaced
+
+    def _are_early_if_long(self) -> Column:
+        """A queue's own wait may drown that out. But then the few early spans are long ones."""
+        is_short = (
+            self._length <= medians_in(self.series, self._length, len(self._gap))[self.series]
+        )
+        early = self._share(self.series, self._is_early)
+        is_few = (early > 0) & (early < 1 / 4)
+        return is_few & (self._share(self.series, self._is_early & is_short) == 0)
 
     def _report(self, habit: set[tuple[str, bytes]], is_shown: Column) -> Column:
         """Give it to each operation in which enough rows show it. Returns all rows of those."""
@@ -175,6 +205,7 @@ class Habitual:
         rows, origins, names, _ = self._sample
         for effect, name in rows[["effect", "operation"]][self._firsts[has_it]].tolist():
             habit.add((origins[effect].service, names.get(name, b"")))
+        self._is_excused |= has_it[self._operation]
         return has_it[self._operation]
 
     def _agreement(

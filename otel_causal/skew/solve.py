@@ -63,6 +63,7 @@ def solve(
     if len(search.episodes.gaps):
         episodes, past = search.episodes, _past(before, clocks) if before else None
         verdicts = _judge(episodes, search.conflicts, clocks.voters, past)
+        verdicts.uncleared |= _in_doubt(search.habitual, clocks, verdicts)
         likely = _likely(episodes, verdicts, clocks.voters, before is not None)
         description = Description(sample, clocks, episodes, verdicts, likely, before is not None)
         _fill(survey, sample, clocks, description.clocks, episodes)
@@ -123,6 +124,13 @@ def _judge(
 ) -> Verdicts:
     voters = voters._replace(has_an_alibi=has_an_alibi(episodes))
     return judge(conflicts, voters, largest_side(episodes), past)
+
+
+def _in_doubt(habitual: Habitual, clocks: Clocks, verdicts: Verdicts) -> set[int]:
+    """The clocks with violations that may be a habit's, and that no blamed clock explains."""
+    pairs = clocks.of_process[habitual.in_doubt()]
+    is_open = ((pairs >= 0) & ~np.isin(pairs, [*verdicts.blamed])).all(axis=0)
+    return set(pairs[:, is_open & (pairs[0] != pairs[1])].ravel().tolist())
 
 
 def _likely(proven: Episodes, verdicts: Verdicts, voters: Voters, is_live: bool) -> Verdicts:

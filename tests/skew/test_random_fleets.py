@@ -25,6 +25,15 @@ def test_a_clock_that_jumps_about_does_not_vouch_across_one_way_hops(seed, awkwa
     assert blamed <= fleet.faults.keys()
 
 
+@pytest.mark.parametrize(("seed", "host"), [(20_477, "queued-0"), (20_637, "polled-0")])
+def test_a_habit_that_a_tick_or_a_long_queue_hides_blames_nobody(seed, host):
+    assert not clocks_of(random_fleet(seed, awkward=True))[host].is_blamed
+
+
+def test_a_clock_whose_early_starts_may_be_a_habit_is_not_cleared():
+    assert clocks_of(rough_fleet(21_442))["core3-0"].basis == "unproven"
+
+
 def test_nor_is_one_blamed_where_links_are_thin_or_loose():
     named = 0
     for seed in range(200):
