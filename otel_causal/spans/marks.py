@@ -29,6 +29,7 @@ _ON_A_CLIENT: _Tests = {
     "http.status_code": lambda code: code in ("0", "202") or code >= "400",
     "rpc.grpc.status_code": lambda code: code != "0",
     "rpc.response.status_code": lambda code: code not in ("0", "OK"),
+    "rpc.status_code": lambda code: code not in ("0", "OK"),
     "error.type": bool,
     "error": lambda flag: flag != "false",
     "canceled": lambda flag: flag != "false",  # Envoy

@@ -318,3 +318,12 @@ def test_strange_requests_reach_kafka(broker, topic):
         assert sidecar.stop() == 0
     values = [message.value() for message in read_all(broker, topic)]
     assert sum(map(count_records, values)) == sum(map(count_records, requests))
+
+
+def test_the_newer_group_protocol_works(broker, topic):
+    url = f"kafka://{broker.address}/{topic}?group.id={topic}&group.protocol=consumer"
+    producer = Producer({"bootstrap.servers": broker.address})
+    producer.produce(topic, wire(Sketch("only", 0, 1)))
+    producer.flush()
+    with GrpcBackend() as backend, Sidecar("--kafka", url, "--export", backend.url, "--hold=0"):
+        assert [span.name for span in backend.wait_for(1)] == ["only"]

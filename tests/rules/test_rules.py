@@ -39,6 +39,10 @@ HEALTHY = {
     "202": [replace(ASK, attributes={"http.response.status_code": 202}), answer(60, 70)],
     "202 as text": [replace(ASK, attributes={"http.status_code": "202"}), answer(60, 70)],
     "a cancelled RPC": [replace(ASK, attributes={"rpc.grpc.status_code": 1}), answer(60, 70)],
+    "a late RPC": [
+        replace(ASK, attributes={"rpc.status_code": "DEADLINE_EXCEEDED"}),
+        answer(60, 70),
+    ],
     "Envoy's cancellation": [replace(ASK, attributes={"canceled": "true"}), answer(60, 70)],
     "Jaeger's FOLLOWS_FROM": [
         ASK,

@@ -28,10 +28,11 @@ _DEFAULTS = {
     "group.id": "otel-causal",
     "auto.offset.reset": "earliest",
     "auto.commit.interval.ms": 1000,
-    "session.timeout.ms": 15_000,
     "queued.max.messages.kbytes": 16_384,
     "fetch.queue.backoff.ms": 50,
 }
+# Under the newer protocol this is the broker's to set, and librdkafka refuses it.
+_CLASSIC_DEFAULTS = {"session.timeout.ms": 15_000}
 _REQUIRED = {"enable.auto.commit": True, "enable.auto.offset.store": False}
 
 
@@ -58,7 +59,9 @@ class KafkaReceiver:
 
     def __init__(self, endpoint: Endpoint, offer: Offer, metrics: Metrics) -> None:
         self._endpoint, self._offer, self._metrics = endpoint, offer, metrics
-        self._consumer = endpoint.client("Consumer", _DEFAULTS, _REQUIRED)
+        is_classic = endpoint.properties.get("group.protocol", "classic").lower() == "classic"
+        defaults = _DEFAULTS | (_CLASSIC_DEFAULTS if is_classic else {})
+        self._consumer = endpoint.client("Consumer", defaults, _REQUIRED)
         self._untaken: deque[_Chunk] = deque()
         self._uncommitted: deque[_Chunk] = deque()
         self._limiter = Limiter(10, 60, time.monotonic)
