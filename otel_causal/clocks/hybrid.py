@@ -9,6 +9,7 @@ cannot drag a fleet into the future. Order is lost across such a gap.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 
 MAX_LEAD_NS = 60 * 10**9
@@ -18,8 +19,8 @@ _FURTHEST = MAX_LEAD_NS + _COUNTER  # the counter is no part of a lead
 
 
 class HybridClock:
-    """It needs no lock: CPython turns to another thread, or to a signal's handler, only at a call
-    or a loop, and there is none between reading `_last` and writing it."""
+    """Under the global lock it needs none of its own: CPython turns to another thread, or to a
+    signal's handler, only at a call or a loop. None is between reading `_last` and writing it."""
 
     def __init__(self, wall_ns: Callable[[], int]) -> None:
         self.wall_ns = wall_ns
@@ -36,3 +37,23 @@ class HybridClock:
         """Make later ticks follow `remote`, unless it is too far ahead."""
         if remote - self.wall_ns() <= _FURTHEST and remote > self._last:
             self._last = remote
+
+
+class LockedClock(HybridClock):
+    """For free-threaded Python. The lock is reentrant, since a signal's handler may make spans."""
+
+    def __init__(self, wall_ns: Callable[[], int]) -> None:
+        super().__init__(wall_ns)
+        self._lock = threading.RLock()
+
+    def tick(self) -> int:
+        with self._lock:
+            return super().tick()
+
+    def merge(self, remote: int) -> None:
+        with self._lock:
+            super().merge(remote)
+
+    def after_fork(self) -> None:
+        """The thread that held the lock may not exist in the child."""
+        self._lock = threading.RLock()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sysconfig
 import time
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.trace import SpanContext
 
 from otel_causal.attributes import REPLAY_TRACESTATE_KEY, TRACESTATE_KEY
-from otel_causal.clocks.hybrid import HybridClock
+from otel_causal.clocks.hybrid import HybridClock, LockedClock
 from otel_causal.clocks.stamp import hlc_in, stamp_text
 from otel_causal.sdk.replay import ReplayClock
 from otel_causal.sdk.replay_settings import replay_parameters
@@ -83,6 +84,8 @@ class Process:
             self.replay.receive(sender.trace_state.get(REPLAY_TRACESTATE_KEY, ""), attributes)
 
     def after_fork(self) -> None:
+        if isinstance(self.clock, LockedClock):
+            self.clock.after_fork()
         if self.replay is not None:
             self.replay.begin_run()
 
@@ -92,7 +95,8 @@ class Process:
         return stamp_text(self.clock.tick(), self.clock.wall_ns(), span_id, name.in_stamps)
 
 
-PROCESS = Process(HybridClock(time.time_ns))
+_IS_FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
+PROCESS = Process((LockedClock if _IS_FREE_THREADED else HybridClock)(time.time_ns))
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=PROCESS.after_fork)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ class _Marking:
     def __init__(self) -> None:
         self._is_wanted, self._provider = False, None
         self._marker: Any = None
+        self._is_finding = False
 
     def enable(self, provider: Any) -> None:
         self._is_wanted, self._provider = True, provider
@@ -41,17 +43,22 @@ class _Marking:
             faults.report("mark PyTorch's collectives")
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        others = (
-            [finder for finder in sys.meta_path if finder is not self] if name == "torch" else []
-        )
-        spec: Any = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
-        if spec is None or spec.loader is None:
+        if name != "torch" or self._is_finding or name in sys.modules:
+            return None
+        # The import system knows how to ask each kind of finder. Its lock guards this flag.
+        self._is_finding = True
+        try:
+            spec: Any = find_spec(name)
+        finally:
+            self._is_finding = False
+        if spec is None or not hasattr(spec.loader, "exec_module"):
             return None
         run = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
             run(module)
-            self._install()
+            if module.__name__ == name:  # one loader serves all of a zip file
+                self._install()
 
         spec.loader.exec_module = exec_module
         return spec  # type: ignore[no-any-return]

@@ -1,10 +1,11 @@
 import random
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from otel_causal.clocks.hybrid import MAX_LEAD_NS, HybridClock
+from otel_causal.clocks.hybrid import MAX_LEAD_NS, HybridClock, LockedClock
 
 NOW = 1_800_000_000 * 10**9 + 0x1234
 SECOND = 10**9
@@ -62,3 +63,14 @@ def test_threads_never_share_a_value():
         sys.setswitchinterval(interval)
     assert len({value for run in runs for value in run}) == 20_000
     assert all(run == sorted(run) for run in runs)
+
+
+def test_nor_do_they_share_one_if_they_may_change_places_after_any_line():
+    def give_way(frame, event, argument):
+        time.sleep(0)
+        return give_way
+
+    clock = LockedClock(lambda: NOW)
+    with ThreadPoolExecutor(4, initializer=sys.settrace, initargs=[give_way]) as pool:
+        runs = list(pool.map(lambda _: [clock.tick() for _ in range(200)], range(4)))
+    assert len({value for run in runs for value in run}) == 800
