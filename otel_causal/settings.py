@@ -116,8 +116,8 @@ class Settings:
     max_memory: int = _setting(
         units.size, "SIZE", "Budget for arriving, held and queued spans.", "256MiB"
     )
-    max_file: int = _setting(
-        units.size, "SIZE", "Cap on a file exporter's two files together.", "1GiB"
+    max_file: int | None = _setting(
+        units.size, "SIZE", "Keep only this much of a file exporter's spans, and delete the oldest."
     )
     max_series: int = _setting(units.count, "N", "Most label sets for each metric.", "1000")
     max_clocks: int = _setting(

@@ -104,7 +104,7 @@ defaults:
   replay: ['--cap 20, 10000', --format text, --max-clocks 10000, --max-shift 1h, --slow-percent 3,
     --threshold 1ms]
   serve: [--drain 25s, --export console, '--grpc 127.0.0.1:4317', --hold 10s,
-    '--http 127.0.0.1:4318', --max-clocks 10000, --max-file 1GiB, --max-memory 256MiB,
+    '--http 127.0.0.1:4318', --max-clocks 10000, --max-memory 256MiB,
     --max-request 64MiB, --max-series 1000, --max-shift 1h, --max-spool 1GiB,
     '--metrics 127.0.0.1:9464', --remember 5m, --slow-percent 3, --threshold 1ms]
   stragglers: [--format text, --max-clocks 10000, --max-shift 1h, --slow-percent 3, --threshold 1ms]

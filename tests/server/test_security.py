@@ -107,7 +107,9 @@ def test_secrets_reach_neither_the_log_nor_a_label():
         with_login = [
             f"http://me:{SECRET}@{a}/?key={SECRET}" for a in (refusing.address, telling.address)
         ]
-        flags = [f"--export={url}" for url in (telling.url, *with_login)]
+        flags = [
+            f"--export={url}" for url in (telling.url, f"named={with_login[0]}", with_login[1])
+        ]
         with Sidecar("--hold=0", *flags, env=env) as sidecar:
             sidecar.send(DATA)
             eventually(lambda: sidecar.output.count("for good") == 2 and "trying" in sidecar.output)
@@ -129,8 +131,15 @@ def test_bad_security_settings_stop_start_up_without_quoting_secrets(pem):
     assert "not a PEM certificate" in refusal("--tls-cert", pem["key"], "--tls-key", pem["key"])
     assert "not a PEM certificate" in refusal(export, CERTIFICATE=str(pem["key"]))
     assert "item 1 is not NAME=VALUE" in refusal(export, HEADERS=f"Bearer {SECRET}")
+    for flags, variables in [
+        ([f"--export=http://{free_address()}"], {"HEADERS": f"key={SECRET}"}),
+        ([], {"HEADERS": f"key={SECRET}", "ENDPOINT": f"http://{free_address()}"}),
+        ([], {"LOGS_HEADERS": f"key={SECRET}", "LOGS_ENDPOINT": f"http://{free_address()}"}),
+    ]:
+        assert "HEADERS seems to be for" in refusal(export, *flags, **variables)
     assert "Percent-encode" in refusal(f"--export=http://me:{SECRET}")
     named = f"--export=a=grpcs://{free_address()}"
+    assert "expected none or gzip" in refusal(named, "--export-option=a.compression=zstd")
     assert "an unknown key" in refusal(named, f"--export-option=a.token={SECRET}")
     assert "--export NAME=URL" in refusal(named, f"--export-option=b.header.key={SECRET}")
     for url, option, told in [
@@ -166,7 +175,39 @@ def test_a_named_exporter_has_its_own_headers_and_tls_and_none_of_the_shared(pem
             sidecar.send(DATA)
             eventually(lambda: sidecar.total("causal_spans_exported_total", exporter="own"))
             assert sidecar.stop() == 0
-            assert "goes to all" not in sidecar.output
         assert seen == {"own": "a=b, 5%20", "bare": None, "old": "shared"}
-        with Sidecar("--export", bare.url, "--export", old.url, env=env) as sidecar:
-            assert "OTEL_EXPORTER_OTLP_HEADERS goes to all of 2 backends" in sidecar.output
+
+
+def test_a_key_goes_to_the_endpoint_that_it_was_given_with():
+    seen = []
+    with HttpBackend(lambda data, request: seen.append(request.headers["x-key"])) as vendor:
+        env = {"OTEL_EXPORTER_OTLP_HEADERS": "x-key=k", "OTEL_EXPORTER_OTLP_ENDPOINT": vendor.url}
+        with Sidecar("--hold=0", "--export", vendor.url, env=env) as sidecar:
+            sidecar.send(DATA)
+            assert eventually(lambda: seen) == ["k"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "warnings"),
+    [("COMPRESSION", "zstd", 1), ("TIMEOUT", "10s", 1), ("TIMEOUT", "0", 0)],
+)
+def test_a_variable_that_another_program_may_understand_stops_nothing(name, value, warnings):
+    env = {f"OTEL_EXPORTER_OTLP_{name}": value}
+    with (
+        GrpcBackend() as one,
+        HttpBackend() as other,
+        Sidecar("--hold=0", "--export", one.url, "--export", other.url, env=env) as sidecar,
+    ):
+        sidecar.send(DATA)
+        eventually(lambda: one.received["traces"] and other.received["traces"])
+        assert sidecar.output.count(f"{name} is ignored") == warnings
+
+
+def test_what_is_written_to_disk_is_for_its_owner_alone(tmp_path):
+    (spool := tmp_path / "spool").mkdir(mode=0o755)
+    with Sidecar("--spool", spool, "--export", f"file:{tmp_path}/out", "--hold=0") as sidecar:
+        sidecar.send(DATA)
+        eventually(lambda: (tmp_path / "out").stat().st_size)
+        files = [tmp_path / "out", *(file for file in spool.iterdir() if file.stat().st_size)]
+        assert len(files) > 1
+        assert {file.stat().st_mode & 0o777 for file in files} == {0o600}

@@ -1,9 +1,10 @@
-"""Exporters that need no network: a rotating JSON lines file, and the console."""
+"""Exporters that need no network: a JSON lines file, and the console."""
 
 from __future__ import annotations
 
 import asyncio
 import json
+import math
 import mmap
 import os
 import threading
@@ -17,16 +18,16 @@ from otel_causal.spans.json_format import to_json
 
 
 class FileSender:
-    """Appends to PATH. At half the cap that becomes PATH.1, in place of the one before."""
+    """Appends to PATH. With a cap, at half of it that becomes PATH.1, in place of the last."""
 
     at_once = 1
 
-    def __init__(self, path: Path, cap: int) -> None:
-        self._path, self._half = path, cap // 2
+    def __init__(self, path: Path, cap: int | None) -> None:
+        self._path, self._half = path, cap // 2 if cap else math.inf
         self._lock = threading.Lock()  # each signal has a queue of its own
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("ab").close()
+            open(path, "ab", opener=_private).close()
             if path.is_file() and path.stat().st_size:
                 _end_last_line(path)
         except OSError as error:
@@ -48,7 +49,7 @@ class FileSender:
                 self._path.replace(f"{self._path}.1")
                 size = 0
             try:
-                with self._path.open("ab") as file:
+                with open(self._path, "ab", opener=_private) as file:
                     file.write(line)
             except OSError:
                 with suppress(OSError):
@@ -57,6 +58,11 @@ class FileSender:
 
     async def close(self) -> None:
         """The file is open only while a batch is written."""
+
+
+def _private(path: str, flags: int) -> int:
+    """Spans can hold anything that an application knows."""
+    return os.open(path, flags, 0o600)
 
 
 def _end_last_line(path: Path) -> None:

@@ -1,14 +1,16 @@
 """How to send to one OTLP backend. No message here may quote a header.
 
-An exporter with a name has options of its own. The others share OTEL_EXPORTER_OTLP_*.
+An exporter with a name has options of its own. The others share OTEL_EXPORTER_OTLP_*,
+whose keys may go to one backend only.
 """
 
 from __future__ import annotations
 
+import logging
 import re
 import ssl
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -18,11 +20,14 @@ from otel_causal.basics import InputError
 from otel_causal.connections import tls_context
 from otel_causal.spans.schema import Signal
 
+log = logging.getLogger(__name__)
+
 PREFIX = "OTEL_EXPORTER_OTLP_"
 _HEADER = re.compile(r"\s*([A-Za-z0-9._-]+)\s*=\s*([ -~]*?)\s*")
 _FILES = "certificate", "client_certificate", "client_key"
 _FRAMING = {"content-length", "content-encoding", "transfer-encoding"}
 _KEYS = *_FILES, "compression", "timeout", "protocol", "insecure"
+_TIMEOUT_MS = 30_000
 
 # For a key: what the user calls it, and its value.
 Lookup = Callable[[str], tuple[str, str]]
@@ -56,6 +61,12 @@ class Options:
         for header in self.headers.keys() & _FRAMING:
             raise InputError(f"{self._lookup(f'header.{header}')[0]} is set for each request")
 
+    @property
+    def secret(self) -> str | None:
+        """What the user calls the setting that has a key for the backend, if any has."""
+        keys = ["headers"] * bool(self.headers) + ["client_key"] * bool(self.key)
+        return self._lookup(keys[0])[0] if keys else None
+
     @cached_property
     def tls(self) -> ssl.SSLContext:
         return tls_context(ssl.Purpose.SERVER_AUTH, self.authority, self.cert, self.key)
@@ -67,14 +78,25 @@ class Options:
     def _choice(self, key: str, *choices: str) -> str:
         name, value = self._lookup(key)
         if value and value.lower() not in choices:
-            raise InputError(f"{name}: expected {' or '.join(choices)}")
+            _reject(name, " or ".join(choices))
+            return ""
         return value.lower()
 
-    def _timeout(self) -> float:
+    def _timeout(self) -> float | None:
+        """In seconds. Zero means no limit, as the specification says."""
         name, milliseconds = self._lookup("timeout")
-        if milliseconds and not (milliseconds.isdecimal() and int(milliseconds)):
-            raise InputError(f"{name}: expected milliseconds, above zero")
-        return int(milliseconds or 30_000) / 1000
+        if milliseconds and not milliseconds.isdecimal():
+            _reject(name, "milliseconds")
+            milliseconds = ""
+        return int(milliseconds or _TIMEOUT_MS) / 1000 or None
+
+
+@cache  # to warn once, and not for each signal
+def _reject(name: str, expected: str) -> None:
+    """The variables are shared with other programs, which may know values that we do not."""
+    if not name.startswith(PREFIX):
+        raise InputError(f"{name}: expected {expected}")
+    log.warning("%s is ignored: expected %s.", name, expected)
 
 
 def from_environment(environ: Mapping[str, str], signal: Signal) -> Options:
@@ -87,10 +109,16 @@ def from_environment(environ: Mapping[str, str], signal: Signal) -> Options:
     return Options(signal, lookup, _headers(name, map(unquote, filter(str.strip, text.split(",")))))
 
 
+def endpoint_variable(environ: Mapping[str, str], signal: Signal) -> str | None:
+    """All signals may follow the traces."""
+    names = (f"{PREFIX}{whose}ENDPOINT" for whose in (f"{signal.upper()}_", "", "TRACES_"))
+    return next(filter(environ.get, names), None)
+
+
 def endpoint_in(environ: Mapping[str, str], options: Options) -> tuple[str, bool]:
-    """An export URL, and whether its path is whole. All signals may follow the traces."""
+    """An export URL, and whether its path is whole."""
     own = f"{PREFIX}{options.signal.upper()}_ENDPOINT"
-    name = next(n for n in (own, f"{PREFIX}ENDPOINT", f"{PREFIX}TRACES_ENDPOINT") if environ.get(n))
+    name = endpoint_variable(environ, options.signal) or own
     scheme, _, rest = environ[name].rstrip("/").rpartition("://")
     if scheme == "dns" or not (options.protocol == "grpc" or _looks_like_grpc(rest, options)):
         return environ[name], name == own

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import socket
 from collections.abc import Mapping
@@ -20,6 +19,7 @@ from otel_causal.server.exporters.options import (
     PREFIX,
     Options,
     endpoint_in,
+    endpoint_variable,
     from_environment,
     of_exporter,
 )
@@ -29,14 +29,11 @@ from otel_causal.settings import Settings
 from otel_causal.spans.schema import SIGNALS, Signal
 from otel_causal.units import Address
 
-log = logging.getLogger(__name__)
-
 _FORMS = (
     "grpc://, grpcs://, dns:///, http://, https:// or kafka:// and HOST:PORT; file:PATH; or console"
 )
 _DEFAULT_PORTS = {"grpc": 4317, "grpcs": 4317, "dns": 443, "http": 80, "https": 443}
 _NAMED = re.compile(r"(?:([A-Za-z][\w-]*)=)?(.*)", re.ASCII | re.DOTALL)
-_SECRETS = re.compile(rf"{PREFIX}(\w+_)?(HEADERS|CLIENT_KEY)")
 
 
 class _BySignal:
@@ -60,10 +57,11 @@ class Senders(dict[str, Sender]):
         self, settings: Settings, environ: Mapping[str, str], exchanges: Exchanges
     ) -> None:
         self._settings, self._environ, self._exchanges = settings, environ, exchanges
+        self._keyed: dict[Signal, Address] = {}  # whom the variables' keys are for
 
     def open(self) -> None:
         environ, exports = self._environ, self._settings.export
-        if not exports and any(environ.get(f"{PREFIX}{n}ENDPOINT") for n in ("", "TRACES_")):
+        if not exports and endpoint_variable(environ, "traces"):
             try:
                 self.update([self._otlp("", None)])
             except InputError as error:
@@ -86,14 +84,6 @@ class Senders(dict[str, Sender]):
             raise InputError(
                 "--export-option: expected NAME.KEY=VALUE, for an OTLP exporter that is given as"
                 " --export NAME=URL"
-            )
-        secrets = [key for key, value in self._environ.items() if value and _SECRETS.fullmatch(key)]
-        if secrets and names.count("") > 1:
-            log.warning(
-                "%s goes to all of %d backends. To give each its own, name them with"
-                " --export NAME=URL and use --export-option.",
-                secrets[0],
-                names.count(""),
             )
 
     async def close(self) -> None:
@@ -127,10 +117,12 @@ class Senders(dict[str, Sender]):
             endpoint, is_whole = (
                 endpoint_in(self._environ, options) if text is None else (text, False)
             )
-            url = _network_url(endpoint.replace("dns:///", "dns://", 1))
+            url = _network_url(endpoint)
+            target = _address(url)
             if name:
                 options.refuse_what_contradicts(url)
-            target = Address(url.host or "", url.explicit_port or _DEFAULT_PORTS[url.scheme])
+            elif options.secret:
+                self._refuse_a_stray_key(options, target)
             labels[signal] = f"{url.scheme}://{target}"
             self._refuse_a_loop(labels[signal], target)
             if url.scheme.startswith("http"):
@@ -142,6 +134,18 @@ class Senders(dict[str, Sender]):
                 senders[signal] = _over_grpc(url.scheme, target, options)
         traces = Exchanging(senders["traces"], self._exchanges)
         return labels["traces"], _BySignal({**senders, "traces": traces})
+
+    def _refuse_a_stray_key(self, options: Options, target: Address) -> None:
+        """The variables' key is for their own endpoint, or else for the one unnamed exporter."""
+        owner = self._keyed.setdefault(options.signal, target)
+        if endpoint_variable(self._environ, options.signal):
+            owner = _address(_network_url(endpoint_in(self._environ, options)[0]))
+        if owner != target:
+            raise InputError(
+                f"{options.secret} seems to be for {owner}, but would go to {target}. Name the"
+                " exporters with --export NAME=URL, and give each its key with"
+                " --export-option NAME.header.HEADER=VALUE"
+            )
 
     def _refuse_a_loop(self, label: str, target: Address) -> None:
         settings = self._settings
@@ -160,9 +164,13 @@ def _for_signal(url: URL, signal: Signal) -> URL:
     return url.with_path(f"{base}/v1/{signal}").with_query(url.query)
 
 
+def _address(url: URL) -> Address:
+    return Address(url.host or "", url.explicit_port or _DEFAULT_PORTS[url.scheme])
+
+
 def _network_url(text: str) -> URL:
     try:
-        url = URL(text)
+        url = URL(text.replace("dns:///", "dns://", 1))
         if url.scheme in _DEFAULT_PORTS and url.host:
             return url
     except ValueError:

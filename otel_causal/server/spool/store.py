@@ -93,6 +93,9 @@ class Store:
             self.set_aside(str(error))
 
     def _open(self) -> None:
+        with suppress(OSError):  # SQLite's own error will say more
+            for suffix in ("", "-journal"):
+                Path(f"{self._path}{suffix}").touch(mode=0o600)
         self._db = sqlite3.connect(self._path, check_same_thread=False)
         version = self._pragma("user_version")
         if version > VERSION:
