@@ -11,9 +11,9 @@ counts as more clocks than any explanation can afford. If no explanation that sm
 supposition may be false, and only a reference proves anything.
 
 Failing that, a clock is the `simplest` explanation if it has at least two conflicts, and twice as
-many as most of the clocks at their other ends. The plainest case is a clock that alone explains
-its conflicts, where no other single clock does. This rests on wrong clocks being few among their
-neighbours, where `proven` needs them to be few only in the whole fleet.
+many as most of the clocks at their other ends, or just more if that clock has an alibi. The
+plainest case is a clock that alone explains its conflicts, where no other single clock does. This
+rests on wrong clocks being few among their neighbours, and not only in the whole fleet.
 
 In each conflict that is left, the clock with more conflicts is a suspect, or both if they tie.
 """
@@ -91,6 +91,7 @@ def _simplest(ends: Column, voters: Voters, largest: float) -> list[int]:
     (clock, peer), count = ends, len(voters.weight)
     against = _against(ends, voters).clip(max=largest)
     outnumbers = against[clock] >= 2 * against[peer]
+    outnumbers |= (against[clock] > against[peer]) & voters.has_an_alibi[peer]
     is_simplest = np.bincount(clock, np.where(outnumbers, 1, -1), count) > 0
     found: list[int] = (
         (is_simplest & ~voters.has_an_alibi & (voters.weight < REFERENCE)).nonzero()[0].tolist()

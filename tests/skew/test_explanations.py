@@ -39,6 +39,13 @@ def test_with_more_than_a_third_wrong_nothing_is_proven():
     assert suspects(halves, voters(6)) == {*range(6)}
 
 
+def test_two_wrong_clocks_of_five_are_named_if_the_hub_has_an_alibi():
+    pairs, five = np.array([[0, 0, 0, 1, 1], [2, 3, 4, 2, 3]]), voters(5)
+    assert blamed(pairs, five) == {}
+    five.has_an_alibi[2] = True
+    assert blamed(pairs, five) == {0: "simplest", 1: "simplest"}
+
+
 def test_strangers_neither_blame_nor_are_blamed():
     star = np.array([[0, 0, 0], [1, 2, 3]])
     assert blamed(star, voters(4)) == {0: "proven"}
