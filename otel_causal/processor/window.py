@@ -88,7 +88,8 @@ class Window:
             self.remembering.wanted + 1,
             lambda: self._now,
         )
-        self.adopt(Survey(settings.threshold, ignored=frozenset(settings.ignore)))
+        references = tuple(one.clock for one in settings.reference)
+        self.adopt(Survey(settings.threshold, references, frozenset(settings.ignore)))
 
     def adopt(self, survey: Survey) -> None:
         self.repairer = Repairer(survey, self._settings.max_shift, self._moved, is_live=True)

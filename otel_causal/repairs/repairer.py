@@ -1,7 +1,7 @@
 """Decide how far to move each clock's spans in a trace. The model's own times never change.
 
 A blamed clock moves by its estimate. A suspect moves by the least that mends the trace. A device,
-or in a capture a clock with too few edges for a verdict, is centred in its calls. No other moves.
+or a clock with too few edges for a verdict, is centred in its calls. No other moves.
 """
 
 from __future__ import annotations
@@ -46,6 +46,8 @@ class Repairer:
         clocks = (self.survey.clock_of(span.origin) for span in ends)
         is_in_doubt = any(clock and clock.basis == "unproven" for clock in clocks)
         may_guess = size > self.survey.threshold and not is_in_doubt
+        if self._is_live:  # it can wait for more edges, unless the user vouches for the peer
+            may_guess &= any(name in self.survey.references for name in names)
         return any(
             self._is_accused(span.origin)
             or span.origin.device
@@ -73,8 +75,8 @@ class Repairer:
         return clock is not None and (clock.id in self._off or clock.verdict == "suspect")
 
     def _is_unmeasured(self, origin: Origin) -> bool:
-        """`serve` can wait for more edges, but a capture may be of a single trace."""
-        if origin.device or not origin.named or self._is_live:
+        """As in a capture of a single trace, or in `serve` before its first verdict."""
+        if origin.device or not origin.named or (self._is_live and not self.survey.references):
             return origin.device
         clock = self.survey.clock_of(origin)
         is_thin = clock is None or clock.basis == "too-little-evidence"

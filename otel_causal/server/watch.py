@@ -115,7 +115,8 @@ class Watch:
 
     def _blank(self) -> Survey:
         threshold, ignored = self._settings.threshold, frozenset(self._settings.ignore)
-        return Survey(threshold, ignored=ignored, incidents=self._ledger.incidents)
+        references = tuple(one.clock for one in self._settings.reference)
+        return Survey(threshold, references, ignored, incidents=self._ledger.incidents)
 
     def _tell_changes(self, survey: Survey) -> None:
         is_open = any(clock.is_wrong for clock in survey.clocks.values())

@@ -94,6 +94,15 @@ def test_a_sidecar_judges_by_stamps_alone_and_forgets_what_is_gone():
         assert sidecar.samples("causal_clock_verdict") == []
 
 
+@pytest.mark.parametrize(("reference", "moves"), [("a", True), ("elsewhere", False)])
+def test_before_a_verdict_a_server_moves_only_to_fit_a_reference(reference, moves):
+    with Stepped(repair=True, reference=reference) as sidecar:
+        sidecar.take(wire(ASK, EARLY))
+        sidecar.advance(30)
+        shifts = [attributes_of(span).get("causal.shift_ns") for span in sidecar.spans]
+        assert [bool(shift) for shift in shifts] == [False, moves]
+
+
 def test_a_late_span_gets_its_traces_shift_and_shifts_add_up():
     ask = Sketch("ask", 0, 40, kind=CLIENT)
     shifted = {"causal.shift_ns": 5}
