@@ -25,7 +25,7 @@ import numpy as np
 
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
-from otel_causal.skew.hops import PARTS, Hops
+from otel_causal.skew.hops import PARTS
 from otel_causal.spans.kernels import (
     Column,
     least_in,
@@ -185,11 +185,11 @@ def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool)
     """Shortest paths to or from these clocks, for all periods at once, a hop at a time."""
     hops, limit = episodes.hops, largest_side(episodes)
     near, far = (hops.second, hops.first) if is_ahead else (hops.first, hops.second)
-    onward = _tightest_hops(hops, near, limit)
+    onward = _tightest_hops(episodes.least, near, limit)
     side = news = _Side(np.arange(len(clocks)), clocks, np.zeros(len(clocks)))
     for _ in range(_LONGEST_PATH):
         source, place = matches(near[onward], news.clock, news.clock)
-        source, hop = _promising(hops, periods, news, source, onward[place], limit)
+        source, hop = _promising(episodes.least, periods, news, source, onward[place], limit)
         period = news.period[source]
         distance = news.distance[source] + _length(episodes, hop, periods, period)
         is_close = distance < periods.lead[period] - episodes.threshold
@@ -201,17 +201,17 @@ def _side(episodes: Episodes, periods: _Periods, clocks: Column, is_ahead: bool)
     return side
 
 
-def _tightest_hops(hops: Hops, clock: Column, limit: int) -> Column:
+def _tightest_hops(least: Column, clock: Column, limit: int) -> Column:
     """So many of each clock's, by clock."""
-    order = np.lexsort((hops.least, clock))
+    order = np.lexsort((least, clock))
     return order[ranks(clock[order]) < limit]
 
 
 def _promising(
-    hops: Hops, periods: _Periods, news: _Side, source: Column, hop: Column, limit: int
+    least: Column, periods: _Periods, news: _Side, source: Column, hop: Column, limit: int
 ) -> tuple[Column, Column]:
     """Of these steps, those that could lead to a conflict, and no more than could fill a side."""
-    period, at_best = news.period[source], news.distance[source] + hops.least[hop]
+    period, at_best = news.period[source], news.distance[source] + least[hop]
     rows = (at_best < periods.lead[period]).nonzero()[0]
     rows = rows[ranks(period[rows]) < _STEPS_A_CLOCK * limit]
     return source[rows], hop[rows]

@@ -39,6 +39,7 @@ class Episodes:
 
     def __init__(self, hops: Hops, gaps: Column, threshold: float) -> None:
         self.hops, self.gaps, self.threshold = hops, gaps.copy(), threshold
+        self.least = least_in(hops.hop, gaps)  # by hop, before any is struck
         self._is_witness = gaps < -threshold
         self.is_torn = np.zeros(len(hops.first), bool)  # by hop
         self.all: list[Episode] = []

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import secrets
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -24,12 +26,13 @@ _handed_out = set()
 
 
 def free_address():
+    """Below the ports that the system hands out, one of which any connection could take first."""
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = 20_000 + secrets.randbelow(12_000)
         if port not in _handed_out:
             _handed_out.add(port)
-            return f"127.0.0.1:{port}"
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return f"127.0.0.1:{port}"
 
 
 def eventually(condition, seconds=30):
