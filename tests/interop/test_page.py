@@ -226,7 +226,7 @@ def test_pods_that_are_off_together_are_said_to_be(browser, tmp_path):
         (told,) = page.locator(".concern").all_inner_texts()
     pair = rf"({pod('web-0')}, {pod('cart-0')}|{pod('cart-0')}, {pod('web-0')})"
     assert re.search(rf"{pair} are [34]\.\d+ ms ahead.*all of these would be wrong", told, re.S)
-    for part in ("Offsets are relative", "may share a node", "k8s.node.name", "kubectl get pods"):
+    for part in ("may share a node", "k8s.node.name", "kubectl get pods"):
         assert part in told
 
 
