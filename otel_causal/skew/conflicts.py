@@ -25,10 +25,9 @@ import numpy as np
 
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
-from otel_causal.skew.hops import PARTS
+from otel_causal.skew.hops import PARTS, least_between
 from otel_causal.spans.kernels import (
     Column,
-    least_in,
     least_of_each,
     marked,
     matches,
@@ -40,7 +39,6 @@ from otel_causal.spans.kernels import (
 _LARGEST_SIDE, _SMALLEST_LIMIT, _MOST_CLOCKS_VISITED = 128, 4, 12_000
 _LONGEST_PATH, _STEPS_A_CLOCK = 16, 2
 _SAME_PERIOD = 0.005  # two that differ by less than this share of their length
-_NEARLY_NONE = 4  # a gap so many times shorter than a lead
 
 
 class Conflict(NamedTuple):
@@ -50,6 +48,7 @@ class Conflict(NamedTuple):
     start: float  # as its hop is dated
     end: float
     lead: float  # that most of its witnesses show
+    lead_range: tuple[float, float]  # what the lead may have been while it lasted
     pairs: Column  # each clock in the first row led the one below it
     is_close: Column  # for each of those clocks: if its side is wrong, it shares most of the error
 
@@ -105,13 +104,19 @@ def _conflicts(
                 some(ahead, above), some(behind, below), periods.lead[period], episodes.threshold
             )
         )
-    conflicts = []
-    for episode, own in zip(episodes.all, found, strict=True):
-        start, end = episodes.hops.time[episode.rows[[0, -1]]].tolist()
+    hops, conflicts = episodes.hops, []
+    starts, ends = hops.time[np.array([one.rows[[0, -1]] for one in episodes.all]).T]
+    way_back = hops.during(hops.back[[one.hop for one in episodes.all]], starts, ends)
+    rooms = least_between(episodes.gaps, *way_back)
+    for episode, own, start, end, room in zip(
+        episodes.all, found, starts, ends, rooms, strict=True
+    ):
+        leads = -episodes.gaps[episode.rows]
+        lead = np.median(leads)
+        # If the clock moved, the way back left less room than the largest lead needs.
+        lead_range = min(lead, room) - episodes.threshold, max(leads.max(), room)
         pairs, is_close = map(np.hstack, zip(*own, strict=True))
-        conflicts.append(
-            Conflict(episode, start, end, -np.median(episodes.gaps[episode.rows]), pairs, is_close)
-        )
+        conflicts.append(Conflict(episode, start, end, lead, lead_range, pairs, is_close))
     return conflicts
 
 
@@ -127,18 +132,6 @@ def moments(conflicts: list[Conflict], overhang: float = 0) -> Iterator[list[Con
             distances = np.abs(middles - middles[shortest])
             is_done |= distances <= reach / 2
             yield [conflicts[number] for number in (distances <= open_for).nonzero()[0]]
-
-
-def has_an_alibi(episodes: Episodes) -> Column:
-    """For each clock: were it as far off as its worst hop shows, most of its quick hops on that
-    side would have to be slow by just that much."""
-    hops, found = episodes.hops, np.zeros(episodes.hops.clocks, bool)
-    least = np.minimum.reduceat(episodes.gaps, hops.starts[:-1])
-    for clock in (hops.first, hops.second):
-        is_quick = (least >= 0) & (least < -least_in(clock, least)[clock] / _NEARLY_NONE)
-        quick = np.bincount(clock, is_quick, hops.clocks)
-        found |= (quick > 0) & (quick >= np.bincount(clock, least < 0, hops.clocks))
-    return found
 
 
 def _in_circles(conflicts: list[Conflict], clocks: int) -> list[int]:

@@ -43,29 +43,33 @@ class Voters(NamedTuple):
         return max(np.where(own == REFERENCE, 1, own).sum() // 3, 1)
 
 
-def blamed(pairs: Column, voters: Voters, largest: float = np.inf) -> dict[int, Proof]:
-    """`pairs` has a row for each end of the conflicts. The search for them stopped at sides of
-    `largest` clocks, so counts beyond that are not compared."""
-    ends = _from_both_ends(pairs[:, ~voters.is_stranger[pairs].any(axis=0)], voters)
+def blamed(
+    pairs: Column, counts: Column, voters: Voters, largest: float = np.inf
+) -> dict[int, Proof]:
+    """`pairs` has a row for each end of the conflicts, and `counts` says against which ends each
+    counts. The search stopped at sides of `largest` clocks, so totals beyond that are equal."""
+    is_ours = ~voters.is_stranger[pairs].any(axis=0)
+    ends = _from_both_ends(pairs[:, is_ours], counts[:, is_ours], voters)
     found: dict[int, Proof] = dict.fromkeys(_proven(ends, voters), "proven")
     while simplest := _simplest(_without(ends, [*found], voters), voters, largest):
         found |= dict.fromkeys(simplest, "simplest")
     return found
 
 
-def suspects(pairs: Column, voters: Voters, largest: float = np.inf) -> set[int]:
+def suspects(pairs: Column, counts: Column, voters: Voters, largest: float = np.inf) -> set[int]:
     """Given the conflicts that no blamed clock explains."""
-    clock, peer = ends = _from_both_ends(pairs, voters)
+    clock, peer, _ = ends = _from_both_ends(pairs, counts, voters)
     against = _against(ends, voters).clip(max=largest)
     is_reference = voters.weight == REFERENCE
     is_suspect = ((against[clock] >= against[peer]) | is_reference[peer]) & ~is_reference[clock]
     return set(clock[is_suspect].tolist())
 
 
-def _from_both_ends(pairs: Column, voters: Voters) -> Column:
-    """Each conflict once from each of its ends."""
-    (one, other), count = pairs, len(voters.weight)
-    return np.array(np.divmod(distinct(np.append(one * count + other, other * count + one)), count))
+def _from_both_ends(pairs: Column, counts: Column, voters: Voters) -> Column:
+    """Each conflict once from each of its ends: rows for the clock, its peer, and if it counts."""
+    keys = pairs * len(voters.weight) + pairs[::-1]
+    ends = distinct(keys.ravel())
+    return np.array([*np.divmod(ends, len(voters.weight)), np.isin(ends, keys[counts])])
 
 
 def _proven(ends: Column, voters: Voters) -> list[int]:
@@ -83,12 +87,12 @@ def _proven(ends: Column, voters: Voters) -> list[int]:
 def _fewest_wrong(ends: Column, voters: Voters) -> float:
     """The size of one small explanation: of each conflict, the end that has more of them."""
     rank = (_against(ends, voters) / voters.weight).argsort(kind="stable").argsort()
-    clock, peer = ends
+    clock, peer, _ = ends
     return float(voters.weight[np.unique(clock[rank[clock] > rank[peer]])].sum())
 
 
 def _simplest(ends: Column, voters: Voters, largest: float) -> list[int]:
-    (clock, peer), count = ends, len(voters.weight)
+    (clock, peer, _), count = ends, len(voters.weight)
     against = _against(ends, voters).clip(max=largest)
     outnumbers = against[clock] >= 2 * against[peer]
     outnumbers |= (against[clock] > against[peer]) & voters.has_an_alibi[peer]
@@ -101,8 +105,10 @@ def _simplest(ends: Column, voters: Voters, largest: float) -> list[int]:
 
 def _against(ends: Column, voters: Voters) -> Column:
     """For each clock, how many would be wrong if it were right."""
-    return np.bincount(ends[0], voters.weight[ends[1]], len(voters.weight))
+    clock, peer, counts = ends
+    weight = voters.weight[peer]
+    return np.bincount(clock, weight * (counts | (weight == REFERENCE)), len(voters.weight))
 
 
 def _without(ends: Column, clocks: list[int], voters: Voters) -> Column:
-    return ends[:, ~marked(len(voters.weight), np.array(clocks, int))[ends].any(axis=0)]
+    return ends[:, ~marked(len(voters.weight), np.array(clocks, int))[ends[:2]].any(axis=0)]

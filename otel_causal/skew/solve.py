@@ -10,7 +10,8 @@ import numpy as np
 from otel_causal.basics import US
 from otel_causal.skew import processes
 from otel_causal.skew.bounds import Bounds, between, bounds_of, corrected, some
-from otel_causal.skew.conflicts import Conflict, conflicts_of, has_an_alibi, largest_side
+from otel_causal.skew.conflicts import Conflict, conflicts_of, largest_side
+from otel_causal.skew.defences import has_an_alibi
 from otel_causal.skew.describe import Description
 from otel_causal.skew.episodes import Episodes
 from otel_causal.skew.evidence import ARRIVAL, Sample

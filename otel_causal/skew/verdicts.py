@@ -19,6 +19,7 @@ import numpy as np
 
 from otel_causal.skew import explanations
 from otel_causal.skew.conflicts import Conflict, moments
+from otel_causal.skew.defences import is_corroborated
 from otel_causal.skew.explanations import Proof, Voters
 from otel_causal.spans.kernels import Column, distinct, marked
 
@@ -111,8 +112,8 @@ def _culprits(
     conflicts: list[Conflict], voters: Voters, largest: int
 ) -> Iterator[tuple[Culprit, Proof]]:
     """A clock cannot lead some right clocks while it trails others."""
-    pairs, count = np.hstack([conflict.pairs for conflict in conflicts]), len(voters.weight)
-    blamed = explanations.blamed(pairs, voters, largest)
+    (pairs, counts), count = _pairs(conflicts), len(voters.weight)
+    blamed = explanations.blamed(pairs, counts, voters, largest)
     is_blamed = marked(count, np.array([*blamed], int))
     is_charged = np.hstack([_counts_against(one, np.array([is_blamed] * 2)) for one in conflicts])
     one_sided = pairs[:, is_blamed[pairs].sum(axis=0) == 1]
@@ -120,6 +121,13 @@ def _culprits(
     for side, is_clear in enumerate((led > _ONE_SIDED * trailed, trailed > _ONE_SIDED * led)):
         for clock in distinct(pairs[side, is_charged[side] & is_clear[pairs[side]]]).tolist():
             yield Culprit(clock, side), blamed[clock]
+
+
+def _pairs(conflicts: list[Conflict]) -> tuple[Column, Column]:
+    """Those of all the conflicts, and against which of its ends each pair counts."""
+    pairs = [conflict.pairs for conflict in conflicts]
+    sizes = [own.shape[1] for own in pairs]
+    return np.hstack(pairs), is_corroborated(conflicts).repeat(sizes, axis=1)
 
 
 def _table(culprits: Iterable[Culprit], voters: Voters) -> Column:
@@ -137,8 +145,8 @@ def _counts_against(conflict: Conflict, is_culprit: Column) -> Column:
 
 
 def _suspect(verdicts: Verdicts, conflicts: list[Conflict], voters: Voters, largest: int) -> None:
-    pairs = np.hstack([conflict.pairs for conflict in conflicts])
-    suspects = explanations.suspects(pairs, voters, largest)
+    pairs, counts = _pairs(conflicts)
+    suspects = explanations.suspects(pairs, counts, voters, largest)
     is_suspect = marked(len(voters.weight), np.array([*suspects], int))
     for conflict in conflicts:
         _charge(verdicts.suspects, conflict, is_suspect[conflict.pairs])

@@ -367,3 +367,16 @@ def test_a_consumer_is_given_what_its_witnesses_prove_and_only_while_they_last()
 def test_groups_that_no_calls_join_are_ok_only_among_themselves():
     (caveat,) = otel_causal.check(Fleet(1, linked("a b c", "x y")).requests()).caveats
     assert caveat.startswith("No calls join x-0, y-0 to the other clocks")
+
+
+@pytest.mark.parametrize("apps", [3, 5, 12])
+@pytest.mark.parametrize("signs", [(1,), (1, -1)])
+def test_peers_that_contradict_each_other_do_not_outvote_clocks_that_agree(apps, signs):
+    """Phones whose SDK does not say that they are phones."""
+    ahead_ms = {f"app{n}": signs[n % len(signs)] * 300 * (n + 1) for n in range(apps)}
+    links = linked("web api db web", count=200)
+    for app in ahead_ms:
+        links += linked(f"{app} web", count=40, out=20_000, back=20_000)
+    clocks = judged(links, **ahead_ms)
+    accused = {name for name, clock in clocks.items() if clock.is_wrong}
+    assert accused == {f"{app}-0" for app in ahead_ms}

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from otel_causal.skew.explanations import REFERENCE, Voters, blamed, suspects
+from otel_causal.skew import explanations
+from otel_causal.skew.explanations import REFERENCE, Voters
+
+
+def blamed(pairs, among):
+    return explanations.blamed(pairs, np.ones(pairs.shape, bool), among)
+
+
+def suspects(pairs, among):
+    return explanations.suspects(pairs, np.ones(pairs.shape, bool), among)
 
 
 def voters(count, references=(), strangers=()):
