@@ -51,6 +51,7 @@ class Conflict(NamedTuple):
     lead_range: tuple[float, float]  # what the lead may have been while it lasted
     pairs: Column  # each clock in the first row led the one below it
     is_close: Column  # for each of those clocks: if its side is wrong, it shares most of the error
+    sizes: tuple[int, int]  # of its two sides
 
 
 class _Periods(NamedTuple):
@@ -116,7 +117,8 @@ def _conflicts(
         # If the clock moved, the way back left less room than the largest lead needs.
         lead_range = min(lead, room) - episodes.threshold, max(leads.max(), room)
         pairs, is_close = map(np.hstack, zip(*own, strict=True))
-        conflicts.append(Conflict(episode, start, end, lead, lead_range, pairs, is_close))
+        sizes = len({*pairs[0].tolist()}), len({*pairs[1].tolist()})
+        conflicts.append(Conflict(episode, start, end, lead, lead_range, pairs, is_close, sizes))
     return conflicts
 
 

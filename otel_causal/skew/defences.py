@@ -1,4 +1,4 @@
-"""What speaks for a clock that is in conflict with many. This only ever withholds a charge."""
+"""What speaks for a clock that is in conflict with many."""
 
 from __future__ import annotations
 
@@ -34,15 +34,16 @@ def is_corroborated(conflicts: Sequence[Conflict]) -> Column:
     clock = np.array([(one.episode.ahead, one.episode.behind) for one in conflicts]).T.ravel()
     least, most = np.array([one.lead_range for one in conflicts]).T
     low, high = np.append(least, -most), np.append(most, -least)
-    agreed = _most_agreed(clock, low, high)[clock]
+    peers = np.array([one.sizes for one in conflicts]).T[::-1].ravel()
+    agreed = _most_agreed(clock, low, high, peers)[clock]
     return ((low <= agreed) & (agreed <= high)).reshape(2, -1)
 
 
-def _most_agreed(clock: Column, low: Column, high: Column) -> Column:
+def _most_agreed(clock: Column, low: Column, high: Column, weight: Column) -> Column:
     """By clock, an offset that lies in the most of its intervals: Marzullo's sweep."""
     owner, edge = np.tile(clock, 2), np.append(low, high)
     order = np.lexsort((edge, owner))
-    depth = np.where(order < len(low), 1, -1).cumsum()
+    depth = np.append(weight, -weight)[order].cumsum()
     best = order[least_of_each(owner[order], -depth)]
     agreed = np.zeros(clock.max() + 1)
     agreed[owner[best]] = edge[best]

@@ -93,9 +93,10 @@ def _fewest_wrong(ends: Column, voters: Voters) -> float:
 
 def _simplest(ends: Column, voters: Voters, largest: float) -> list[int]:
     (clock, peer, _), count = ends, len(voters.weight)
-    against = _against(ends, voters).clip(max=largest)
-    outnumbers = against[clock] >= 2 * against[peer]
-    outnumbers |= (against[clock] > against[peer]) & voters.has_an_alibi[peer]
+    own = _against(ends, voters).clip(max=largest)[clock]
+    # All of a peer's conflicts count here, so that its defence gets no other clock blamed.
+    theirs = np.bincount(clock, voters.weight[peer], count).clip(max=largest)[peer]
+    outnumbers = (own >= 2 * theirs) | ((own > theirs) & voters.has_an_alibi[peer])
     is_simplest = np.bincount(clock, np.where(outnumbers, 1, -1), count) > 0
     found: list[int] = (
         (is_simplest & ~voters.has_an_alibi & (voters.weight < REFERENCE)).nonzero()[0].tolist()

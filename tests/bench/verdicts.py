@@ -13,8 +13,8 @@ from tests.support.fleets import Fleet, linked, random_fleet, rough_fleet, wande
 from tests.support.spans import examined
 from tests.support.stepped import Stepped, stream, verdicts
 
-# The rules were developed on seeds below 40,000. Give another first seed as the argument.
-FIRST = int(sys.argv[1]) if sys.argv[1:] else 40_000
+# The rules were developed on seeds below 50,000. Give another first seed as the argument.
+FIRST = int(sys.argv[1]) if sys.argv[1:] else 50_000
 BUSY, THIN, WATCHED, SECONDS = 1000, 2000, 100, 600
 
 

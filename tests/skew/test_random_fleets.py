@@ -25,6 +25,10 @@ def test_a_clock_that_jumps_about_does_not_vouch_across_one_way_hops(seed, awkwa
     assert blamed <= fleet.faults.keys()
 
 
+def test_two_wrong_neighbours_that_disagree_do_not_get_a_third_clock_blamed():
+    assert not clocks_of(random_fleet(40_005))["core9-0"].is_blamed
+
+
 @pytest.mark.parametrize(("seed", "host"), [(20_477, "queued-0"), (20_637, "polled-0")])
 def test_a_habit_that_a_tick_or_a_long_queue_hides_blames_nobody(seed, host):
     assert not clocks_of(random_fleet(seed, awkward=True))[host].is_blamed
