@@ -25,7 +25,7 @@ import numpy as np
 
 from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episode, Episodes
-from otel_causal.skew.hops import PARTS, least_between
+from otel_causal.skew.hops import PARTS, Kept, least_between
 from otel_causal.spans.kernels import (
     Column,
     least_of_each,
@@ -223,13 +223,23 @@ def _length(episodes: Episodes, hop: Column, periods: _Periods, period: Column) 
     is_another = shift > duration * _SAME_PERIOD
     for clock, rows in enumerate((np.arange(len(hop)), is_another[period].nonzero()[0])):
         during = hop[rows], periods.starts[clock, period[rows]], periods.ends[clock, period[rows]]
-        gap, back = hops.kept(episodes.gaps, *during)
+        gap, back = _kept_inside(episodes, *during)
         is_in_conflict = np.minimum(gap, back) < -episodes.threshold
         is_long_one_way = np.isinf(back) & (gap > periods.low_lead[period[rows]] / 2)
         is_silent = np.isnan(gap) & hops.was_alive(*during)
         gap[is_in_conflict | is_long_one_way | is_silent] = np.inf
         lengths[rows] = np.fmax(lengths[rows], gap)
     return lengths
+
+
+def _kept_inside(episodes: Episodes, hop: Column, start: Column, end: Column) -> Kept:
+    """A request that waited long may have been sent before the period, or have come after it."""
+    gap, back = episodes.hops.kept(episodes.gaps, hop, start, end)
+    slow = (np.isfinite(gap) & (gap > (end - start) * _SAME_PERIOD)).nonzero()[0]
+    inner = start[slow] + gap[slow], end[slow] - gap[slow]
+    inside = episodes.hops.kept(episodes.gaps, hop[slow], *inner).gap
+    gap[slow] = np.maximum(gap[slow], np.nan_to_num(inside, nan=np.inf, posinf=np.inf))
+    return Kept(gap, back)
 
 
 def _merged(side: _Side, reached: _Side, clocks: int, limit: int) -> tuple[_Side, _Side]:

@@ -17,7 +17,7 @@ def test_no_good_clock_is_blamed_and_nearly_every_wrong_one_is(awkward):
     assert named >= 0.9 * faults
 
 
-@pytest.mark.parametrize(("seed", "awkward"), [(10_245, False), (10_012, True)])
+@pytest.mark.parametrize(("seed", "awkward"), [(10_245, False), (10_012, True), (50_240, True)])
 def test_a_clock_that_jumps_about_does_not_vouch_across_one_way_hops(seed, awkward):
     fleet = random_fleet(seed, awkward=awkward)
     blamed = {name for name, clock in clocks_of(fleet).items() if clock.is_blamed}
