@@ -58,7 +58,9 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.limits
 	$(BIN)/python -m tests.bench.awkward
 	$(BIN)/python -m tests.bench.distance
-	$(BIN)/python -m tests.bench.soak
+	$(BIN)/python -m tests.bench.soak defaults
+	$(BIN)/python -m tests.bench.soak agent
+	$(BIN)/python -m tests.bench.soak tight
 	$(BIN)/python -m tests.bench.soak kills
 	$(BIN)/python -m tests.bench.kafka
 	$(BIN)/python -m tests.bench.pages

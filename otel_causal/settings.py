@@ -70,10 +70,13 @@ class Settings:
         str, "NAME.KEY=VALUE", "A header or TLS file for the named exporter. Repeatable.", many=True
     )
     park: str = _setting(
-        units.one_of("spooled", "always", "never"),
+        units.one_of("always", "spooled", "never"),
         "WHEN",
-        "Keep spans that a backend answers with 401, 403, 404 or 500: spooled, always or never.",
-        "spooled",
+        "Keep what a backend answers with 401, 403, 404 or 500: always, spooled or never.",
+        "always",
+    )
+    forward_header: tuple[str, ...] = _setting(
+        str, "NAME", "Pass this header of senders on, as X-Scope-OrgID is. Repeatable.", many=True
     )
     cors_origin: tuple[str, ...] = _setting(
         units.origin,
@@ -95,7 +98,21 @@ class Settings:
     drain: int = _setting(
         units.duration, "DURATION", "How long a shutdown waits for the backends.", "25s"
     )
-    spool: Path | None = _setting(Path, "DIR", "Store each request here until it is delivered.")
+    spool: Path | None = _setting(
+        Path,
+        "DIR",
+        "Store each request here until it is delivered."
+        "  [default: in the user's state folder, unless --hold is 0]",
+    )
+    no_spool: bool = _setting(
+        units.switch, "", "Acknowledge from memory, and lose what is held in a crash.", "false"
+    )
+    reassign: tuple[tuple[str, str], ...] = _setting(
+        units.reassignment,
+        "OLD=NEW",
+        "Give what the spool keeps for a former exporter to a present one. Repeatable.",
+        many=True,
+    )
     tls_cert: Path | None = _setting(Path, "FILE", "The receivers' PEM certificate chain.")
     tls_key: Path | None = _setting(Path, "FILE", "Its PEM key.")
     tls_client_ca: Path | None = _setting(Path, "FILE", "Require client certificates from this CA.")
@@ -202,6 +219,8 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
+        if self.spool and self.no_spool:
+            raise InputError("--spool and --no-spool contradict each other")
         offsets = dict(self.reference)
         for clock, offset in self.reference:
             if offset != offsets[clock] or clock in self.ignore:

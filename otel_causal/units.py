@@ -129,6 +129,13 @@ def address(text: str) -> Address:
     return Address(host.strip("[]"), int(port))
 
 
+def reassignment(text: str) -> tuple[str, str]:
+    old, _, new = text.rpartition("=")
+    if not old or not new:
+        raise ValueError("expected OLD=NEW, with two exporters' names")
+    return old, new
+
+
 def reference(text: str) -> Reference:
     given = re.fullmatch(r"(.+)=\s*([+-]?)([\d.].*)", text)
     if not given:

@@ -50,10 +50,10 @@ def test_the_pipeline_judges_and_repairs_all_of_it(seed, caplog):
             sidecar.take(message.SerializeToString())
             sidecar.advance(draw.choice([0, 1, 3]), survey=draw.random() < 0.3)
         sidecar.advance(10, survey=True)
-        watch = sidecar.pipeline.watch
-        assert watch.page()
-        assert finding_of(watch.findings()).summary
-        json.dumps(data.clocks_report(watch.survey), allow_nan=False)
+        report = sidecar.pipeline.report
+        assert report.page()
+        assert finding_of(report.findings()).summary
+        json.dumps(data.clocks_report(report.findings().survey), allow_nan=False)
         assert sidecar.total("causal_spans_unanalysed_total") == 0, caplog.text
         assert sidecar.total("causal_violations_total") > 0
     assert numbers_of(sidecar.spans) == numbers_of(spans_of(*sent))

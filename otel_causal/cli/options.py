@@ -76,6 +76,7 @@ def with_settings(*groups: str) -> Callable[[Command], Command]:
 def _option(name: str, spec: config.Spec) -> Callable[[Command], Command]:
     flag = config.flag(name)
     if spec.parse is units.switch:
-        return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=spec.help)
+        both = flag if flag.startswith("--no-") else f"{flag}/--no-{flag[2:]}"
+        return click.option(both, name, is_flag=True, default=None, help=spec.help)
     text = f"{spec.help}  [default: {spec.default}]" if spec.default else spec.help
     return click.option(flag, metavar=spec.metavar, multiple=spec.many, help=text)

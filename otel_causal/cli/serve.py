@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import asyncio
 import ctypes
 import logging
+import os
 import platform
 import sys
 
@@ -33,10 +35,7 @@ def _tune_the_runtime() -> None:
 @with_settings("serve")
 def serve(settings: Settings) -> int:
     """Receive OTLP, flag what contradicts causality, and forward it."""
-    # These would slow `--help`, which loads every command.
-    import uvloop
-
-    from otel_causal.server import app
+    from otel_causal.server import app  # here, or it would slow `--help`, which loads every command
 
     handler = logging.StreamHandler()
     handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
@@ -45,4 +44,5 @@ def serve(settings: Settings) -> int:
     # aiohttp logs a traceback, with the offending header, for each malformed request.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
     _tune_the_runtime()
-    return 0 if uvloop.run(app.serve(settings)) else 1
+    os.umask(0o077)  # spans can hold anything that an application knows
+    return 0 if asyncio.run(app.serve(settings)) else 1

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from otel_causal.processor.memory import ROW_COST
+from otel_causal.processor.receipt import Receipt
 from otel_causal.spans.kernels import Column
 from otel_causal.spans.layout import Layout
 from otel_causal.spans.model import Span
+from otel_causal.spans.pieces import Tenant
 from otel_causal.spans.request import Request
-
-Receipt = Callable[[], None]
 
 _REQUEST_COST, _RUN_COST, _SPAN_COST = 800, 300, ROW_COST + 8
 
@@ -30,7 +30,8 @@ class Held(NamedTuple):
     spans: int
     cost: int
     arrived: float
-    receipt: Receipt | None
+    tenant: Tenant
+    receipt: Receipt
 
 
 class Hold:
@@ -70,9 +71,9 @@ class Hold:
             if (number := bisect_right(self._firsts, span.serial) - 1) >= 0:
                 yield span, self.requests[number].layout, span.serial - self._firsts[number]
 
-    def places_of(self, serials: Column) -> list[tuple[Layout, int]]:
+    def places_of(self, serials: Column) -> list[tuple[Held, int]]:
         """Each held span's request, and its index there."""
         firsts = np.array(self._firsts[: bisect_right(self._firsts, serials.max())])
         numbers = firsts.searchsorted(serials, "right") - 1
-        layouts = [self.requests[number].layout for number in numbers.tolist()]
-        return list(zip(layouts, (serials - firsts[numbers]).tolist(), strict=True))
+        requests = [self.requests[number] for number in numbers.tolist()]
+        return list(zip(requests, (serials - firsts[numbers]).tolist(), strict=True))

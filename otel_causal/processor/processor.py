@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otel_causal.processor.hold import Held, Hold, Receipt, cost_of
+from otel_causal.processor.hold import Held, Hold, cost_of
 from otel_causal.processor.memory import Memory
+from otel_causal.processor.receipt import Receipt
 from otel_causal.rules.edges import Senders
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.judgement import Judgement
@@ -21,6 +22,7 @@ from otel_causal.skew.evidence import Evidence
 from otel_causal.skew.observe import observe, observe_arrivals
 from otel_causal.spans.kernels import Column, Records
 from otel_causal.spans.layout import Layout
+from otel_causal.spans.pieces import Tenant
 from otel_causal.spans.request import Request
 from otel_causal.spans.scan import Scanner
 from otel_causal.spans.table import Table
@@ -48,9 +50,13 @@ class Processor:
         self._ignored, self._own_clock = frozenset(settings.ignore), settings.clock
         self._unscanned: list[Unscanned] = []
 
-    def add(self, request: Request, now: float = 0, receipt: Receipt | None = None) -> None:
+    def add(
+        self, request: Request, now: float = 0, tenant: Tenant = (), receipt: Receipt | None = None
+    ) -> None:
         """Reading it waits for `scan`, which costs much the same for one request as for many."""
-        held = Held(request.layout, request.spans, cost_of(request), now, receipt)
+        held = Held(
+            request.layout, request.spans, cost_of(request), now, tenant, receipt or Receipt()
+        )
         self.hold.add(held, self.memory.next_serial)
         self._unscanned.append(Unscanned(request.layout, self.memory.next_serial))
         self.memory.next_serial += request.spans

@@ -5,25 +5,28 @@ from __future__ import annotations
 import logging
 import math
 import sys
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from cachetools import TTLCache
 
 from otel_causal.basics import SECOND, OverLimit
-from otel_causal.processor.hold import Held, Receipt
+from otel_causal.processor.hold import Held
 from otel_causal.processor.processor import Judged, Processor
+from otel_causal.processor.receipt import Receipt, settle_all
 from otel_causal.repairs.repairer import Outcome, Repairer, Shifts
 from otel_causal.rules.judgement import Judgement
 from otel_causal.settings import Settings
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.annotate import ranked, set_attributes, witnesses
-from otel_causal.spans.encode import Payload, in_runs, pack, within_limit, without_bloat
+from otel_causal.spans.encode import Envelope, Payload, in_runs, pack, within_limit, without_bloat
 from otel_causal.spans.kernels import Column, distinct, ranks
 from otel_causal.spans.model import Span, Violation
-from otel_causal.spans.request import Request
+from otel_causal.spans.pieces import Tenant
 from otel_causal.spans.shift import shift, shift_of
 from otel_causal.spans.table import Table, trace_keys
 
@@ -37,12 +40,15 @@ _MOST_STEPS = 400_000  # only spans with tens of thousands of fields come near i
 _MOST_SPLITS = 64  # in search of the traces on which our own code fails
 
 
+class Leaving(NamedTuple):
+    tenant: Tenant
+    payloads: list[Payload]
+    receipt: Receipt
+
+
 @dataclass
 class Release:
-    """A receipt is due once its own payloads, and all before them, have been delivered."""
-
-    taken_out: list[Payload] = field(default_factory=list)  # violating or moved traces; these first
-    leaving: list[tuple[list[Payload], Receipt | None]] = field(default_factory=list)
+    leaving: list[Leaving] = field(default_factory=list)  # violating or moved traces come first
     judged: list[Judged] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
     repairs: Counter[Outcome] = field(default_factory=Counter)
@@ -92,6 +98,7 @@ class Window:
         self.adopt(Survey(settings.threshold, references, frozenset(settings.ignore)))
 
     def adopt(self, survey: Survey) -> None:
+        self.survey = survey
         self.repairer = Repairer(survey, self._settings.max_shift, self._moved, is_live=True)
         self.processor.habits = survey.habits
 
@@ -102,9 +109,6 @@ class Window:
     @property
     def is_full(self) -> bool:
         return bool(self.processor.hold.requests) and self.cost + self.arriving > self.budget
-
-    def add(self, request: Request, now: float, receipt: Receipt | None = None) -> None:
-        self.processor.add(request, now, receipt)
 
     def scan(self) -> list[Table]:
         """Call this before `release`, which judges only what has been scanned."""
@@ -153,7 +157,9 @@ class Window:
         leaving = deque(processor.hold.pop(count))
         while leaving:  # one by one, so that an edited request's old bytes are freed at once
             request = leaving.popleft()
-            release.leaving.append((self._as_it_stands(request), request.receipt))
+            release.leaving.append(
+                Leaving(request.tenant, self._as_it_stands(request), request.receipt)
+            )
         processor.memory.let_go(until)
         self._left.append((self._now, until))
         return release
@@ -184,29 +190,30 @@ class Window:
         moved, repairs = self._repair(judgement) if self._settings.repair else ([], Counter())
         if moved or judgement.violations:
             violations = [one for some in judgement.violations.values() for one in some]
-            self.repairer.survey.blame(violations)
+            self.survey.blame(violations)
             for span, witness in witnesses(flagged := judgement.flagged(), violations):
                 if witness:
                     set_attributes(span, witness)
-            release.taken_out += self._take_out(judgement, moved + flagged)
+            release.leaving += self._take_out(judgement, moved + flagged)
             release.violations += violations
         release.repairs += repairs
 
-    def _take_out(self, judgement: Judgement, edited: list[Span]) -> list[Payload]:
-        """The whole traces of these spans, in causal order."""
+    def _take_out(self, judgement: Judgement, edited: list[Span]) -> list[Leaving]:
+        """The whole traces of these spans, in causal order, and apart for each tenant."""
         violating, raws = judgement.violations, {span.serial: span.raw for span in edited}
         rows = judgement.in_causal_order({span.turn for span in edited} | violating.keys())
         turns, serials = judgement.turn[rows], judgement.graph.spans["serial"][rows]
-        places, records = self.processor.hold.places_of(serials), []
+        places = self.processor.hold.places_of(serials)
+        records: dict[Tenant, list[tuple[Envelope, bytes]]] = defaultdict(list)
         columns = serials.tolist(), turns.tolist(), ranks(turns).tolist()
-        for (layout, index), serial, turn, rank in zip(places, *columns, strict=True):
-            envelope, record = layout.get(index)
+        for (request, index), serial, turn, rank in zip(places, *columns, strict=True):
+            envelope, record = request.layout.get(index)
             record = raws.get(serial, record)
-            records.append((envelope, ranked(record, rank) if turn in violating else record))
-        payloads = list(pack(without_bloat(in_runs(records))))
-        for layout, index in places:
-            layout.put(index, b"")
-        return payloads
+            record = ranked(record, rank) if turn in violating else record
+            records[request.tenant].append((envelope, record))
+        payloads = {one: list(pack(without_bloat(in_runs(own)))) for one, own in records.items()}
+        receipts = _remove(places)
+        return [Leaving(tenant, own, receipts[tenant]) for tenant, own in payloads.items()]
 
     def _repair(self, judgement: Judgement) -> tuple[list[Span], Counter[Outcome]]:
         """Returns the spans of the traces that moved, and what came of each attempt."""
@@ -254,3 +261,13 @@ class Window:
         if is_fault and self._now >= self._quiet_until:
             self._quiet_until = self._now + _RECENT_SECONDS
             log.exception("Could not analyse %d spans; forwarding them unchanged.", spans)
+
+
+def _remove(places: list[tuple[Held, int]]) -> dict[Tenant, Receipt]:
+    """Their requests are not safe until these spans are, so each tenant's get a receipt."""
+    sources: dict[Tenant, set[Receipt]] = defaultdict(set)
+    for request, index in places:
+        request.layout.put(index, b"")
+        sources[request.tenant].add(request.receipt)
+    shares = {tenant: [receipt.share() for receipt in own] for tenant, own in sources.items()}
+    return {tenant: Receipt(partial(settle_all, own)) for tenant, own in shares.items()}

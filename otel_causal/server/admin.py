@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
 from otel_causal.report import data
 from otel_causal.report.verdict import caveats, finding_of
+from otel_causal.server.live_report import LiveReport
 from otel_causal.server.metrics import Metrics
-from otel_causal.server.pipeline import Pipeline
 from otel_causal.server.security import NO_TOKEN, Security
 
 
 class Admin:
-    def __init__(self, security: Security, pipeline: Pipeline, metrics: Metrics) -> None:
-        self.listening = False
-        self._security, self._pipeline, self._metrics = security, pipeline, metrics
+    def __init__(
+        self, security: Security, report: LiveReport, metrics: Metrics, is_ready: Callable[[], bool]
+    ) -> None:
+        self._security, self._live, self._metrics = security, report, metrics
+        self._is_ready = is_ready
         self.application = web.Application()
         self.application.add_routes(
             [
@@ -34,11 +38,11 @@ class Admin:
 
     async def _report(self, request: web.Request) -> web.Response:
         self._require_token(request)
-        return web.Response(text=self._pipeline.watch.page(), content_type="text/html")
+        return web.Response(text=self._live.page(), content_type="text/html")
 
     async def _clocks(self, request: web.Request) -> web.Response:
         self._require_token(request)
-        findings = self._pipeline.watch.findings()
+        findings = self._live.findings()
         report: dict[str, object] = {
             "summary": finding_of(findings).summary,
             "caveats": list(caveats(findings)),
@@ -56,6 +60,6 @@ class Admin:
 
     async def _ready(self, request: web.Request) -> web.Response:
         # A full sidecar stays ready: its 503s say when to retry, which a lost endpoint cannot.
-        if self.listening and self._pipeline.accepting:
+        if self._is_ready():
             return web.Response(text="ready\n")
         return web.Response(status=503, text="not accepting spans\n")

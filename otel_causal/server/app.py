@@ -11,30 +11,33 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
+from dataclasses import replace
 from itertools import count
 
 from aiohttp import web
 
 from otel_causal.basics import SECOND, InputError
-from otel_causal.processor.hold import Receipt
+from otel_causal.processor.receipt import Receipt
 from otel_causal.report.words import duration
 from otel_causal.server.admin import Admin
 from otel_causal.server.exchange import Exchanges
 from otel_causal.server.exporters.exporters import Exporters
-from otel_causal.server.exporters.sender import Sender
 from otel_causal.server.exporters.urls import Senders
 from otel_causal.server.kafka import Endpoint
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Busy, Pipeline
 from otel_causal.server.receivers.grpc import GrpcReceiver
 from otel_causal.server.receivers.http import HttpReceiver
-from otel_causal.server.receivers.intake import Intake
+from otel_causal.server.receivers.intake import Accept, Intake
 from otel_causal.server.receivers.kafka import KafkaReceiver
+from otel_causal.server.relay import Relay
 from otel_causal.server.security import Security
+from otel_causal.server.spool.opening import folder_for, open_store, stranded
 from otel_causal.server.spool.spool import Spool
 from otel_causal.server.spool.store import Store
+from otel_causal.server.tenants import Stream, Tenants
 from otel_causal.settings import Settings, flag
-from otel_causal.spans.pieces import Limits
+from otel_causal.spans.pieces import Limits, Tenant
 from otel_causal.units import Address
 
 log = logging.getLogger(__name__)
@@ -52,100 +55,105 @@ async def serve(settings: Settings) -> bool:
     _check_ports(settings)
     security = Security(settings)
     async with AsyncExitStack() as stack:
-        store = None
-        if settings.spool:
-            store = stack.enter_context(closing(Store(settings.spool, settings.max_spool)))
         exchanges = Exchanges(settings.clock or socket.gethostname())
         senders = Senders(settings, os.environ, exchanges)
         stack.push_async_callback(senders.close)
         senders.open()
-        if store and store.has_backlog:
-            store = _unless_it_would_be_lost(
-                store, bool(settings.export) or "console" not in senders
-            )
-        sidecar = _Sidecar(settings, senders, store, exchanges)
+        # A default spool may go with its pod, so it must not let a Kafka offset be committed.
+        spools_kafka = settings.spool is not None
+        settings = replace(settings, spool=folder_for(settings, bool(senders.backends)))
+        store = open_store(settings.spool, settings, senders) if settings.spool else None
+        if store:
+            stack.enter_context(closing(store))
+        sidecar = _Sidecar(settings, senders, store, spools_kafka, exchanges)
         await sidecar.listen(stack, security)
-        _announce(settings, list(senders))
+        _announce(settings, senders)
         return await sidecar.run(stop)
-
-
-def _unless_it_would_be_lost(store: Store, has_exporter: bool) -> Store | None:
-    """A forgotten --export must not send a spool's backlog to the console, which keeps nothing."""
-    if has_exporter:
-        log.info("Sending what the spool holds from before: %d KiB.", store.size // 1024)
-        return store
-    log.warning(
-        "The spool holds spans from before, and there is no --export for them, so it is left as"
-        " it is and not used. To discard them, give --export console."
-    )
-    return None
 
 
 class _Sidecar:
     def __init__(
         self,
         settings: Settings,
-        senders: dict[str, Sender],
+        senders: Senders,
         store: Store | None,
+        spools_kafka: bool,
         exchanges: Exchanges,
     ) -> None:
-        self._settings, self._exchanges = settings, exchanges
+        self._settings, self._store, self._exchanges = settings, store, exchanges
         self._metrics = Metrics(settings.max_series)
         self._exporters = Exporters(senders, settings, self._metrics)
         self._pipeline = Pipeline(settings, self._exporters, self._metrics, exchanges)
-        queues = self._exporters.queues
-        self._spool = Spool(store, self._pipeline, queues, settings) if store else None
-        self._accept = (self._spool or self._pipeline).accept
-        self._kafka = None
+        self._spool = self._relay = self._kafka = None
+        self._is_listening = False
+        if store:
+            takes_backlogs = spools_kafka or not settings.kafka
+            self._spool = Spool(store, self._pipeline, self._exporters, settings, takes_backlogs)
+            self._show(store)
+        elif senders.backends and not settings.no_spool:
+            self._relay = Relay(self._pipeline, self._exporters)
+        self._kafka_spool = self._spool if spools_kafka else None
         if settings.kafka:
             endpoint = Endpoint(settings.kafka, settings.kafka_option)
-            self._kafka = KafkaReceiver(endpoint, self._offer, self._metrics)
-        if store:
-            self._metrics.spool_bytes.set_function(lambda: store.size)
-            self._metrics.spool_damaged.set_function(store.damaged_files)
+            self._kafka = KafkaReceiver(endpoint, Tenants(settings), self._offer, self._metrics)
 
-    async def _offer(self, data: bytes, receipt: Receipt) -> bool:
+    def _show(self, store: Store) -> None:
+        self._metrics.spool_bytes.set_function(lambda: store.size)
+        self._metrics.spool_damaged.set_function(store.damaged_files)
+        for name, size in stranded(store, self._exporters).items():
+            self._metrics.stranded.labels(name).set(size)
+
+    async def _offer(self, data: bytes, tenant: Tenant, receipt: Receipt) -> bool:
         """For a source that can wait, and needs to know when the spans are safe."""
         pipeline, limits = self._pipeline, Limits.of(self._settings.max_records)
-        if not pipeline.accepting or not (self._spool or pipeline.has_room("traces", len(data))):
+        has_room = self._kafka_spool or pipeline.has_room(Stream("traces", tenant), len(data))
+        if not pipeline.accepting or not has_room:
             return False
-        request = pipeline.prepare("traces", data, limits)
+        request = pipeline.prepare("traces", data, limits)._replace(tenant=tenant)
         try:
-            await self._accept(request, receipt)
+            await (self._kafka_spool or pipeline).accept(request, receipt)
         except Busy:
             return False
         self._metrics.record_accepted(request)
         return True
 
+    def _is_ready(self) -> bool:
+        return self._is_listening and self._pipeline.accepting and not self._has_lost_its_spool()
+
+    def _has_lost_its_spool(self) -> bool:
+        return self._store is not None and self._store.is_deleted
+
     async def listen(self, stack: AsyncExitStack, security: Security) -> None:
         settings, pipeline = self._settings, self._pipeline
-        admin = Admin(security, pipeline, self._metrics)
+        accept: Accept = (self._spool or self._relay or pipeline).accept
+        intake = Intake(settings, security, pipeline, accept, self._metrics, self._exchanges)
+        admin = Admin(security, pipeline.report, self._metrics, self._is_ready)
         await _listen(stack, admin.application, settings.metrics, None)
-        intake = Intake(settings, security, pipeline, self._accept, self._metrics, self._exchanges)
         over_http = HttpReceiver(settings, intake)
         await _listen(stack, over_http.application, settings.http, security.http_tls)
-        over_grpc = GrpcReceiver(settings, intake, lambda: pipeline.accepting)
+        over_grpc = GrpcReceiver(settings, intake, self._is_ready)
         await over_grpc.start(security.grpc_tls)
         stack.push_async_callback(over_grpc.stop)
-        admin.listening = True
+        self._is_listening = True
 
     async def run(self, stop: asyncio.Event) -> bool:
+        pipeline = self._pipeline
         # A worker that fails ends the process, which is better than acknowledging into a void.
         async with asyncio.TaskGroup() as group:
-            jobs = [self._pipeline.run(), self._pipeline.watch.run(), self._exporters.run()]
-            jobs += self._pipeline.jobs.run(), _collect_garbage()
-            workers = [group.create_task(job) for job in jobs]
+            parts = pipeline, pipeline.surveyor, pipeline.jobs, self._exporters, self._relay
+            workers = [group.create_task(part.run()) for part in parts if part]
+            workers.append(group.create_task(_collect_garbage()))
             finishers = [part for part in (self._spool, self._kafka) if part]
-            for part in finishers:
-                group.create_task(part.run())
+            for finisher in finishers:
+                group.create_task(finisher.run())
             await stop.wait()
             stop.clear()
             await self._drain(give_up=stop)
             is_safe = self._report_what_is_left()
             for worker in workers:
                 worker.cancel()
-            for part in finishers:
-                part.close()
+            for finisher in finishers:
+                finisher.close()
         return is_safe
 
     async def _drain(self, give_up: asyncio.Event) -> None:
@@ -163,14 +171,19 @@ class _Sidecar:
 
     def _has_more(self) -> bool:
         spooled = self._spool is not None and self._spool.has_more
-        return bool(self._exporters.cost or self._pipeline.window.cost or spooled)
+        return bool(self._exporters.may_deliver_more or self._pipeline.window.cost or spooled)
 
     def _report_what_is_left(self) -> bool:
-        """Returns whether all of it is safe."""
-        if self._has_more() and self._spool:
-            log.warning("The spans that are undelivered stay in the spool for the next start.")
-        elif self._has_more():
-            log.error("Gave up with %d spans undelivered.", self._exporters.undelivered_spans)
+        """Returns whether all that was acknowledged is safe."""
+        if not self._has_more() and not self._exporters.cost:
+            return True
+        records = self._exporters.undelivered_records
+        if self._spool and not self._has_lost_its_spool():
+            log.warning("What is undelivered stays in the spool for the next start.")
+        elif self._relay:
+            log.warning("%d records are undelivered. None was acknowledged.", records)
+        else:
+            log.error("Gave up with %d spans, metrics or logs undelivered.", records)
             return False
         return True
 
@@ -203,7 +216,7 @@ async def _listen(
     await web.TCPSite(runner, *address, ssl_context=tls).start()
 
 
-def _announce(settings: Settings, exporters: list[str]) -> None:
+def _announce(settings: Settings, senders: Senders) -> None:
     log.info("Receiving OTLP on %s (gRPC) and %s (HTTP).", settings.grpc, settings.http)
     log.info("The report is on %s, at /, and metrics at /metrics.", settings.metrics)
     guards = {
@@ -212,10 +225,16 @@ def _announce(settings: Settings, exporters: list[str]) -> None:
         "the token": settings.token or settings.token_file,
     }
     log.info("Senders need %s.", ", ".join(name for name, on in guards.items() if on) or "no login")
-    if exporters == ["console"]:
+    if not senders.backends:
         log.info("Findings are printed here and spans go no further; --export URL forwards them.")
+        return
+    log.info("Exporting to %s.", ", ".join(senders))
+    if settings.spool:
+        log.info("Senders are answered once their request is in the spool, %s.", settings.spool)
+    elif settings.no_spool:
+        log.info("There is no spool, so a crash loses what is held.")
     else:
-        log.info("Exporting to %s.", ", ".join(exporters))
+        log.info("Senders are answered once every exporter has their request.")
 
 
 async def _collect_garbage() -> None:

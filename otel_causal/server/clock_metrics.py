@@ -10,14 +10,15 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from otel_causal.basics import SECOND
-from otel_causal.server.watch import Watch
+from otel_causal.server.recent import Recent
+from otel_causal.server.surveyor import Surveyor
 
 
 class ClockMetrics(Collector):
     """Gauges cannot be summed under an overflow name, so past the cap the worst are shown."""
 
-    def __init__(self, watch: Watch, most_series: int) -> None:
-        self._watch, self._most = watch, most_series
+    def __init__(self, surveyor: Surveyor, recent: Recent, most_series: int) -> None:
+        self._surveyor, self._recent, self._most = surveyor, recent, most_series
 
     def collect(self) -> Iterator[Metric]:
         yield from self._clocks()
@@ -27,18 +28,20 @@ class ClockMetrics(Collector):
             "A hop's smallest recent gap: how much more skew it can take.",
             labels=["cause_clock", "clock"],
         )
-        for hop, gap in nsmallest(self._most, self._watch.survey.margins.items(), lambda i: i[1]):
+        for hop, gap in nsmallest(
+            self._most, self._surveyor.survey.margins.items(), lambda i: i[1]
+        ):
             margin.add_metric(hop, gap / SECOND)
         yield margin
         lead = Gauge(
             "causal_hlc_lead_seconds", "How far the HLC ran ahead of this clock.", labels=["clock"]
         )
-        for clock, ahead in list(self._watch.leads.items()):
+        for clock, ahead in list(self._recent.leads.items()):
             lead.add_metric([clock], ahead / SECOND)
         yield lead
 
     def _clocks(self) -> Iterator[Metric]:
-        clocks = self._watch.survey.worst_first()[: self._most]
+        clocks = self._surveyor.survey.worst_first()[: self._most]
         for name, field, help in (
             ("offset", "offset", "How far the clock is estimated to be ahead."),
             ("offset_min", "low", "The least that it is ahead of the reference."),
@@ -60,12 +63,12 @@ class ClockMetrics(Collector):
         )
         for clock in clocks:
             if clock.is_blamed:
-                fault.add_metric([clock.id], clock.id in self._watch.at_fault)
+                fault.add_metric([clock.id], clock.id in self._surveyor.at_fault)
         yield from (verdict, drift, fault)
 
     def _incidents(self) -> Iterator[Metric]:
         """Each clock's latest."""
-        latest = {incident.clock: incident for incident in self._watch.survey.incidents}
+        latest = {incident.clock: incident for incident in self._surveyor.survey.incidents}
         for name, field, help in (
             ("start_timestamp", "start", "When the clock's latest incident began."),
             ("end_timestamp", "end", "When it ended; absent while it lasts."),

@@ -19,6 +19,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from otel_causal.server.exporters.sender import Batch
+from otel_causal.server.tenants import Stream
 from otel_causal.skew.evidence import EXCHANGE, ROW, Evidence, own_origin
 
 HEADER = "causal-clock"
@@ -94,7 +95,7 @@ class Exchanging:
         for number in count():
             with suppress(Exception):  # the real exports report any trouble
                 sent = time.time_ns()
-                answer = await self._sender.send(Batch("traces", b"", 0), report)
+                answer = await self._sender.send(Batch(Stream("traces"), b"", 0), report)
                 returned = time.time_ns()
                 if not (found := _ANSWER.fullmatch(answer)):
                     return

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from otel_causal.basics import SECOND
 from otel_causal.processor.window import Shortfall
-from otel_causal.report import words
+from otel_causal.report import clock_words, words
 from otel_causal.report.limiter import Limiter
 from otel_causal.rules.tally import Tally, label
 from otel_causal.skew.survey import Survey
@@ -24,6 +24,7 @@ class Explainer:
     def __init__(self, now: Callable[[], float]) -> None:
         self._violations = Limiter(50, 600, now)
         self._small = Limiter(5, 3600, now)
+        self._verdicts = Limiter(50, 600, now)
         self._refusals = Limiter(5, 60, now)
         self._advice = Limiter(20, 3600, now)
         self._blindness = Limiter(1, 3600, now)
@@ -42,6 +43,20 @@ class Explainer:
                 meaning = words.MEANINGS[violation.category]
                 told = words.sentence(violation)
                 log.warning("New kind of violation, %s: %s %s", violation.rule, told, meaning)
+
+    def note_survey(self, survey: Survey, before: Survey) -> None:
+        is_open = any(clock.is_wrong for clock in survey.clocks.values())
+        unheard = is_open and clock_words.unheard_reference(survey)
+        if unheard and self._verdicts.allows(unheard):
+            log.warning("%s", unheard)
+        for name, clock in survey.clocks.items():
+            old = before.clocks.get(name)
+            was = (old.is_wrong, old.is_blamed) if old else (False, False)
+            is_new = (clock.is_wrong, clock.is_blamed) != was
+            if is_new and self._verdicts.allows((name, clock.verdict)):
+                told = clock_words.explanation(clock)
+                level = logging.WARNING if clock.is_wrong else logging.INFO
+                log.log(level, "Clock %s is now %s: %s", name, clock.verdict, told)
 
     def refusing(self, cause: str) -> None:
         if self._refusals.allows(cause):

@@ -9,12 +9,14 @@ from __future__ import annotations
 import json
 import logging
 import math
+import time
 from collections import defaultdict
 from dataclasses import astuple, dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from otel_causal.basics import SECOND
+from otel_causal.report.limiter import Limiter
 from otel_causal.skew.survey import Clock, Incident, Survey
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ class Ledger:
     def __init__(self, folder: Path | None) -> None:
         self._path = folder and folder / "incidents.json"
         self._entries = self._load(self._path) if self._path else []
-        self._saved = self._outline()
+        self._saved, self._telling = self._outline(), Limiter(1, 600, time.monotonic)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -63,9 +65,13 @@ class Ledger:
         if self._path and self._outline() != self._saved:
             entries = [[*astuple(entry.incident)[:5], entry.seen] for entry in self._entries]
             draft = self._path.with_suffix(".new")
-            draft.write_text(json.dumps({"version": _VERSION, "incidents": entries}))
-            draft.replace(self._path)
-            self._saved = self._outline()
+            try:
+                draft.write_text(json.dumps({"version": _VERSION, "incidents": entries}))
+                draft.replace(self._path)
+                self._saved = self._outline()
+            except OSError as error:
+                if self._telling.allows("saving"):
+                    log.warning("Could not store the incidents: %s.", error.strerror)
 
     def _outline(self) -> list[object]:
         """It changes when the file is worth writing again."""

@@ -79,7 +79,7 @@ class Metrics(Collector):
         self.other_rejected = counter(
             "passthrough_rejected", "Metrics and logs a backend refused.", ("exporter", "signal")
         )
-        for reason in ("bad_id", "corrupt", "memory", "spool", "shutdown"):
+        for reason in ("bad_id", "corrupt", "memory", "spool", "exporter", "shutdown"):
             self.refused.expect((reason,))
         for reason in ("undecodable", "too_large", "unauthorised", "unread", "stalled", "crowded"):
             self.bad_requests.expect((reason,))
@@ -90,6 +90,18 @@ class Metrics(Collector):
         self.parked = Gauge(
             "causal_parked_spans",
             "Spans that a backend has declined, and that are being offered again slowly.",
+            ["exporter"],
+            registry=self.registry,
+        )
+        self.other_parked = Gauge(
+            "causal_passthrough_parked",
+            "Metrics and logs that a backend has declined, and that are being offered again.",
+            ["exporter", "signal"],
+            registry=self.registry,
+        )
+        self.stranded = Gauge(
+            "causal_spool_stranded_bytes",
+            "Bytes that the spool keeps for an exporter that is gone.",
             ["exporter"],
             registry=self.registry,
         )
@@ -119,6 +131,12 @@ class Metrics(Collector):
         most = self._most if unbounded else 2**16
         self._counters.append(Counter(f"causal_{name}", help, labels, unbounded, most, self._now))
         return self._counters[-1]
+
+    def expect_exporter(self, name: str, queue_bytes: Callable[[], float]) -> None:
+        self.exported.expect((name,))
+        self.rejected.expect((name,))
+        self.parked.labels(name)
+        self.queue_bytes.labels(name).set_function(queue_bytes)
 
     def record_accepted(self, request: Pieces) -> None:
         if request.signal == "traces":

@@ -5,13 +5,14 @@ from __future__ import annotations
 import gzip
 import io
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
-import zstandard
+import cramjam
 
 from otel_causal.basics import InputError
 
@@ -66,26 +67,18 @@ class _Reader(io.RawIOBase):
         return len(data)
 
 
-def _unzstd(stream: io.BufferedReader) -> Callable[[int], bytes]:
-    """zstandard's own stream reader takes a file that is cut short for a whole one."""
-    frame, ready = zstandard.ZstdDecompressor().decompressobj(), bytearray()
-
-    def read(size: int) -> bytes:
-        nonlocal frame
-        while len(ready) < size:
-            data = frame.unused_data or stream.read(2**12)
-            if not data:
-                if not frame.eof:
-                    raise EOFError("the zstd stream is cut short")
-                break
-            if frame.eof:
-                frame = zstandard.ZstdDecompressor().decompressobj()
-            ready.extend(frame.decompress(data))
-        taken = bytes(ready[:size])
-        del ready[:size]
-        return taken
-
-    return read
+@contextmanager
+def _unzstd(stream: io.BufferedReader) -> Iterator[io.BufferedReader]:
+    """Through a temporary file, since cramjam cannot be read from bit by bit. The libraries that
+    can would change what HTTP clients ask for, in any program that is installed beside them."""
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, "plain")
+        try:
+            cramjam.zstd.decompress_into(stream.read(), cramjam.File(str(plain)))
+        except cramjam.DecompressionError as error:
+            raise InputError(f"the zstd stream is cut short or damaged: {error}") from None
+        with plain.open("rb") as file:
+            yield file
 
 
 @contextmanager
@@ -100,9 +93,9 @@ def opened(path: Path, progress: Progress | None = None) -> Iterator[io.Buffered
             if stream.peek(4).startswith(GZIP_MAGIC):
                 stream = _buffered(gzip.GzipFile(fileobj=stream).read)
             elif stream.peek(4).startswith(ZSTD_MAGIC):
-                stream = _buffered(_unzstd(stream))
+                stream = _buffered(stack.enter_context(_unzstd(stream)).read)
             yield stream
-    except (InputError, EOFError, zlib.error, zstandard.ZstdError) as error:
+    except (InputError, EOFError, zlib.error) as error:
         raise InputError(f"{name}: {error}") from None
     except OSError as error:
         raise InputError(f"{name}: {error.strerror or error}") from None

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-import zstandard
-
 from otel_causal.basics import InputError
+from otel_causal.compression import decompressed
 from otel_causal.sources.console import MARK, PART, console_span, is_console
 from otel_causal.sources.documents import documents, is_json, lines_of, text_of
 from otel_causal.sources.fields import at
@@ -121,12 +120,19 @@ def _frames(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
         if len(prefix) < 4 or len(data) < length:
             raise InputError(f"{place}: cut short, at {len(data):,} of {length:,} bytes")
         if data.startswith(ZSTD_MAGIC):
-            data = zstandard.ZstdDecompressor().stream_reader(data).read(_LARGEST_FRAME)
+            with at(place):
+                data = _unzipped(data)
         if data.startswith(b"{"):
             for _, document in documents(io.BufferedReader(io.BytesIO(data))):
                 yield from converted(place, document)
         else:
             yield place, data
+
+
+def _unzipped(frame: bytes) -> bytes:
+    if (data := decompressed(frame, "zstd", _LARGEST_FRAME)) is None:
+        raise InputError(f"it comes to over {_LARGEST_FRAME:,} bytes")
+    return data
 
 
 def converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:

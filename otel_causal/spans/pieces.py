@@ -29,6 +29,10 @@ class Limits(NamedTuple):
 NO_LIMITS = Limits(sys.maxsize, sys.maxsize, sys.maxsize)
 
 
+# The headers that say whose a request is, in order of their names.
+Tenant = tuple[tuple[str, str], ...]
+
+
 class Piece(NamedTuple):
     data: bytes
     records: int
@@ -40,6 +44,7 @@ class Pieces(NamedTuple):
     pieces: list[Piece]
     bad_ids: int = 0  # how many spans were left out for that
     corrupt: int = 0  # the same, of records
+    tenant: Tenant = ()
 
     @property
     def records(self) -> int:

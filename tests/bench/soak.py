@@ -1,7 +1,7 @@
 """A thousand faults under steady load, and the duplicates that kills cause.
 
-python -m tests.bench.soak [SEED [FAULTS]]
-python -m tests.bench.soak kills [COMMAND]
+python -m tests.bench.soak [defaults|agent|tight [SEED [FAULTS]]]
+python -m tests.bench.soak kills
 """
 
 import sys
@@ -9,30 +9,33 @@ import tempfile
 from pathlib import Path
 
 from tests.interop.kafka import running_kafka
-from tests.support.running import COMMAND
-from tests.support.soak import PLAN_MIB, Soak, drawn
+from tests.support.soak import TIGHT, Soak, drawn
 
 
 def report(outcome):
     print(", ".join(f"{count} {fault}" for fault, count in outcome.faults.most_common()))
-    print(f"{outcome.lost:,} of {outcome.acknowledged:,} acknowledged healthy spans were lost.")
+    print("Acknowledged:", ", ".join(f"{n:,} of {s}" for s, n in outcome.acknowledged.items()))
+    print(f"{outcome.lost:,} were lost, and {outcome.mixed:,} came under another tenant.")
     shares = ", ".join(f"{share:.1%}" for share in outcome.repeated)
-    print(f"Sent again, by backend: {shares}. Peak {outcome.peak_mib:.0f} of {PLAN_MIB} MiB.")
+    print(f"Sent again, by backend: {shares}. The gateway's peak: {outcome.peak_mib:.0f} MiB.")
 
 
-def soak(folder, seed="1", count="1000"):
+def soak(folder, shape="defaults", seed="1", count="1000"):
+    if shape != "tight":
+        report(Soak(seed, folder, has_agent=shape == "agent").run(drawn(seed, int(count))))
+        return
     with running_kafka() as broker:
-        report(Soak(seed, folder, broker).run(drawn(seed, int(count), int(count) // 100)))
+        faults = drawn(seed, int(count), int(count) // 100)
+        report(Soak(seed, folder, TIGHT, broker=broker).run(faults))
 
 
-def kills(folder, *command):
+def kills(folder):
     quiet = ["calm", "kill"] * 15
     for faults in (quiet, ["outage", "calm", "kill"] * 15, ["lasting outage", *quiet, "recovery"]):
-        spool = folder / str(len(faults))
-        report(Soak(1, spool, command=command or COMMAND).run(faults))
+        report(Soak(1, folder / str(len(faults)), TIGHT).run(faults))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        is_kills = sys.argv[1:2] == ["kills"]
+        is_kills = sys.argv[1:] == ["kills"]
         (kills if is_kills else soak)(Path(name), *sys.argv[1 + is_kills :])

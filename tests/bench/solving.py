@@ -13,8 +13,8 @@ REQUESTS_A_SECOND = 20
 _NEVER_SOLVES = """
 import asyncio
 from otel_causal.cli import main
-from otel_causal.server.watch import Watch
-Watch.run = lambda self: asyncio.Event().wait()
+from otel_causal.server.surveyor import Surveyor
+Surveyor.run = lambda self: asyncio.Event().wait()
 main()
 """
 

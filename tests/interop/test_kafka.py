@@ -20,7 +20,7 @@ from tests.bench.meter import push
 from tests.interop.collector import running_collector
 from tests.interop.kafka import running_kafka
 from tests.support.running import GrpcBackend, Sidecar, Switchable, eventually, free_address, run
-from tests.support.soak import Soak, drawn
+from tests.support.soak import TIGHT, Soak, drawn
 from tests.support.spans import Sketch, attributes_of, examined, ns, span_id, spans_of, stamp, wire
 from tests.support.strange import Strange
 from tests.support.traffic import Traffic, steady
@@ -306,8 +306,8 @@ def test_message_max_bytes_is_obeyed_and_so_is_the_brokers(broker, topic, limit,
 
 
 def test_no_span_is_lost_among_faults_and_a_restart_of_the_broker(broker, tmp_path):
-    outcome = Soak(2, tmp_path, broker).run(drawn(2, 15, restarts=1))
-    assert (outcome.acknowledged > 1000, outcome.lost) == (True, 0)
+    outcome = Soak(2, tmp_path, TIGHT, broker=broker).run(drawn(2, 15, restarts=1))
+    assert (outcome.acknowledged["traces"] > 1000, outcome.lost, outcome.mixed) == (True, 0, 0)
 
 
 def test_strange_requests_reach_kafka(broker, topic):

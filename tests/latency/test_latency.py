@@ -177,7 +177,7 @@ def test_the_live_page_has_the_table():
     with Stepped() as sidecar:
         sidecar.take(Service(as_vllm=True, ahead_ms={"decode-0": 2000}).wire())
         sidecar.advance(15, survey=True)
-        page = sidecar.pipeline.watch.page()
+        page = sidecar.pipeline.report.page()
     rows = json.loads(page.split('id="data">')[1].split("</script>")[0])["latency"]["rows"]
     assert [row["name"] for row in rows] == [*VLLM.values(), "Whole request"]
     assert rows[5]["p99"]["reported_ns"] > 2000 * MS > MS > rows[5]["p99"]["corrected_ns"]

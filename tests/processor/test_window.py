@@ -263,7 +263,7 @@ def test_however_short_memory_is_each_edge_is_judged_or_counted(kib, caplog):
 def test_summaries_make_room_for_a_backlog():
     window = Window(Settings(hold=0, max_memory=2**16))
     for number in range(600):
-        window.add(read_request(wire(replace(ASK, trace=str(number)))), 0)
+        window.processor.add(read_request(wire(replace(ASK, trace=str(number)))), 0)
         window.scan()
         window.release(0)
     assert window.processor.memory.cost > 5 * 2**13

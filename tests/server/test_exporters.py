@@ -19,7 +19,7 @@ Code = grpc.StatusCode
 
 
 def exporting(*urls):
-    return Sidecar("--hold", "0", *(word for url in urls for word in ("--export", url)))
+    return Sidecar("--hold=1ms", *(word for url in urls for word in ("--export", url)))
 
 
 def test_several_exporters_get_everything_and_sigterm_drains(tmp_path):
@@ -83,7 +83,10 @@ FINAL = {
 
 @pytest.mark.parametrize(("kind", "answer", "lost", "reason"), FINAL.values(), ids=FINAL)
 def test_a_final_refusal_is_counted_logged_and_not_retried(kind, answer, lost, reason):
-    with kind(answer) as backend, exporting(backend.url) as sidecar:
+    with (
+        kind(answer) as backend,
+        Sidecar("--export", backend.url, "--hold=0", "--park=never") as sidecar,
+    ):
         sidecar.send(SKEWED)
         eventually(lambda: sidecar.total("causal_spans_rejected_total") == lost)
         assert sidecar.total("causal_spans_exported_total") == 2 - lost
@@ -95,13 +98,13 @@ def test_a_final_refusal_is_counted_logged_and_not_retried(kind, answer, lost, r
 @pytest.mark.parametrize("drain", ["300ms", "1h"])
 def test_a_shutdown_gives_up_at_its_limit_or_a_second_signal_and_says_so(drain):
     backend = GrpcBackend(lambda data, context: context.abort(Code.UNAVAILABLE, "down"))
-    with backend, Sidecar("--export", backend.url, "--drain", drain) as sidecar:
+    with backend, Sidecar("--export", backend.url, "--no-spool", "--drain", drain) as sidecar:
         sidecar.send(SKEWED)
         if drain == "1h":
             sidecar.process.terminate()
             eventually(lambda: sidecar.get("/readyz").status_code == 503)
         assert sidecar.stop() == 1
-        assert "2 spans undelivered" in sidecar.output
+        assert "Gave up with 2 spans" in sidecar.output
 
 
 def test_an_http_exporter_aimed_at_grpc_is_told_so():

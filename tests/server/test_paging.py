@@ -99,7 +99,7 @@ def test_two_machines_that_exchange_under_one_name_are_no_habit_and_blame_nobody
                 f"1 twin gateway {sent} {at + trip} {at + trip} {sent + 2 * trip}"
             )
         sidecar.advance(1, survey=True)
-        survey = sidecar.pipeline.watch.survey
+        survey = sidecar.pipeline.window.survey
     assert (survey.habits.each, survey.contradictions) == (set(), [("gateway", "twin")])
 
 
@@ -137,7 +137,7 @@ def test_a_span_that_arrives_before_it_ended_is_a_witness(kind, ahead_ms, lag_ms
 
 
 def incidents(sidecar):
-    found = sidecar.pipeline.watch.survey.incidents
+    found = sidecar.pipeline.window.survey.incidents
     return [
         (i.clock, round((i.start - START) / SECOND), i.lasts or round((i.end - START) / SECOND))
         for i in found
@@ -191,7 +191,7 @@ def test_a_damaged_list_of_incidents_does_not_stop_the_start(tmp_path, caplog, t
 
 
 def finding(sidecar):
-    return finding_of(sidecar.pipeline.watch.findings())
+    return finding_of(sidecar.pipeline.report.findings())
 
 
 def test_an_incident_stays_as_it_was_once_the_healthy_past_is_thinned():
@@ -199,7 +199,7 @@ def test_an_incident_stays_as_it_was_once_the_healthy_past_is_thinned():
     with Stepped() as sidecar:
         for second in stream(sidecar, fleet, every=5):
             if second > 215:
-                (incident,) = sidecar.pipeline.watch.survey.incidents
+                (incident,) = sidecar.pipeline.window.survey.incidents
                 assert (incident.start - START) / SECOND == pytest.approx(190, abs=2)
                 assert incident.peak == pytest.approx(15 * MS, abs=MS / 2)
 
@@ -217,7 +217,7 @@ def test_a_wrong_machine_that_goes_silent_is_out_of_sight_until_it_returns(retur
                 assert incidents(sidecar) == [("x-0", 1, True)]
                 assert "when last seen, at 2027-01-15T08:00:5" in finding(sidecar).summary
                 assert finding(sidecar).status in ("problem", "out-of-sight")
-        assert [one.state for one in sidecar.pipeline.watch.survey.incidents] == [state]
+        assert [one.state for one in sidecar.pipeline.window.survey.incidents] == [state]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from otel_causal.processor.receipt import Receipt
 from otel_causal.server.exchange import Exchanges
 from otel_causal.server.exporters.exporters import Exporters
 from otel_causal.server.metrics import Metrics
@@ -14,7 +15,7 @@ from tests.support.spans import ASK, EARLY, Sketch, wire
 class Gated:
     """Takes at once all but the batch that holds this text."""
 
-    at_once = 8
+    at_once, keeps = 8, True
 
     def __init__(self, text):
         self.text, self.gate, self.taken = text, asyncio.Event(), 0
@@ -34,7 +35,7 @@ def receipts_while_held_up(data, text, others):
         pipeline = Pipeline(settings, exporters, metrics, Exchanges("here"))
         worker = asyncio.create_task(exporters.run())
         await pipeline.admit(
-            pipeline.prepare("traces", data, NO_LIMITS), lambda: receipts.append(1)
+            pipeline.prepare("traces", data, NO_LIMITS), Receipt(lambda: receipts.append(1))
         )
         await pipeline.flush(everything=True)
         while sender.taken < others:

@@ -2,21 +2,26 @@
 
 import asyncio
 import threading
+import time
 
 import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_causal.server.exporters import courier
+from otel_causal.report.limiter import Limiter
+from otel_causal.server.exporters import refusals, retry
+from otel_causal.server.exporters.outcomes import Outcomes
 from otel_causal.server.exporters.rejects import Rejects
 from otel_causal.server.exporters.sender import Batch, Declined, Rejected, Retry
 from otel_causal.server.metrics import Metrics
+from otel_causal.server.tenants import Stream
 from otel_causal.settings import Settings
 from otel_causal.spans.encode import count_records
 from tests.support.running import GrpcBackend, HttpBackend, Sidecar, eventually
 from tests.support.spans import Sketch, spans_of, wire
 
 Code = grpc.StatusCode
+SPANS = Stream("traces")
 NAMES = [f"good {number}" for number in range(40)]
 
 
@@ -36,7 +41,7 @@ def refusing(answer, when):
 
 
 def serving(backend, *flags):
-    return Sidecar("--export", backend.url, "--hold=0", *flags)
+    return Sidecar("--export", backend.url, "--hold=1ms", *flags)
 
 
 @pytest.mark.parametrize("answer", [400, 422, Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION])
@@ -65,10 +70,10 @@ DECLINING += [Code.UNIMPLEMENTED, Code.INTERNAL]
 
 
 @pytest.mark.parametrize("answer", DECLINING)
-def test_an_answer_that_is_not_about_the_data_parks_spooled_spans(tmp_path, answer):
+def test_an_answer_that_is_not_about_the_data_parks_spans(answer):
     healed = threading.Event()
     backend = refusing(answer, lambda data: not healed.is_set())
-    with backend, serving(backend, "--spool", tmp_path) as sidecar:
+    with backend, serving(backend) as sidecar:
         sidecar.send(sketches(*NAMES))
         eventually(lambda: sidecar.total("causal_parked_spans") == 40)
         healed.set()
@@ -79,22 +84,20 @@ def test_an_answer_that_is_not_about_the_data_parks_spooled_spans(tmp_path, answ
 
 @pytest.mark.parametrize(
     ("park", "spooled", "count"),
-    [("always", False, "parked_spans"), ("never", True, "spans_rejected_total")],
+    [
+        ("always", False, "parked_spans"),
+        ("spooled", False, "spans_rejected_total"),
+        ("never", True, "spans_rejected_total"),
+    ],
 )
 def test_parking_is_a_setting(tmp_path, park, spooled, count):
     backend = refusing(401, bool)
-    with backend, serving(backend, "--park", park, *["--spool", tmp_path] * spooled) as sidecar:
+    spool = f"--spool={tmp_path}" if spooled else "--no-spool"
+    with backend, serving(backend, "--park", park, spool) as sidecar:
         sidecar.send(sketches(*NAMES))
         eventually(lambda: sidecar.total(f"causal_{count}") == 40)
     kept = [names_in(path.read_bytes()) for path in tmp_path.glob("rejected/*.pb")]
     assert kept == [NAMES] * spooled
-
-
-def test_logs_that_a_backend_has_no_place_for_are_not_parked(tmp_path):
-    backend = refusing(404, bool)
-    with backend, serving(backend, "--spool", tmp_path) as sidecar:
-        sidecar.send(b"\n\x06\x12\x04\x12\x02\x10\x09", "logs")
-        eventually(lambda: sidecar.total("causal_passthrough_rejected_total") == 1)
 
 
 def test_a_span_that_a_backend_answers_with_500_holds_up_no_other(tmp_path):
@@ -113,8 +116,9 @@ def test_a_parked_span_does_not_keep_the_rest_of_its_batch(tmp_path):
         eventually(lambda: sidecar.total("causal_parked_spans") == 1)
         assert sidecar.total("causal_queue_bytes") < 10_000
         eventually(lambda: sidecar.total("causal_spool_bytes") < 100_000)
-    with GrpcBackend() as backend, serving(backend, "--spool", tmp_path):
-        assert [span.name for span in backend.wait_for(1)] == ["poison"]
+    reassign = f"--reassign={backend.url}=new"
+    with GrpcBackend() as new, Sidecar(f"--export=new={new.url}", "--spool", tmp_path, reassign):
+        assert [span.name for span in new.wait_for(1)] == ["poison"]
 
 
 def test_a_start_with_no_exporter_leaves_the_spool_alone(tmp_path):
@@ -136,23 +140,25 @@ def test_a_slow_backend_gets_several_batches_at_once():
         assert len(backend.wait_for(3)) == backend.calls
 
 
-def test_the_folder_of_rejects_keeps_the_newest_within_its_budget(tmp_path):
+def test_the_folder_of_rejects_deletes_nothing_and_stays_within_its_budget(tmp_path):
     rejects = Rejects(tmp_path / "rejected", 100_000)
     paths = [rejects.keep("traces", bytes(20_000), ["why\x1b[2J"]) for _ in range(9)]
     assert rejects.keep("traces", bytes(100_000), []) is None
-    assert sorted(tmp_path.glob("rejected/*.pb")) == paths[-3:]
+    assert sorted(tmp_path.glob("rejected/*.pb")) == paths[:3]
+    assert paths[3:] == [None] * 6
     assert [path.read_text() for path in tmp_path.glob("rejected/*.txt")] == ["why\\x1b[2J\n"] * 3
 
 
 class Scripted:
-    """A courier whose pauses take no time, and a sender that raises what `fault(names)` gives."""
+    """A handler whose pauses take no time, and a sender that raises what `fault(names)` gives."""
 
     def __init__(self, monkeypatch, fault, **settings):
-        for pauses in ("_PARKED", "_RETRYING"):
-            monkeypatch.setattr(courier, pauses, (0.001, 0.001))
+        monkeypatch.setattr(refusals, "_PARKED", (0.001, 0.001))
+        monkeypatch.setattr(retry, "_RETRYING", (0.001, 0.001))
         self.fault, self.taken, self.calls, self.metrics = fault, [], 0, Metrics(10)
-        settings = Settings(park="always", **settings)
-        self.courier = courier.Courier("x", "traces", self, settings, self.metrics, None)
+        outcomes = Outcomes("x", SPANS, self.metrics, None, Limiter(3, 60, time.monotonic))
+        retrier = retry.Retrier(self.send, outcomes, 2**20)
+        self.handler = refusals.RefusalHandler(SPANS, retrier, outcomes, Settings(**settings), bool)
 
     async def send(self, batch):
         self.calls += 1
@@ -161,7 +167,7 @@ class Scripted:
         self.taken += names
 
     def deliver(self, data):
-        return self.courier.deliver(Batch("traces", data, count_records(data)), lambda _: None)
+        return self.handler.deliver(Batch(SPANS, data, count_records(data)), lambda _: None)
 
     @property
     def rejected(self):
@@ -194,7 +200,7 @@ def test_an_outage_in_the_middle_of_sifting_loses_nothing(monkeypatch, outage):
         return outage if 3 < backend.calls < 2000 else "poison" in names and Rejected("400")
 
     backend = Scripted(monkeypatch, fault)
-    monkeypatch.setattr(courier, "_RETRYING", (0, 0))
+    monkeypatch.setattr(retry, "_RETRYING", (0, 0))
     asyncio.run(backend.deliver(sketches(*NAMES, "poison")))
     assert (set(backend.taken), backend.rejected) == (set(NAMES), 1)
 

@@ -231,7 +231,7 @@ def watched(fleet):
     blamed, held = set(), []
     with Stepped(hold=0) as sidecar:
         for second in stream(sidecar, fleet, every=4):
-            for name, clock in sidecar.pipeline.watch.survey.clocks.items():
+            for name, clock in sidecar.pipeline.window.survey.clocks.items():
                 if clock.is_blamed and name not in fleet.faults:
                     blamed.add(name)
                 now = (second + 1) * SECOND

@@ -125,7 +125,18 @@ class _Backend:
     def __init__(self):
         self.address = free_address()
         self.received = {signal: [] for signal in GRPC_SERVICES}
-        self.calls = 0
+        self.calls, self.headers = 0, []  # of each request that was taken, with its bytes
+
+    def forget(self):
+        for kept in (self.headers, *self.received.values()):
+            kept.clear()
+
+    def holds(self, text, signal="traces"):
+        return any(text.encode() in data for data in list(self.received[signal]))
+
+    def headers_with(self, text, name="x-scope-orgid"):
+        """That header's value in each request that held this text."""
+        return [headers.get(name) for headers, data in list(self.headers) if text.encode() in data]
 
     @property
     def spans(self):
@@ -155,7 +166,9 @@ class GrpcBackend(_Backend):
         def export(data, context):
             self.calls += 1
             data = data.SerializeToString() if self._parser else data
+            context.signal = signal
             reply = self.answer(data, context)
+            self.headers.append((dict(context.invocation_metadata()), data))
             self.received[signal].append(data)
             return reply or b""
 
@@ -215,6 +228,7 @@ class HttpBackend(_Backend, HttpServing):
                 data = self.rfile.read(int(self.headers["Content-Length"]))
                 status, headers, *body = (answer and answer(data, self)) or (200, {})
                 if status == 200:
+                    backend.headers.append((self.headers, data))
                     backend.received[self.path.rpartition("/")[2]].append(data)
                 self.send_response(status)
                 for header in {"Content-Length": len(b"".join(body)), **headers}.items():

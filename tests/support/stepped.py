@@ -7,6 +7,7 @@ from logging.handlers import BufferingHandler
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import SECOND
+from otel_causal.processor.receipt import Receipt
 from otel_causal.server import faults
 from otel_causal.server.exchange import Exchanges
 from otel_causal.server.exporters.exporters import Exporters
@@ -17,7 +18,7 @@ from tests.support.spans import START, settings_of, spans_of
 
 
 class Stepped:
-    at_once = 1
+    at_once, keeps = 1, True
 
     def __init__(self, epoch=START + 86_400 * SECOND, **settings):
         """By default its own clock is a day on, so that arrivals say nothing."""
@@ -37,7 +38,7 @@ class Stepped:
 
     def take(self, data):
         request = self.pipeline.prepare("traces", data, Limits.of(self.settings.max_records))
-        self._runner.run(self.pipeline.admit(request))
+        self._runner.run(self.pipeline.admit(request, Receipt()))
         self.metrics.record_accepted(request)
         return request
 
@@ -45,7 +46,7 @@ class Stepped:
         self.now += seconds
         self._runner.run(self._settle())
         if survey:
-            self._runner.run(self.pipeline.watch.refresh())
+            self._runner.run(self.pipeline.surveyor.refresh())
             self._runner.run(self.pipeline.jobs.refresh())
 
     async def _settle(self):

@@ -1,91 +1,79 @@
-"""Hand each payload to every exporter's queue, and say when all of them have it."""
+"""Hand each payload to every exporter."""
 
 from __future__ import annotations
 
 import asyncio
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
 
-from otel_causal.processor.hold import Receipt
-from otel_causal.server.exporters.courier import Courier
-from otel_causal.server.exporters.queue import Parcel, Queue
+from otel_causal.processor.receipt import Receipt
+from otel_causal.server.exporters.exporter import Exporter
+from otel_causal.server.exporters.queue import Entry
 from otel_causal.server.exporters.rejects import Rejects
 from otel_causal.server.exporters.sender import Batch, Sender
 from otel_causal.server.metrics import Metrics
+from otel_causal.server.tenants import Stream
 from otel_causal.settings import Settings
 from otel_causal.spans.encode import Payload
 from otel_causal.spans.schema import SIGNALS, Signal
 
 
-@dataclass(slots=True)
-class _Debt:
-    parcels: int
-    receipt: Receipt | None
-
-
-class Exporters:
+class Exporters(dict[str, Exporter]):
     def __init__(self, senders: dict[str, Sender], settings: Settings, metrics: Metrics) -> None:
-        spool = settings.spool
+        spool, self._budget = settings.spool, settings.max_memory
         rejects = Rejects(spool / "rejected", settings.max_spool // 16) if spool else None
-        self._queues: dict[Signal, list[Queue]] = {signal: [] for signal in SIGNALS}
-        self._debts: dict[Signal, deque[_Debt]] = {signal: deque() for signal in SIGNALS}
         for name, sender in senders.items():
-            for signal, queues in self._queues.items():
-                courier = Courier(name, signal, sender, settings, metrics, rejects)
-                queues.append(Queue(name, signal, courier, sender.at_once))
-            metrics.exported.expect((name,))
-            metrics.rejected.expect((name,))
-            metrics.parked.labels(name)
-            metrics.queue_bytes.labels(name).set_function(partial(self._backlog_of, name))
+            self[name] = Exporter(name, sender, settings, metrics, rejects, self._is_taken)
+        self.backends = {name: self[name] for name in senders if senders[name].keeps}
 
-    def _backlog_of(self, name: str) -> int:
-        return sum(queue.cost for queue in self.queues if queue.name == name)
+    def _is_taken(self, signal: Signal) -> bool:
+        return any(signal in backend.taken_at for backend in self.backends.values())
 
-    @property
-    def queues(self) -> list[Queue]:
-        return [queue for queues in self._queues.values() for queue in queues]
-
-    def cost_of(self, signal: Signal) -> int:
-        """The queues share the bytes that wait in them."""
-        return max([queue.cost for queue in self._queues[signal]])
+    def all_lack(self, signal: Signal) -> bool:
+        return bool(self.backends) and all(one.lacks(signal) for one in self.backends.values())
 
     @property
     def cost(self) -> int:
-        return sum(map(self.cost_of, SIGNALS))
+        """The exporters share the bytes that wait for them."""
+        usages = [exporter.usage.of_signal for exporter in self.values()]
+        return sum([max([usage[signal] for usage in usages]) for signal in SIGNALS])
+
+    def is_over_its_share(self, stream: Stream, size: int) -> bool:
+        return any(one.usage.is_over_its_share(stream, size, self._budget) for one in self.values())
+
+    def is_failing(self, stream: Stream) -> bool:
+        return any(stream in one.queues and one.queues[stream].is_failing for one in self.values())
 
     @property
-    def undelivered_spans(self) -> int:
-        return max(
-            sum(parcel.batch.records for parcel in (*queue.waiting, *queue.flying))
-            for queue in self._queues["traces"]
+    def may_deliver_more(self) -> bool:
+        """What a backend seems to have no place for is not worth waiting for."""
+        return any(
+            size and signal not in exporter.unsupported_since
+            for exporter in self.values()
+            for signal, size in exporter.usage.of_signal.items()
         )
+
+    @property
+    def undelivered_records(self) -> int:
+        return max(sum(_records_in(exporter)) for exporter in self.values())
 
     def put(
         self,
-        signal: Signal,
+        stream: Stream,
         payloads: list[Payload],
-        receipt: Receipt | None,
+        receipt: Receipt,
         findings: Sequence[str] = (),
     ) -> None:
-        """Call the receipt once these payloads are safe, and all before them, since those may
-        hold spans that were taken out of these."""
-        debts, queues = self._debts[signal], self._queues[signal]
-        debts.append(debt := _Debt(len(payloads) * len(queues) + 1, receipt))
-        settle = partial(_settle, debts, debt)
+        """Settles the caller's share of the receipt once every exporter has these payloads."""
         for number, payload in enumerate(payloads):
-            batch = Batch(signal, *payload, () if number else findings)
-            for queue in queues:
-                queue.put(Parcel(batch, [settle]))
-        settle()
+            batch = Batch(stream, *payload, () if number else findings)
+            for exporter in self.values():
+                exporter.queue(stream).put(Entry(batch, [receipt.share()]))
+        receipt.settle()
 
     async def run(self) -> None:
-        await asyncio.gather(*(queue.run() for queue in self.queues))
+        await asyncio.gather(*(exporter.run() for exporter in self.values()))
 
 
-def _settle(debts: deque[_Debt], debt: _Debt) -> None:
-    debt.parcels -= 1
-    while debts and not debts[0].parcels:
-        if receipt := debts.popleft().receipt:
-            receipt()
+def _records_in(exporter: Exporter) -> Iterator[int]:
+    for queue in exporter.queues.values():
+        yield from (entry.batch.records for entry in (*queue.waiting, *queue.flying))

@@ -16,9 +16,11 @@ from otel_causal.server.exporters.sender import (
     Rejected,
     Retry,
     TooLarge,
+    Unsupported,
     raise_for_partial_success,
 )
 from otel_causal.server.status import retry_delay
+from otel_causal.server.tenants import secrets_of
 from otel_causal.spans.schema import GRPC_SERVICES
 
 _RETRYABLE = {
@@ -59,13 +61,15 @@ class GrpcSender:
         )
 
     async def send(self, batch: Batch, question: str = "") -> str:
-        metadata = (*self._options.headers.items(), *[(HEADER, question)] * bool(question))
+        headers = self._options.headers | dict(batch.stream.tenant)
+        metadata = (*headers.items(), *[(HEADER, question)] * bool(question))
+        secrets = [*self._options.headers.values(), *secrets_of(batch.stream.tenant)]
         call = self._export(batch.data, timeout=self._options.timeout, metadata=metadata)
         try:
             reply = await call
         except grpc.aio.AioRpcError as error:
-            raise _meaning_of(error, self._options.headers.values()) from None
-        raise_for_partial_success(reply, self._options.headers.values())
+            raise _meaning_of(error, secrets) from None
+        raise_for_partial_success(reply, secrets)
         return str((await call.trailing_metadata()).get(HEADER) or "") if question else ""
 
     async def close(self) -> None:
@@ -86,8 +90,6 @@ def _meaning_of(error: grpc.aio.AioRpcError, secrets: Iterable[str]) -> Exceptio
         return Retry(reason, delay or 0)
     if exhausted and _TOO_LARGE.search(reason):
         return TooLarge(reason)
-    return (
-        Rejected(reason)
-        if code in _ABOUT_THE_DATA or _UNPARSED.search(reason)
-        else Declined(reason)
-    )
+    if code in _ABOUT_THE_DATA or _UNPARSED.search(reason):
+        return Rejected(reason)
+    return Unsupported(reason) if code == grpc.StatusCode.UNIMPLEMENTED else Declined(reason)

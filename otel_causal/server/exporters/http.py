@@ -19,9 +19,11 @@ from otel_causal.server.exporters.sender import (
     Rejected,
     Retry,
     TooLarge,
+    Unsupported,
     raise_for_partial_success,
 )
 from otel_causal.server.status import response_of_json, status_message
+from otel_causal.server.tenants import secrets_of
 from otel_causal.spans.json_format import to_json
 
 _RETRYABLE, _ABOUT_THE_DATA = (429, 502, 503, 504), (400, 409, 422)
@@ -42,21 +44,21 @@ class HttpSender:
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, batch: Batch, question: str = "") -> str:
-        data, headers = batch.data, self._headers | ({HEADER: question} if question else {})
+        data, (signal, tenant) = batch.data, batch.stream
+        headers = self._headers | dict(tenant) | ({HEADER: question} if question else {})
+        secrets = [*self._secrets, *secrets_of(tenant)]
         if self._as_json:
-            data = (
-                (await asyncio.to_thread(to_json, batch.signal, data)).encode() if data else b"{}"
-            )
+            data = (await asyncio.to_thread(to_json, signal, data)).encode() if data else b"{}"
         if self._options.gzip and batch.data:
             data = await asyncio.to_thread(gzip.compress, data, 1)
             headers["content-encoding"] = "gzip"
         reply, body = await self._post(data, headers)
         if not 200 <= reply.status < 300:
-            raise self._meaning_of(reply, body)
+            raise self._meaning_of(reply, body, secrets)
         if reply.content_type == "text/html" and body:
             raise Retry("it answered with a web page, as a login proxy would")
         is_json = reply.content_type == "application/json"
-        raise_for_partial_success(response_of_json(body) if is_json else body, self._secrets)
+        raise_for_partial_success(response_of_json(body) if is_json else body, secrets)
         return reply.headers.get(HEADER, "")
 
     async def _post(
@@ -84,13 +86,17 @@ class HttpSender:
             cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else ""
             raise Retry(f"{type(error).__name__} {cause}".strip()) from None
 
-    def _meaning_of(self, reply: aiohttp.ClientResponse, body: bytes) -> Exception:
-        said = redacted(status_message(body) or reply.reason or "", self._secrets)
+    def _meaning_of(
+        self, reply: aiohttp.ClientResponse, body: bytes, secrets: list[str]
+    ) -> Exception:
+        said = redacted(status_message(body) or reply.reason or "", secrets)
         reason = f"HTTP {reply.status} from {self._url.path}: {said}"
         if reply.status in _RETRYABLE:
             return Retry(reason, seconds_to_wait(reply.headers.get("Retry-After", "")))
         if reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or "body too large" in said:
             return TooLarge(reason)
+        if reply.status == HTTPStatus.NOT_FOUND:
+            return Unsupported(reason)
         return Rejected(reason) if reply.status in _ABOUT_THE_DATA else Declined(reason)
 
     async def close(self) -> None:

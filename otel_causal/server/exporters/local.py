@@ -20,14 +20,14 @@ from otel_causal.spans.json_format import to_json
 class FileSender:
     """Appends to PATH. With a cap, at half of it that becomes PATH.1, in place of the last."""
 
-    at_once = 1
+    at_once, keeps = 1, True
 
     def __init__(self, path: Path, cap: int | None) -> None:
         self._path, self._half = path, cap // 2 if cap else math.inf
         self._lock = threading.Lock()  # each signal has a queue of its own
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            open(path, "ab", opener=_private).close()
+            path.open("ab").close()
             if path.is_file() and path.stat().st_size:
                 _end_last_line(path)
         except OSError as error:
@@ -40,7 +40,7 @@ class FileSender:
             raise Retry(error.strerror or str(error)) from None
 
     def _write(self, batch: Batch) -> None:
-        line = f"{to_json(batch.signal, batch.data)}\n".encode()
+        line = f"{to_json(batch.stream.signal, batch.data)}\n".encode()
         if len(line) > self._half and batch.records > 1:
             raise TooLarge("larger than half of the file's cap")
         with self._lock:
@@ -49,7 +49,7 @@ class FileSender:
                 self._path.replace(f"{self._path}.1")
                 size = 0
             try:
-                with open(self._path, "ab", opener=_private) as file:
+                with self._path.open("ab") as file:
                     file.write(line)
             except OSError:
                 with suppress(OSError):
@@ -58,11 +58,6 @@ class FileSender:
 
     async def close(self) -> None:
         """The file is open only while a batch is written."""
-
-
-def _private(path: str, flags: int) -> int:
-    """Spans can hold anything that an application knows."""
-    return os.open(path, flags, 0o600)
 
 
 def _end_last_line(path: Path) -> None:
@@ -86,7 +81,7 @@ def _end_last_line(path: Path) -> None:
 class ConsoleSender:
     """Prints the findings, not the spans."""
 
-    at_once = 1
+    at_once, keeps = 1, False
 
     async def send(self, batch: Batch) -> None:
         if batch.findings:

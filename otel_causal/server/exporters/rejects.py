@@ -19,29 +19,17 @@ class Rejects:
         self._folder, self._budget, self._lock = folder, budget, threading.Lock()
 
     def keep(self, signal: Signal, data: bytes, reasons: Iterable[str]) -> Path | None:
-        """The oldest make room. It blocks, and returns None if the request could not be kept."""
+        """It blocks, and returns None if there is no room. Only the user deletes these files."""
         path = self._folder / f"{time.time_ns()}-{signal}.pb"
+        text = "".join(f"{printable(reason)}\n" for reason in reasons)
         with self._lock, suppress(OSError):
             try:
-                if self._make_room(len(data) + _BLOCK):
+                self._folder.mkdir(exist_ok=True)
+                used = sum(one.stat().st_size + _BLOCK for one in self._folder.glob("*.pb"))
+                if used + len(data) + _BLOCK <= self._budget:
                     path.write_bytes(data)
-                    path.with_suffix(".txt").write_text(
-                        "".join(f"{printable(r)}\n" for r in reasons)
-                    )
+                    path.with_suffix(".txt").write_text(text)
                     return path
             except OSError:
-                _remove(path)
+                path.unlink(missing_ok=True)
         return None
-
-    def _make_room(self, size: int) -> bool:
-        self._folder.mkdir(exist_ok=True)
-        room = self._budget - size
-        for path in sorted(self._folder.glob("*.pb"), reverse=True) if room >= 0 else ():
-            if (room := room - path.stat().st_size - _BLOCK) < 0:
-                _remove(path)
-        return size <= self._budget
-
-
-def _remove(path: Path) -> None:
-    path.unlink(missing_ok=True)
-    path.with_suffix(".txt").unlink(missing_ok=True)

@@ -8,11 +8,12 @@ from typing import NamedTuple, Protocol
 from google.protobuf.message import DecodeError
 
 from otel_causal.connections import redacted
-from otel_causal.spans.schema import Response, Signal
+from otel_causal.server.tenants import Stream
+from otel_causal.spans.schema import Response
 
 
 class Batch(NamedTuple):
-    signal: Signal
+    stream: Stream
     data: bytes  # an OTLP request
     records: int
     findings: Sequence[str] = ()
@@ -28,6 +29,10 @@ class Retry(Exception):
 
 class Declined(Exception):
     """OTLP says not to retry, yet the answer is about credentials or the backend, not the data."""
+
+
+class Unsupported(Declined):
+    """The backend has no place for this signal, or the URL is wrong."""
 
 
 class Rejected(Exception):
@@ -48,6 +53,7 @@ class PartlyTaken(Exception):
 
 class Sender(Protocol):
     at_once: int  # how many batches may be on their way together
+    keeps: bool  # whether what it is sent goes anywhere
 
     async def send(self, batch: Batch) -> object: ...
 

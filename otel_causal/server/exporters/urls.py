@@ -37,13 +37,13 @@ _NAMED = re.compile(r"(?:([A-Za-z][\w-]*)=)?(.*)", re.ASCII | re.DOTALL)
 
 
 class _BySignal:
-    at_once = 8
+    at_once, keeps = 8, True
 
     def __init__(self, senders: dict[Signal, Sender | Asking | Exchanging]) -> None:
         self._senders = senders
 
     async def send(self, batch: Batch) -> None:
-        await self._senders[batch.signal].send(batch)
+        await self._senders[batch.stream.signal].send(batch)
 
     async def close(self) -> None:
         for sender in self._senders.values():
@@ -58,6 +58,10 @@ class Senders(dict[str, Sender]):
     ) -> None:
         self._settings, self._environ, self._exchanges = settings, environ, exchanges
         self._keyed: dict[Signal, Address] = {}  # whom the variables' keys are for
+
+    @property
+    def backends(self) -> list[str]:
+        return [name for name, sender in self.items() if sender.keeps]
 
     def open(self) -> None:
         environ, exports = self._environ, self._settings.export

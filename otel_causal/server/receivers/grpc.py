@@ -69,10 +69,8 @@ class GrpcReceiver:
         return _SERVING if self._is_ready() else _NOT_SERVING
 
     async def _export(self, signal: Signal, _: object, context: Context) -> bytes:
-        metadata = dict(context.invocation_metadata() or ())
-        authorization, question = (str(metadata.get(key, "")) for key in ("authorization", HEADER))
-        read = partial(self._read, context)
-        answer = await self._intake.export(signal, authorization, question, read)
+        headers = [(name, str(value)) for name, value in context.invocation_metadata() or ()]
+        answer = await self._intake.export(signal, headers, partial(self._read, context))
         if answer.status == HTTPStatus.OK:
             if answer.exchange:
                 context.set_trailing_metadata(((HEADER, answer.exchange),))

@@ -8,8 +8,9 @@ from http import HTTPStatus
 
 from aiohttp import web
 
+from otel_causal.compression import DECOMPRESSORS
 from otel_causal.server.exchange import HEADER
-from otel_causal.server.receivers.bodies import DECOMPRESSORS, Body
+from otel_causal.server.receivers.bodies import Body
 from otel_causal.server.receivers.intake import RETRY_SECONDS, Answer, Intake, Refusal
 from otel_causal.server.receivers.uploads import Upload
 from otel_causal.server.status import CODES, response_body, status_body
@@ -30,9 +31,8 @@ class HttpReceiver:
             self.application.router.add_options(f"/v1/{signal}", self._preflight)
 
     async def _export(self, signal: Signal, request: web.Request) -> web.Response:
-        authorization, question = (request.headers.get(k, "") for k in ("Authorization", HEADER))
-        read = partial(self._read, request)
-        answer = await self._intake.export(signal, authorization, question, read)
+        given = [(name.lower(), value) for name, value in request.headers.items()]
+        answer = await self._intake.export(signal, given, partial(self._read, request))
         headers = self._cors(request) | ({HEADER: answer.exchange} if answer.exchange else {})
         if answer.status == HTTPStatus.SERVICE_UNAVAILABLE:
             headers["Retry-After"] = str(RETRY_SECONDS)

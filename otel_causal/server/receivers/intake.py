@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import NamedTuple
@@ -13,15 +13,17 @@ from typing import NamedTuple
 from otel_causal.basics import SECOND, InputError, OverLimit
 from otel_causal.report.limiter import Limiter
 from otel_causal.report.words import duration
-from otel_causal.server.exchange import Exchanges
+from otel_causal.server.exchange import HEADER, Exchanges
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Busy, Pipeline
 from otel_causal.server.receivers.bodies import Body, protobuf_of
 from otel_causal.server.receivers.uploads import Upload, Uploads
+from otel_causal.server.relay import Confirmation
 from otel_causal.server.security import NO_TOKEN, Security
+from otel_causal.server.tenants import Tenants
 from otel_causal.settings import Settings
 from otel_causal.spans.encode import LARGEST_REQUEST
-from otel_causal.spans.pieces import Limits, Pieces
+from otel_causal.spans.pieces import Limits, Pieces, Tenant
 from otel_causal.spans.schema import Signal
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,13 @@ class Answer(NamedTuple):
 
 
 Read = Callable[[Upload], Awaitable[Body]]
+Accept = Callable[[Pieces], Awaitable[Confirmation | None]]
+Headers = Sequence[tuple[str, str]]  # with names in lower case
+
+
+class _Accepted(NamedTuple):
+    answer: Answer
+    confirm: Confirmation | None
 
 
 class Intake:
@@ -57,12 +66,13 @@ class Intake:
         settings: Settings,
         security: Security,
         pipeline: Pipeline,
-        accept: Callable[[Pieces], Awaitable[None]],
+        accept: Accept,
         metrics: Metrics,
         exchanges: Exchanges,
     ) -> None:
         self._settings, self._security, self._pipeline = settings, security, pipeline
         self._accept, self._metrics, self._exchanges = accept, metrics, exchanges
+        self._tenants = Tenants(settings)
         self._limits = Limits.of(settings.max_records)
         room = max(settings.max_memory // 4, settings.largest_request) + _SPARE_ROOM
         self.uploads = Uploads(room, pipeline.make_room)
@@ -70,25 +80,36 @@ class Intake:
         self._thread = ThreadPoolExecutor(1)  # which a sender that gives up cannot free early
         self._telling = Limiter(10, 60, time.monotonic)
 
-    async def export(self, signal: Signal, authorization: str, question: str, read: Read) -> Answer:
-        """`question` is the sender's part in an exchange of times, if it has one."""
+    async def export(self, signal: Signal, headers: Headers, read: Read) -> Answer:
         received = time.time_ns()
         upload = Upload(asyncio.timeout(self._settings.upload_timeout / SECOND or None))
         try:
-            if not self._security.allows(authorization):
+            if not self._security.allows(dict(headers).get("authorization", "")):
                 raise Refusal(HTTPStatus.UNAUTHORIZED, "unauthorised", NO_TOKEN)
-            request = await self._receive(signal, upload, read)
+            if self._pipeline.has_no_place_for(signal):
+                return self._unsupported(signal)
+            answer, confirm = await self._receive(signal, self._tenants.of(headers), upload, read)
+            self.uploads.resize(upload, 0)
+            if confirm:
+                await confirm()
         except Busy as busy:
             return Answer(HTTPStatus.SERVICE_UNAVAILABLE, str(busy))
         except (Refusal, InputError, TimeoutError) as error:
             return self.refuse(self._as_refusal(error, upload))
         finally:
             self.uploads.resize(upload, 0)
-        causes = [_BAD_IDS] * bool(request.bad_ids) + [_CORRUPT] * bool(request.corrupt)
-        exchange = question and self._exchanges.answer(question, received)
-        return Answer(HTTPStatus.OK, "; ".join(causes), request.bad_ids + request.corrupt, exchange)
+        question = dict(headers).get(HEADER, "")
+        return answer._replace(exchange=question and self._exchanges.answer(question, received))
 
-    async def _receive(self, signal: Signal, upload: Upload, read: Read) -> Pieces:
+    def _unsupported(self, signal: Signal) -> Answer:
+        """As the backends themselves would answer."""
+        if self._telling.allows(("unsupported", signal)):
+            log.warning("No exporter takes %s, so their senders are told that.", signal)
+        return Answer(HTTPStatus.NOT_FOUND, f"no exporter takes {signal}")
+
+    async def _receive(
+        self, signal: Signal, tenant: Tenant, upload: Upload, read: Read
+    ) -> _Accepted:
         """A request that would keep the loop busy is decoded on a thread."""
         assert upload.deadline
         async with upload.deadline:
@@ -99,12 +120,12 @@ class Intake:
                 await self._large.acquire()
         upload.deadline = None
         if data is not None:
-            return await self._hand_over(self._decoded(signal, data, body.is_json), upload)
+            return await self._hand_over(self._decoded(signal, data, body.is_json), tenant, upload)
         try:
             loop = asyncio.get_running_loop()
             request = await loop.run_in_executor(self._thread, self._decoded_large, signal, body)
             del body
-            return await self._hand_over(request, upload)
+            return await self._hand_over(request, tenant, upload)
         finally:
             self._large.release()
 
@@ -120,12 +141,13 @@ class Intake:
             log.warning("A JSON request to /v1/%s held nothing under OTLP's keys.", signal)
         return self._pipeline.prepare(signal, protobuf or b"", self._limits)
 
-    async def _hand_over(self, request: Pieces, upload: Upload) -> Pieces:
+    async def _hand_over(self, request: Pieces, tenant: Tenant, upload: Upload) -> _Accepted:
         self.uploads.resize(upload, request.size)
-        if request.pieces:
-            await self._accept(request)
+        confirm = await self._accept(request._replace(tenant=tenant)) if request.pieces else None
         self._metrics.record_accepted(request)
-        return request
+        causes = [_BAD_IDS] * bool(request.bad_ids) + [_CORRUPT] * bool(request.corrupt)
+        answer = Answer(HTTPStatus.OK, "; ".join(causes), request.bad_ids + request.corrupt)
+        return _Accepted(answer, confirm)
 
     def too_large(self) -> OverLimit:
         return OverLimit(f"the limit is {self._settings.largest_request:,} bytes")

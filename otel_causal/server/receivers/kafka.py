@@ -5,23 +5,25 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from otel_causal.basics import InputError
-from otel_causal.processor.hold import Receipt
+from otel_causal.processor.receipt import Receipt
 from otel_causal.report.limiter import Limiter
 from otel_causal.server.kafka import Endpoint
 from otel_causal.server.metrics import Metrics
+from otel_causal.server.tenants import Tenants
+from otel_causal.spans.pieces import Tenant
 from otel_causal.spans.schema import BareRequest, parse
 
 log = logging.getLogger(__name__)
 
-# Takes a request and calls the receipt once it is safe; or returns False for "not now".
-Offer = Callable[[bytes, Receipt], Awaitable[bool]]
+# Takes a request and settles the receipt once it is safe; or returns False for "not now".
+Offer = Callable[[bytes, Tenant, Receipt], Awaitable[bool]]
 
 _POLL_SECONDS, _POLL_MESSAGES, _CHUNK_BYTES = 0.1, 5000, 2**19
 _DEFAULTS = {
@@ -38,15 +40,12 @@ _REQUIRED = {"enable.auto.commit": True, "enable.auto.offset.store": False}
 
 @dataclass(slots=True)
 class _Chunk:
-    """Messages taken together, since requests laid end to end are one request."""
+    """One tenant's messages taken together, since requests laid end to end are one request."""
 
+    tenant: Tenant
     messages: list[Any]
-    ends: dict[int, int]  # by partition, the offset after its last message
+    ends: dict[int, int] = field(default_factory=dict)  # by partition, the offsets to commit
     is_safe: bool = False
-
-    @classmethod
-    def of(cls, messages: list[Any]) -> _Chunk:
-        return cls(messages, {message.partition(): message.offset() + 1 for message in messages})
 
     def mark_safe(self) -> None:
         self.is_safe = True
@@ -57,7 +56,10 @@ class KafkaReceiver:
     over a partition starts at or before the first span that is not yet safe.
     """
 
-    def __init__(self, endpoint: Endpoint, offer: Offer, metrics: Metrics) -> None:
+    def __init__(
+        self, endpoint: Endpoint, tenants: Tenants, offer: Offer, metrics: Metrics
+    ) -> None:
+        self._tenants = tenants
         self._endpoint, self._offer, self._metrics = endpoint, offer, metrics
         is_classic = endpoint.properties.get("group.protocol", "classic").lower() == "classic"
         defaults = _DEFAULTS | (_CLASSIC_DEFAULTS if is_classic else {})
@@ -100,32 +102,47 @@ class KafkaReceiver:
                 self._endpoint.complain(message.error())
             else:
                 messages.append(message)
-        return list(_chunks(messages))
+        return list(self._chunks(messages))
+
+    def _chunks(self, messages: list[Any]) -> Iterator[_Chunk]:
+        """Tenants take turns in a partition, so a last, empty chunk has the offsets of all."""
+        by_tenant = defaultdict(list)
+        for message in messages:
+            try:
+                by_tenant[self._tenants.of(_headers(message))].append(message)
+            except InputError as error:
+                self._skip(message, error)
+        for tenant, own in by_tenant.items():
+            yield from (_Chunk(tenant, some) for some in _in_chunks(own))
+        if messages:
+            yield _Chunk((), [], {one.partition(): one.offset() + 1 for one in messages}, True)
 
     async def _take(self, chunk: _Chunk) -> bool:
         values = [message.value() or b"" for message in chunk.messages]
         try:
             for value in values:  # one that is cut short would swallow the start of the next
                 parse(BareRequest, value)
-            if not await self._offer(b"".join(values), chunk.mark_safe):
+            receipt = Receipt(chunk.mark_safe)
+            if values and not await self._offer(b"".join(values), chunk.tenant, receipt):
                 return False
         except InputError as error:
             if len(values) > 1:
                 self._untaken.popleft()
-                self._untaken.extendleft(_Chunk.of([one]) for one in reversed(chunk.messages))
+                singles = (_Chunk(chunk.tenant, [one]) for one in reversed(chunk.messages))
+                self._untaken.extendleft(singles)
                 return True
-            self._skip(chunk, error)
+            self._skip(chunk.messages[0], error)
+            chunk.mark_safe()
         chunk.messages = []
         self._uncommitted.append(self._untaken.popleft())
         return True
 
-    def _skip(self, chunk: _Chunk, error: InputError) -> None:
-        ((partition, end),) = chunk.ends.items()
+    def _skip(self, message: Any, error: InputError) -> None:
+        partition, offset = message.partition(), message.offset()
         self._metrics.poison.add(())
-        if self._limiter.allows((partition, end)):
-            place = f"{self._endpoint.name}, partition {partition}, offset {end - 1}"
+        if self._limiter.allows((partition, offset)):
+            place = f"{self._endpoint.name}, partition {partition}, offset {offset}"
             log.warning("Skipped the message at %s: %s.", place, error)
-        chunk.mark_safe()
 
     def _store_offsets(self) -> None:
         from confluent_kafka import KafkaException, TopicPartition
@@ -139,10 +156,14 @@ class KafkaReceiver:
                 self._consumer.store_offsets(offsets=[offset])
 
 
-def _chunks(messages: list[Any]) -> Iterator[_Chunk]:
+def _headers(message: Any) -> Iterator[tuple[str, str]]:
+    return ((name, (value or b"").decode("latin-1")) for name, value in message.headers() or ())
+
+
+def _in_chunks(messages: list[Any]) -> Iterator[list[Any]]:
     start = size = 0
     for end, message in enumerate(messages, 1):
         size += len(message)
         if size >= _CHUNK_BYTES or end == len(messages):
-            yield _Chunk.of(messages[start:end])
+            yield messages[start:end]
             start, size = end, 0

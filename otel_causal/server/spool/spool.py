@@ -1,4 +1,4 @@
-"""Between the receivers and the pipeline, when there is a spool."""
+"""Acknowledge a request once it is on disk, and feed the pipeline from there."""
 
 from __future__ import annotations
 
@@ -6,56 +6,73 @@ import asyncio
 from contextlib import suppress
 
 from otel_causal.basics import OverLimit
-from otel_causal.processor.hold import Receipt
-from otel_causal.server.exporters.queue import Queue
+from otel_causal.processor.receipt import Receipt
+from otel_causal.server.exporters.exporters import Exporters
 from otel_causal.server.pipeline import Pipeline
+from otel_causal.server.spool.backlog import Backlogs
 from otel_causal.server.spool.disk import Disk, Unwritable
-from otel_causal.server.spool.overflow import Overflow
-from otel_causal.server.spool.store import Store
+from otel_causal.server.spool.labels import Label
+from otel_causal.server.spool.store import PIPELINE, Store
+from otel_causal.server.tenants import Stream
 from otel_causal.settings import Settings
 from otel_causal.spans.pieces import Pieces
 
 _IDLE_SECONDS, _LATE_SECONDS = 0.1, 1
 _READ_BYTES = 2**21
-_PIPELINE = ""  # the reader of requests that are for every exporter
 
 
 class Spool:
-    """One task does all the disk work, so requests that arrive together share one sync."""
+    """One task does all the disk work, so requests that arrive together share one sync.
+
+    Without `takes_backlogs`, a batch counts as safe only once its exporter has it.
+    """
 
     def __init__(
-        self, store: Store, pipeline: Pipeline, queues: list[Queue], settings: Settings
+        self,
+        store: Store,
+        pipeline: Pipeline,
+        exporters: Exporters,
+        settings: Settings,
+        takes_backlogs: bool = True,
     ) -> None:
         self._disk, self._pipeline, self._settings = Disk(store), pipeline, settings
-        self._overflows = [Overflow(self._disk, queue) for queue in queues]
-        self._lanes = [overflow.lane for overflow in self._overflows]
+        self._exporters, self._takes_backlogs = exporters, takes_backlogs
+        self._backlogs = Backlogs(self._disk, exporters)
         self._unwritten: list[tuple[Pieces, asyncio.Future[str | None]]] = []
         self._read_bytes = min(_READ_BYTES, settings.max_memory // 8)
         self._closing = self._is_working = False
 
     async def accept(self, request: Pieces, receipt: Receipt | None = None) -> None:
         """Returns once it is on disk, or raises Busy."""
-        pipeline, settings = self._pipeline, self._settings
-        pipeline.refuse_if_stopping(request)
-        if request.size > settings.max_spool * 7 // 8:
+        self._pipeline.refuse_if_stopping(request)
+        if request.size > self._settings.max_spool * 7 // 8:
             raise OverLimit("the request is too large for the spool, even when that is empty")
-        if request.signal != "traces" and self._disk.store.size > settings.max_spool // 2:
-            raise pipeline.refusal(request, "spool", "the rest of the spool is kept for spans")
+        if failure := self._lack_of_room(request) or await self._written(request):
+            told = f"the spool cannot take more: {failure}"
+            raise self._pipeline.refusal(request.signal, request.records, "spool", told)
+        if receipt:
+            receipt.settle()
+
+    def _lack_of_room(self, request: Pieces) -> str | None:
+        stream, settings = Stream(request.signal, request.tenant), self._settings
+        if self._disk.store.usage.is_over_its_share(stream, request.size, settings.max_spool):
+            return f"the {stream} have filled their share of --max-spool"
         if sum([one.size for one, _ in self._unwritten]) > settings.max_memory // 8:
-            raise pipeline.refusal(request, "spool", "the spool's disk is too slow")
+            return "its disk is too slow"
+        return None
+
+    async def _written(self, request: Pieces) -> str | None:
+        """Returns the cause of a failure."""
         written: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._unwritten.append((request, written))
         self._disk.wake.set()
-        if failure := await asyncio.shield(written):
-            raise pipeline.refusal(request, "spool", f"the spool cannot take more: {failure}")
-        if receipt:
-            receipt()
+        return await asyncio.shield(written)
 
     @property
     def has_more(self) -> bool:
-        """Whether it has spans that neither the pipeline nor a queue has now."""
-        unread = map(self._disk.has_unread, (_PIPELINE, *self._lanes))
-        return self._is_working or bool(self._unwritten) or any(unread)
+        """Whether it has more for the pipeline, or for a queue that is taking batches."""
+        is_behind = PIPELINE in self._disk.file.unread or self._backlogs.may_deliver_more
+        return self._is_working or bool(self._unwritten) or is_behind
 
     async def run(self) -> None:
         while not self._closing:
@@ -66,9 +83,9 @@ class Spool:
             if not is_busy:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._disk.wake.wait(), _IDLE_SECONDS)
-        for overflow in self._overflows:  # or the other exporters would get these again
-            while await overflow.store(0):
-                pass
+        # Or the other exporters would get these again.
+        while self._takes_backlogs and await self._backlogs.store(0):
+            pass
         await self._write()
 
     def close(self) -> None:
@@ -78,27 +95,23 @@ class Spool:
     async def _work(self) -> bool:
         """Returns whether there may be more to do at once."""
         await self._write()
-        is_busy, has_room = False, self._pipeline.has_room("traces", self._read_bytes)
-        for overflow in self._overflows:
-            is_busy |= await overflow.store(_LATE_SECONDS if has_room else _IDLE_SECONDS)
-            if overflow.can_load:
-                is_busy = True
-                await overflow.load()
-        if has_room and self._disk.has_unread(_PIPELINE):
+        has_room = self._pipeline.has_room(Stream("traces"), self._read_bytes)
+        age = _LATE_SECONDS if has_room else _IDLE_SECONDS
+        is_busy = self._takes_backlogs and await self._backlogs.store(age)
+        is_busy |= await self._backlogs.load()
+        if has_room and PIPELINE in self._disk.file.unread:
             is_busy = True
-            # With the rows of any exporter that is no longer configured.
-            found = await self._disk.read(_PIPELINE, self._read_bytes, self._lanes, inside=False)
-            for request, receipt in found:
+            for request, receipt in await self._disk.read(PIPELINE, self._read_bytes):
                 await self._pipeline.admit(request, receipt)
         return is_busy
 
     async def _write(self) -> None:
         waiting, self._unwritten, failure = self._unwritten, [], None
-        if not waiting and not self._disk.file.delivered:
+        if not (waiting or self._disk.file.delivered or self._disk.store.is_deleted):
             return
-        pieces = [Pieces(one.signal, [piece]) for one, _ in waiting for piece in one.pieces]
+        pieces = [one._replace(pieces=[piece]) for one, _ in waiting for piece in one.pieces]
         try:
-            ids = await self._disk.write([(one.signal, one.pieces[0].data) for one in pieces])
+            ids = await self._disk.write([(self._label(one), one.pieces[0].data) for one in pieces])
             for id_, piece in zip(ids, pieces, strict=True):
                 await self._admit(id_, piece)
         except Unwritable as error:
@@ -106,9 +119,13 @@ class Spool:
         for _, written in waiting:
             written.set_result(failure)
 
+    def _label(self, request: Pieces) -> Label:
+        return Label(Stream(request.signal, request.tenant), tuple(self._exporters.backends))
+
     async def _admit(self, id_: int, piece: Pieces) -> None:
         """Or leave it on disk, behind any that wait there."""
-        if not self._pipeline.has_room(piece.signal, piece.size):
-            self._disk.leave_unread(_PIPELINE, id_)
-        if not self._disk.has_unread(_PIPELINE):
+        unread = self._disk.file.unread
+        if not self._pipeline.has_room(Stream(piece.signal, piece.tenant), piece.size):
+            unread.setdefault(PIPELINE, id_)
+        if PIPELINE not in unread:
             await self._pipeline.admit(piece, self._disk.receipt(id_))

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import fcntl
 import logging
+import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from otel_causal.basics import InputError
+from otel_causal.server.spool.labels import Label, label_in
+from otel_causal.server.usage import Usage
 
 log = logging.getLogger(__name__)
 
-# A released version must stay readable: add a migration and a test with each new one.
-# In 2, a row may be for one exporter alone. A file stays at 1 until it has had such a row.
-VERSION = 2
+# A released version must stay readable: add a migration and a test with each new one. They differ
+# only in a row's label, which the column `signal` holds. So none needs room on a disk to be opened.
+VERSION = 3
 FILE_NAME = "spool.sqlite3"
-_PAGE = 2**14
+_PAGE, _NO_LIMIT = 2**14, 2**30 - 1
 _JOURNAL_BYTES = 2**20
+_ROW_COST = 1000
+_DELETING_SECONDS = 0.1  # for whatever is deleting the folder to finish
 _SCHEMA = """
     BEGIN;
     CREATE TABLE requests (
@@ -41,9 +47,18 @@ _PRAGMAS = f"""
 """
 
 
+# A backlog is read by its label. All other rows are the pipeline's.
+Reader = Label | None
+PIPELINE: Reader = None
+
+
+def reader_of(label: Label | None) -> Reader:
+    return label if label and label.is_judged else PIPELINE
+
+
 class Row(NamedTuple):
     id: int
-    lane: str  # its signal; and after a space, the name of the one exporter that it is for
+    label: Label | None  # None if it is damaged
     data: bytes
 
 
@@ -68,21 +83,26 @@ def _readable_requests(path: Path) -> Iterator[tuple[str, bytes]]:
             next_id += 1
 
 
+def holds_requests(folder: Path) -> bool:
+    path = folder / FILE_NAME
+    return path.is_file() and next(_readable_requests(path), None) is not None
+
+
+def _locked(folder: Path) -> IO[str]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = (folder / "lock").open("a")
+    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return lock
+
+
 class Store:
     def __init__(self, folder: Path, budget: int) -> None:
         self._path, self._budget = folder / FILE_NAME, budget
-        self.size = 0
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = (folder / "lock").open("a")
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._open_or_replace()
-            self.has_backlog = bool(self._db.execute("SELECT 1 FROM requests LIMIT 1").fetchall())
-        except BlockingIOError:
-            raise InputError(f"the spool {folder} is in use by another process") from None
-        except (OSError, sqlite3.Error) as error:
-            cause = getattr(error, "strerror", error)
-            raise InputError(f"cannot use the spool {folder}: {cause}") from None
+        self.size = 0  # of the file's pages in use
+        self.sizes: Counter[Label | None] = Counter()  # of the requests
+        self.usage = Usage()
+        self._lock = _locked(folder)
+        self._open_or_replace()
 
     def _open_or_replace(self) -> None:
         try:
@@ -93,9 +113,6 @@ class Store:
             self.set_aside(str(error))
 
     def _open(self) -> None:
-        with suppress(OSError):  # SQLite's own error will say more
-            for suffix in ("", "-journal"):
-                Path(f"{self._path}{suffix}").touch(mode=0o600)
         self._db = sqlite3.connect(self._path, check_same_thread=False)
         version = self._pragma("user_version")
         if version > VERSION:
@@ -110,13 +127,32 @@ class Store:
             raise sqlite3.DatabaseError("its integrity check failed")
         if self._pragma("user_version") < 1:
             raise sqlite3.DatabaseError("it is another program's database")
-        self._pragma(f"max_page_count = {max(self._budget // _PAGE, 4)}")
+        self._limit_size()
         with suppress(OSError), open(f"{self._path}-journal", "ab") as journal:
             journal.write(bytes(max(_JOURNAL_BYTES - journal.tell(), 0)))
+            for file in (self._path, Path(journal.name)):
+                file.chmod(0o600)
+        self._opened = self._path.stat()
+        self._count_all()
         self._measure()
+
+    def _count_all(self) -> None:
+        self.sizes, self.usage = Counter(), Usage()
+        self._count(self._db.execute("SELECT signal, sum(length(data)) FROM requests GROUP BY 1"))
+
+    def _count(self, sizes: Iterable[tuple[str, int]]) -> None:
+        for text, size in sizes:
+            self.sizes[label := label_in(text)] += size or 0
+            if not self.sizes[label]:
+                del self.sizes[label]
+            if label:
+                self.usage.add(label.stream, size or 0)
 
     def _pragma(self, name: str) -> int:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+    def _limit_size(self) -> None:
+        self._pragma(f"max_page_count = {max(self._budget // _PAGE, 4)}")
 
     def _measure(self) -> None:
         self.size = (self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE
@@ -133,7 +169,7 @@ class Store:
         saved = 0
         with suppress(sqlite3.Error):
             for request in _readable_requests(aside):
-                saved += len(self.write([request]))
+                saved += len(self._write([request]))
         told = "The spool is damaged (%s). It is kept as %s; %d of its requests could be read."
         log.error(told, cause, aside, saved)
 
@@ -145,26 +181,73 @@ class Store:
         aside.write_bytes(row.data)
         log.error("A request in the spool is damaged. It is kept as %s.", aside)
 
+    @property
+    def is_deleted(self) -> bool:
+        try:
+            return not os.path.samestat(self._path.stat(), self._opened)
+        except OSError:
+            return True
+
+    def _restore(self) -> None:
+        """A deleted file can be read for as long as it is open, so copy it back, ids and all."""
+        time.sleep(_DELETING_SECONDS)
+        self._lock.close()
+        self._lock = _locked(self._path.parent)
+        Path(f"{self._path}-journal").unlink(missing_ok=True)
+        self._path.touch(exist_ok=False)
+        try:
+            with closing(sqlite3.connect(self._path)) as copy:
+                self._db.backup(copy)
+        except sqlite3.Error:
+            self._path.unlink()
+            raise
+        self._db.close()
+        self._open()
+        log.warning("The spool %s was deleted. It is made again, with all it held.", self._path)
+
     def write(
-        self, requests: Sequence[tuple[str, bytes]], delivered: Sequence[int] = ()
+        self, requests: Sequence[tuple[Label, bytes]], delivered: Sequence[int] = ()
     ) -> list[int]:
         """Add some and delete others, all or nothing; return the new ids."""
-        if requests and not self._path.exists():
-            raise sqlite3.OperationalError("its file has been deleted; restart to begin a new one")
+        if self.is_deleted:
+            self._restore()
+        return self._write([(label.text, data) for label, data in requests], delivered)
+
+    def _write(self, rows: Sequence[tuple[str, bytes]], delivered: Sequence[int] = ()) -> list[int]:
+        select = "SELECT signal, -length(data) FROM requests WHERE id = ?"
         with self._db as db:
+            gone = [found for id_ in delivered for found in db.execute(select, (id_,))]
             # In this order, since pages that are freed and used again would go in the journal.
             insert = "INSERT INTO requests (signal, data) VALUES (?, ?)"
-            ids = [db.execute(insert, request).lastrowid or 0 for request in requests]
+            ids = [db.execute(insert, row).lastrowid or 0 for row in rows]
             db.executemany("DELETE FROM requests WHERE id = ?", [(id_,) for id_ in delivered])
-            if any(" " in str(lane) for lane, _ in requests):
+            if rows:
                 db.execute(f"PRAGMA user_version = {VERSION}")
+        self._count([*gone, *((text, len(data or b"")) for text, data in rows)])
         self._measure()
         return ids
+
+    def labels(self) -> dict[str, Label]:
+        """By their text."""
+        texts = self._db.execute("SELECT DISTINCT signal FROM requests")
+        return {text: label for (text,) in texts if (label := label_in(text))}
+
+    def relabel(self, text: str, labels: Sequence[Label]) -> None:
+        """With several labels the rows are copied, even past the budget."""
+        copy = "INSERT INTO requests (signal, data) SELECT ?, data FROM requests WHERE signal = ?"
+        self._pragma(f"max_page_count = {_NO_LIMIT}")
+        with self._db as db:
+            db.executemany(copy, [(label.text, text) for label in labels[1:]])
+            db.execute("UPDATE requests SET signal = ? WHERE signal = ?", (labels[0].text, text))
+            db.execute(f"PRAGMA user_version = {VERSION}")
+        self._limit_size()
+        self._count_all()
+        self._measure()
 
     def delete(self, delivered: Sequence[int]) -> None:
         """For a full disk. A few at a time fit the space that the journal keeps."""
         for start in range(0, len(delivered), 4):
-            self.write([], delivered[start : start + 4])
+            self._write([], delivered[start : start + 4])
 
     def start_afresh(self, delivered: Sequence[int]) -> bool:
         """If it has no other rows. This frees a disk that filled before the journal had space."""
@@ -176,17 +259,17 @@ class Store:
         self._open()
         return True
 
-    def read(self, first_id: int, size: int, lanes: Sequence[str], inside: bool) -> list[Row]:
-        """Rows from this id on, inside these lanes or outside, until they come to `size` bytes."""
-        rows, places = [], ", ".join("?" * len(lanes))
-        query = f"""
-            SELECT id, signal, data FROM requests
-            WHERE id >= ? AND signal {"IN" if inside else "NOT IN"} ({places}) ORDER BY id
-        """
-        with closing(self._db.execute(query, (first_id, *lanes))) as cursor:
-            while size > 0 and (found := cursor.fetchone()):
-                rows.append(Row(*found))
-                size -= len(rows[-1].data) + 1000
+    def read(self, reader: Reader, first_id: int, size: int) -> list[Row]:
+        """The reader's rows from this id on: at least one, and until they come to `size` bytes."""
+        rows: list[Row] = []
+        query = "SELECT id, signal FROM requests WHERE id >= ? ORDER BY id"
+        with closing(self._db.execute(query, (first_id,))) as cursor:
+            for id_, text in cursor:
+                if reader_of(label := label_in(text)) == reader:
+                    found = self._db.execute("SELECT data FROM requests WHERE id = ?", (id_,))
+                    rows.append(Row(id_, label, found.fetchone()[0]))
+                    if (size := size - len(rows[-1].data) - _ROW_COST) <= 0:
+                        break
         return rows
 
     def close(self) -> None:

@@ -165,7 +165,7 @@ def test_evidence_on_which_the_solver_fails_is_dropped(monkeypatch):
     def failing(sample, *more):
         return 1 / 0 if "b" in {origin.clock for origin in sample.origins} else solve(sample, *more)
 
-    monkeypatch.setattr("otel_causal.server.watch.solve", failing)
+    monkeypatch.setattr("otel_causal.server.surveyor.solve", failing)
     monkeypatch.setattr("otel_causal.server.faults.log.disabled", True)
     with Stepped(hold=0) as sidecar:
         sidecar.take(wire(ASK, EARLY))
@@ -181,11 +181,11 @@ def test_a_fix_does_not_hide_violations_that_come_after_it():
     traffic = Traffic(1, {"cart-1": stepping(-20, 40, 0)}).run(Traffic.shop, 600, seconds=100)
     with Stepped() as sidecar:
         finish(sidecar, traffic)
-        assert finding_of(sidecar.pipeline.watch.findings()).status == "fixed"
+        assert finding_of(sidecar.pipeline.report.findings()).status == "fixed"
         call = (
             Sketch("call", 101_000, 101_009, "cart-1"),
             Sketch("work", 100_900, 100_902, "new", "call"),
         )
         sidecar.take(wire(*call))
         sidecar.advance(11, survey=True)
-        assert finding_of(sidecar.pipeline.watch.findings()).status == "problem"
+        assert finding_of(sidecar.pipeline.report.findings()).status == "problem"

@@ -1,0 +1,93 @@
+"""One backend: a queue for each stream, and what it has shown of the signals that it takes."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+from otel_causal.report.limiter import Limiter
+from otel_causal.server.exporters.outcomes import Outcomes
+from otel_causal.server.exporters.queue import Queue
+from otel_causal.server.exporters.refusals import RefusalHandler
+from otel_causal.server.exporters.rejects import Rejects
+from otel_causal.server.exporters.retry import SMALLEST_BATCH, Retrier
+from otel_causal.server.exporters.sender import Batch, Sender, Unsupported
+from otel_causal.server.metrics import Metrics
+from otel_causal.server.tenants import Stream
+from otel_causal.server.usage import Usage
+from otel_causal.settings import Settings
+from otel_causal.spans.encode import LARGEST_REQUEST
+from otel_causal.spans.schema import SIGNALS, Signal
+
+_PROOF_SECONDS = 60  # of answering 404 to one signal, while it takes another
+_BATCHES_A_BUDGET = 32  # each exporter has a few in flight, which it copies on their way
+_IDLE_QUEUES = 100  # which remember what their backend asked for
+
+
+class Exporter:
+    """`is_taken_elsewhere` says whether any exporter has taken a signal."""
+
+    def __init__(
+        self,
+        name: str,
+        sender: Sender,
+        settings: Settings,
+        metrics: Metrics,
+        rejects: Rejects | None,
+        is_taken_elsewhere: Callable[[Signal], bool],
+    ) -> None:
+        self.name, self.usage = name, Usage()
+        self.queues: dict[Stream, Queue] = {}
+        self.taken_at: dict[Signal, float] = {}  # last
+        self.unsupported_since: dict[Signal, float] = {}  # of those that it has never taken
+        self._sender, self._settings, self._metrics = sender, settings, metrics
+        self._rejects, self._is_taken_elsewhere = rejects, is_taken_elsewhere
+        self._places = {signal: asyncio.Semaphore(sender.at_once) for signal in SIGNALS}
+        self._telling = Limiter(10, 60, time.monotonic)
+        self._new: asyncio.Queue[Queue] = asyncio.Queue()
+        metrics.expect_exporter(name, self.usage.of_signal.total)
+
+    def lacks(self, signal: Signal) -> bool:
+        """As a backend for traces alone lacks logs. A wrong URL or an outage fails every signal."""
+        since = self.unsupported_since.get(signal, math.inf)
+        return any(at > since + _PROOF_SECONDS for at in self.taken_at.values())
+
+    def queue(self, stream: Stream) -> Queue:
+        if stream not in self.queues:
+            if len(self.queues) % _IDLE_QUEUES == 0:
+                self.queues = {one: queue for one, queue in self.queues.items() if queue.is_in_use}
+            self.queues[stream] = self._new_queue(stream)
+        return self.queues[stream]
+
+    def _new_queue(self, stream: Stream) -> Queue:
+        settings = self._settings
+        share = settings.max_memory // (_BATCHES_A_BUDGET * max(len(settings.export), 1))
+        outcomes = Outcomes(self.name, stream, self._metrics, self._rejects, self._telling)
+        retrier = Retrier(self._send, outcomes, min(max(share, SMALLEST_BATCH), LARGEST_REQUEST))
+        is_for_others = partial(self._is_for_others, stream.signal)
+        handler = RefusalHandler(stream, retrier, outcomes, settings, is_for_others)
+        at_once, start = self._sender.at_once, self._new.put_nowait
+        return Queue(stream, retrier, handler, at_once, self.usage, start)
+
+    def _is_for_others(self, signal: Signal) -> bool:
+        return self.lacks(signal) and self._is_taken_elsewhere(signal)
+
+    async def _send(self, batch: Batch) -> None:
+        signal = batch.stream.signal
+        try:
+            async with self._places[signal]:
+                await self._sender.send(batch)
+        except Unsupported:
+            if signal not in self.taken_at:
+                self.unsupported_since.setdefault(signal, time.monotonic())
+            raise
+        self.taken_at[signal] = time.monotonic()
+        self.unsupported_since.pop(signal, None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as running:
+            while True:
+                running.create_task((await self._new.get()).run())
