@@ -2,9 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PAGES := $(wildcard tests/interop/test_*page.py) tests/interop/test_firefox.py
+OLDEST := .cache/oldest
+OLDEST_TOOLS := pytest pytest-timeout requests trustme zstandard opentelemetry-exporter-otlp-proto-common
+OLDEST_TESTS := tests/released tests/sources tests/spans tests/sdk/test_spans.py tests/cli/test_from.py \
+	tests/skew/test_networks.py tests/skew/test_decisions.py \
+	$(addprefix tests/server/test_,$(addsuffix .py,receivers exporters security metrics))
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo training test interop servers pages jaeger lint bench experiment lock
+.PHONY: install demo training test oldest interop servers pages jaeger lint bench experiment lock
 
 install: $(READY)
 
@@ -24,6 +29,16 @@ training: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q
+
+# The oldest dependencies that pyproject.toml allows: first the add-on with only the SDK, then all.
+oldest:
+	$(PYTHON) -m venv --clear $(OLDEST)
+	sed -n 's/^ *"\(.*\)>=\(.*\)",$$/\1==\2/; /^[a-z-]*==[0-9.]*$$/p' pyproject.toml > $(OLDEST)/pins
+	$(OLDEST)/bin/pip install --quiet -c $(OLDEST)/pins opentelemetry-sdk
+	$(OLDEST)/bin/pip install --quiet --no-deps .
+	$(OLDEST)/bin/python examples/decorator.py > /dev/null
+	$(OLDEST)/bin/pip install --quiet -r $(OLDEST)/pins $(OLDEST_TOOLS)
+	$(OLDEST)/bin/python -m pytest -q $(OLDEST_TESTS)
 
 # Real programs on loopback; deploy/README.md says what they need.
 interop: servers pages

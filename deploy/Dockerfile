@@ -19,6 +19,9 @@ ENTRYPOINT ["python", "example/run.py"]
 FROM installed
 # Every interface, over IPv4 and IPv6.
 ENV OTEL_CAUSAL_GRPC=:4317 OTEL_CAUSAL_HTTP=:4318 OTEL_CAUSAL_METRICS=:9464
+# The default spool is then in the volume.
+ENV XDG_STATE_HOME=/var/lib
+VOLUME /var/lib/otel-causal
 WORKDIR /var/lib/otel-causal
 USER 10001:10001
 EXPOSE 4317 4318 9464

@@ -15,7 +15,7 @@ agent:
   # Also listen on the node's own address. Only the privileged Pod Security level allows that, and
   # a Collector's DaemonSet may already hold those ports, 4317 and 4318.
   hostPorts: false
-  # On the node's disk. It outlasts a crash, but not the pod.
+  # Used only if you give the agent a hold. It outlasts a crash, but not the pod.
   spool: {enabled: true, size: 1Gi}
   # The memory limit also sets --max-memory, to half of what is over 100 MiB.
   resources:

@@ -8,6 +8,7 @@ HLC_START = "causal.hlc.start"
 HLC_END = "causal.hlc.end"
 CLOCK = "causal.clock"
 HOST = "causal.host"
+ALIAS = "causal.alias"
 RECEIVED = "causal.received"
 RECEIVED_AT = "causal.received_at"
 

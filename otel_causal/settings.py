@@ -36,7 +36,9 @@ class Spec(NamedTuple):
     help: str
     default: str | None = None
     many: bool = False
-    used_by: str = "serve"  # the groups of commands, of serve, judge, fetch and check
+    used_by: str = (
+        "serve"  # the groups of commands, of serve, judge, fetch, check, repair and stragglers
+    )
     secret: bool = False  # has no flag, which any user of the machine could read
 
 
@@ -151,31 +153,35 @@ class Settings:
         "CLOCK[=OFFSET]",
         "A clock known to be right, or to be this far ahead. Repeatable.",
         many=True,
-        used_by="serve judge",
+        used_by="serve judge stragglers",
     )
     ignore: tuple[str, ...] = _setting(
         str,
         "NAME",
         "Leave this clock, service or span name out of the verdicts. Repeatable.",
         many=True,
-        used_by="serve judge",
+        used_by="serve judge stragglers",
     )
     threshold: int = _setting(
-        units.duration, "DURATION", "The least offset worth blaming.", "1ms", used_by="serve judge"
+        units.duration,
+        "DURATION",
+        "The least offset worth blaming.",
+        "1ms",
+        used_by="serve judge stragglers",
     )
     slow_percent: float = _setting(
         units.percent,
         "N",
         "The least lateness that counts, as a share of a step.",
         "3",
-        used_by="serve judge",
+        used_by="serve stragglers",
     )
     max_shift: int = _setting(
         units.duration,
         "DURATION",
         "The most that repair moves a span.",
         "1h",
-        used_by="serve judge",
+        used_by="serve repair",
     )
     resolution: tuple[tuple[str, int], ...] = _setting(
         units.service_duration,

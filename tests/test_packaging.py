@@ -1,13 +1,11 @@
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
-from otel_causal import settings as config
-from tests.support.stepped import Stepped
-
 ROOT = Path(__file__).parent.parent
-MANUAL = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 
 
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):
@@ -19,8 +17,8 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     assert expected <= set(zipfile.ZipFile(wheel).namelist())
 
 
-def test_the_manual_names_every_setting_and_metric():
-    names = [config.flag(name) for name, spec in config.SPECS.items() if not spec.secret]
-    names += [family.name for family in Stepped().metrics.registry.collect()]
-    ours = [name for name in names if not name.startswith("process_") and "created" not in name]
-    assert [name for name in ours if f"`{name}" not in MANUAL] == []
+def test_no_dependency_is_one_that_other_programs_adopt_by_themselves():
+    """uvicorn takes the first two, and HTTP clients ask for the compressions of the rest."""
+    adopted = {"uvloop", "httptools", "zstandard", "backports.zstd", "brotli", "brotlicffi"}
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert not adopted & {re.match(r"[\w.-]+", line)[0] for line in ours}

@@ -150,7 +150,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: g, instance: g-0, reason: spool}
             exp_annotations:
-              summary: "g-0 refuses spans: its spool is full."
+              summary: "g-0 refuses spans, because of its spool."
               runbook: deploy/runbooks.md#causalspansrefused
       - {alertname: CausalSpansRefused, eval_time: 30m}
 
@@ -333,6 +333,35 @@ tests:
               summary: Steps of train take 1.5 times their baseline.
               runbook: deploy/runbooks.md#causalsteptimehigh
       - {alertname: CausalStepTimeHigh, eval_time: 16m}
+
+  - name: logs that a backend keeps failing to take warn; a brief failure does not
+    interval: 1m
+    input_series:
+      - {series: 'causal_exporter_failing{job="g", exporter="loki", signal="logs"}', values: 1x15 0x5}
+      - {series: 'causal_exporter_failing{job="g", exporter="loki", signal="metrics"}', values: 0x9 1x4 0x7}
+    alert_rule_test:
+      - alertname: CausalExporterFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, exporter: loki, signal: logs}
+            exp_annotations:
+              summary: loki fails to take logs, which wait for it.
+              runbook: deploy/runbooks.md#causalexporterfailing
+      - {alertname: CausalExporterFailing, eval_time: 18m}
+
+  - name: what waits for an exporter that is gone alerts until it is reassigned
+    interval: 1m
+    input_series:
+      - {series: 'causal_spool_stranded_bytes{job="g", instance="g-0", exporter="old"}', values: 9 9 stale}
+    alert_rule_test:
+      - alertname: CausalSpoolStranded
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, instance: g-0, exporter: old}
+            exp_annotations:
+              summary: g-0 keeps requests for old, which is gone.
+              runbook: deploy/runbooks.md#causalspoolstranded
+      - {alertname: CausalSpoolStranded, eval_time: 3m}
 
   - name: a damaged spool alerts until its file is removed
     interval: 1m

@@ -123,12 +123,12 @@ groups:
       - alert: CausalSpansRefused
         expr: |
           sum by (job, instance, reason) (
-            rate(causal_spans_refused_total{reason=~"memory|spool"}[5m])
+            rate(causal_spans_refused_total{reason=~"memory|spool|exporter"}[5m])
           ) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} refuses spans: its {{ $labels.reason }} is full."
+          summary: "{{ $labels.instance }} refuses spans, because of its {{ $labels.reason }}."
           runbook: deploy/runbooks.md#causalspansrefused
 
       - alert: CausalExportStalled
@@ -148,6 +148,14 @@ groups:
         annotations:
           summary: "{{ $labels.exporter }} declines spans, which wait for it. Check its key and its URL."
           runbook: deploy/runbooks.md#causalspansparked
+
+      - alert: CausalExporterFailing
+        expr: max by (job, exporter, signal) (causal_exporter_failing{signal!="traces"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.exporter }} fails to take {{ $labels.signal }}, which wait for it."
+          runbook: deploy/runbooks.md#causalexporterfailing
 
       - alert: CausalRequestsRefused
         # Senders do not retry these.
@@ -174,6 +182,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has set a damaged spool aside."
           runbook: deploy/runbooks.md#causalspooldamaged
+
+      - alert: CausalSpoolStranded
+        expr: causal_spool_stranded_bytes > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps requests for {{ $labels.exporter }}, which is gone."
+          runbook: deploy/runbooks.md#causalspoolstranded
 
       - alert: CausalDown
         # An instance that does not answer; a job whose targets have all gone; no job at all.

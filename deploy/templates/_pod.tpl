@@ -55,7 +55,9 @@ spec:
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}
       volumeMounts:
+        {{- if include "causal.spools" . }}
         - {name: spool, mountPath: /var/lib/otel-causal}
+        {{- end }}
         - {name: tmp, mountPath: /tmp}
         {{- if $values.tls.secretName }}
         - {name: tls, mountPath: /etc/otel-causal/tls, readOnly: true}
@@ -65,7 +67,7 @@ spec:
         {{- end }}
   volumes:
     - {name: tmp, emptyDir: {}}
-    {{- if or (eq $role "agent") (not $own.spool.enabled) }}
+    {{- if and (eq $role "agent") (include "causal.spools" .) }}
     - {name: spool, emptyDir: {sizeLimit: {{ $own.spool.size }}}}
     {{- end }}
     {{- with $values.tls.secretName }}
@@ -74,6 +76,17 @@ spec:
     {{- range $own.extraVolumes }}
     - {{ toJson . }}
     {{- end }}
+{{- end }}
+
+{{- define "causal.holds" -}}
+{{- $own := get (first .).Values (last .) }}
+{{- if not (dig "hold" "" ($own.settings | default dict) | toString | regexMatch "^0[0.]*[a-z]*$") }}true{{ end }}
+{{- end }}
+
+{{/* An agent's disk goes with its pod. So one that holds nothing answers only after delivery. */}}
+{{- define "causal.spools" -}}
+{{- $own := get (first .).Values (last .) }}
+{{- if and $own.spool.enabled (or (eq (last .) "gateway") (include "causal.holds" .)) }}true{{ end }}
 {{- end }}
 
 {{- define "causal.flags" -}}
@@ -88,12 +101,14 @@ spec:
   {{- $_ := set $flags "export" ($values.kafka.url | default $gateway) }}
   {{- $_ := set $flags "remember" "30s" }}{{/* the gateway judges late spans */}}
 {{- else if $values.kafka.url }}
-  {{- $_ := merge $flags (dict "kafka" $values.kafka.url "park" "always") }}
+  {{- $_ := set $flags "kafka" $values.kafka.url }}
 {{- end }}
-{{- if $own.spool.enabled }}
+{{- if include "causal.spools" . }}
   {{- /* The rest is room for rejected spans, and for a damaged spool that was set aside. */}}
   {{- $size := print (div (include "causal.mib" $own.spool.size) 3) "MiB" }}
   {{- $_ := merge $flags (dict "spool" "/var/lib/otel-causal/spool" "max_spool" $size) }}
+{{- else if include "causal.holds" . }}
+  {{- $_ := set $flags "no_spool" true }}
 {{- end }}
 {{- if $values.tls.secretName }}
   {{- $_ := set $flags "tls_cert" "/etc/otel-causal/tls/tls.crt" }}

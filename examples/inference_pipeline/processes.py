@@ -59,7 +59,7 @@ def serving(capture: Path) -> Iterator[str]:
     """Gives the OTLP gRPC address. Afterwards `capture` holds every span that was sent."""
     grpc, http, metrics = _free_addresses(3)
     flags = ["--grpc", grpc, "--http", http, "--metrics", metrics]
-    flags += ["--export", f"file:{capture}", "--hold", "2s"]
+    flags += ["--export", f"file:{capture}", "--hold", "2s", "--no-spool"]
     capture.unlink(missing_ok=True)
     with (
         (capture.parent.parent / f"{capture.stem}.log").open("w") as log,

@@ -90,7 +90,7 @@ def running(python: str, folder: Path, plan: Plan) -> Iterator[Running]:
             job.children[name] = stack.enter_context(child)
             stack.callback(child.terminate)
 
-        flags = ["--grpc", grpc, "--http", http, "--metrics", metrics, "--hold", "6s"]
+        flags = ["--grpc", grpc, "--http", http, "--metrics", metrics, "--hold", "6s", "--no-spool"]
         start(
             "serve",
             [SCRIPTS / "otel-causal", "serve", *flags, f"--export=file:{folder}/spans.jsonl"],

@@ -38,7 +38,7 @@ _SPANS_TIMED = 40_000  # timing a span costs more than reading and judging it
 )
 @options.format_option
 @options.html_option
-@with_input("check")
+@with_input("check", "repair")
 def check(source: Input, output_format: str, html: Path | None, settings: Settings) -> int:
     """Find effects before their causes in a backend or in files, and name the wrong clock.
 

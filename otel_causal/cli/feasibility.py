@@ -19,20 +19,20 @@ from otel_causal.report.words import duration
 @click.option(
     "--skew",
     metavar="DURATION",
-    type=units.duration,
+    type=options.Parsed(units.duration),
     required=True,
     help="The most that any two clocks differ.",
 )
 @click.option(
     "--epoch",
     metavar="DURATION",
-    type=units.duration,
+    type=options.Parsed(units.duration),
     help="The clock's resolution.  [default: a tenth of the skew]",
 )
 @click.option(
     "--delay",
     metavar="DURATION",
-    type=units.duration,
+    type=options.Parsed(units.duration),
     default="8us",
     help="A message's time in flight.",
 )

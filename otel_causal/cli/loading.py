@@ -16,6 +16,7 @@ from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.files import files_in
+from otel_causal.sources.saved import coverage_lines
 from otel_causal.sources.spans import Scope, read_backend, read_files
 
 
@@ -48,6 +49,8 @@ def _fetch(source: Input, backend: Backend, capture: Capture, progress: Progress
     ):
         read_backend(backend, capture, source.scope, on_trace=on_trace, tell=progress.tell)
         library.refuse_an_empty_period(capture)  # before it replaces an earlier --save
+        if saved:
+            saved.writelines(coverage_lines(capture.fetched))
 
 
 def examine(capture: Capture, progress: Progress, scope: Scope) -> Findings:

@@ -34,13 +34,28 @@ html_option = click.option(
 )
 
 
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """Older releases of click do not show what a plain function says of a bad value."""
+
+    name = "value"
+
+    def __init__(self, parse: Callable[[str], Any]) -> None:
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
 def period_options(command: Command) -> Command:
     for flag, side in (("--until", "before"), ("--since", "after")):
         text = (
             f"Only traces with a span at or {side} this time: a duration ago such as 1h,"
             " ISO 8601 (UTC by default) or Unix."
         )
-        command = click.option(flag, metavar="TIME", type=units.moment, help=text)(command)
+        command = click.option(flag, metavar="TIME", type=Parsed(units.moment), help=text)(command)
     return command
 
 

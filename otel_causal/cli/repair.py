@@ -18,6 +18,7 @@ from otel_causal.report.source_words import what_is_missing, what_was_read
 from otel_causal.report.words import counted, listed, printable
 from otel_causal.settings import Settings
 from otel_causal.skew.survey import Survey
+from otel_causal.sources.saved import coverage_lines
 from otel_causal.sources.spans import Scope
 from otel_causal.spans.encode import pack
 from otel_causal.spans.json_format import to_json
@@ -35,7 +36,7 @@ _LINE_BYTES = 2**18
     help="Where to write OTLP JSON lines.",
 )
 @click.option("--undo", is_flag=True, help="Restore the times that an earlier repair moved.")
-@with_input()
+@with_input("repair")
 def repair(source: Input, output: Path, undo: bool, settings: Settings) -> int:
     """Move the spans of wrong clocks to where they belong, visibly and reversibly."""
     if not source.backend and source.scope != Scope():
@@ -62,6 +63,7 @@ def _lines(capture: Capture, progress: Progress) -> Iterator[str]:
         for data, spans in pack(chain.from_iterable(capture.requests()), _LINE_BYTES):
             yield f"{to_json('traces', data)}\n"
             advance(spans)
+    yield from coverage_lines(capture.fetched)
 
 
 def _summary(survey: Survey, done: CaptureRepair) -> Iterator[str]:

@@ -68,7 +68,7 @@ _PATH = click.Path(path_type=Path)
 )
 @options.format_option
 @options.html_option
-@options.with_settings("judge")
+@options.with_settings("stragglers")
 def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, **given: Any) -> int:
     """Name what slows or hangs a training job: a rank, a stage, the fabric, or only a clock.
 

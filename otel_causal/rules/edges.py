@@ -153,7 +153,10 @@ def _causes_origins(
         receivers = graph.origin[references["owner"][unseen]]
         pairs, numbers = _distinct(graph, references["clock"][unseen], receivers)
         origin[unseen] = numbers + len(graph.origins)
-        graph.origins += [senders.get(clock) or _stranger(clock, to) for clock, to in pairs]
+        aliases = graph.labels.aliases
+        graph.origins += [
+            senders.get(name) or _stranger(aliases.get(name, name), to) for name, to in pairs
+        ]
         given = graph.of_origins(lambda found: found.resolution or 0)[origin[unseen]]
         resolution[unseen] = np.maximum(given, (references["sent"][unseen] % MS == 0) * MS)
     return origin, resolution

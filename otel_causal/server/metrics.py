@@ -93,9 +93,9 @@ class Metrics(Collector):
             ["exporter"],
             registry=self.registry,
         )
-        self.other_parked = Gauge(
-            "causal_passthrough_parked",
-            "Metrics and logs that a backend has declined, and that are being offered again.",
+        self.failing = Gauge(
+            "causal_exporter_failing",
+            "1 while a backend fails to take a signal, for any tenant.",
             ["exporter", "signal"],
             registry=self.registry,
         )
@@ -131,12 +131,6 @@ class Metrics(Collector):
         most = self._most if unbounded else 2**16
         self._counters.append(Counter(f"causal_{name}", help, labels, unbounded, most, self._now))
         return self._counters[-1]
-
-    def expect_exporter(self, name: str, queue_bytes: Callable[[], float]) -> None:
-        self.exported.expect((name,))
-        self.rejected.expect((name,))
-        self.parked.labels(name)
-        self.queue_bytes.labels(name).set_function(queue_bytes)
 
     def record_accepted(self, request: Pieces) -> None:
         if request.signal == "traces":

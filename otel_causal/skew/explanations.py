@@ -16,6 +16,8 @@ plainest case is a clock that alone explains its conflicts, where no other singl
 rests on wrong clocks being few among their neighbours, and not only in the whole fleet.
 
 In each conflict that is left, the clock with more conflicts is a suspect, or both if they tie.
+
+Of a clock's peers, only those that agree on its offset count against it: see defences.py.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ from typing import Any
 
 from otel_causal.basics import InputError
 from otel_causal.compression import decompressed
+from otel_causal.sources import saved
 from otel_causal.sources.console import MARK, PART, console_span, is_console
 from otel_causal.sources.documents import documents, is_json, lines_of, text_of
 from otel_causal.sources.fields import at
@@ -164,6 +165,8 @@ def _from_one(document: Any) -> Iterator[bytes]:
         yield from map(with_machines, jaeger_requests(document))
     elif is_console(document):
         yield request_of([console_span(document)])
+    elif saved.KEY in document:
+        yield saved.coverage_in(document[saved.KEY])
     else:
         yield from _from_otlp(document)
 

@@ -11,6 +11,7 @@ from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import Progress, opened
 from otel_causal.sources.formats import BrokenSpan, PartialTrace, requests_in
+from otel_causal.sources.saved import Coverage
 
 
 class Scope(NamedTuple):
@@ -37,3 +38,5 @@ def read_files(files: list[Path], into: Capture, progress: Progress | None = Non
                     into.add(request)
                 into.partial_traces += isinstance(request, PartialTrace)
                 into.broken_spans += isinstance(request, BrokenSpan)
+                if isinstance(request, Coverage) and request.fetched not in into.fetched:
+                    into.fetched.append(request.fetched)

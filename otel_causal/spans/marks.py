@@ -44,6 +44,7 @@ _OWN = (
     names.SHIFT_NS,
     names.CLOCK,
     names.HOST,
+    names.ALIAS,
 )
 _WORDS = (
     names.COLLECTIVE_JOB,

@@ -42,8 +42,13 @@ class Origins:
         self._quirks, self._labels = quirks, labels
         self._machines = LRUCache[str, str](_MOST_NAMES)  # by name; empty if there are several
 
-    def make(self, header: bytes, span_clock: str, span_host: str) -> Origin:
-        origin = origin_of(self._quirks, header, span_clock, span_host)
+    def make(self, header: bytes, span_clock: str, span_host: str, alias: str) -> Origin:
+        origin = self._told_apart(origin_of(self._quirks, header, span_clock, span_host))
+        if alias and origin.named:
+            self._labels.aliases[alias] = origin.clock
+        return origin
+
+    def _told_apart(self, origin: Origin) -> Origin:
         if not origin.machine:
             return origin
         known = self._machines.setdefault(origin.clock, origin.machine)

@@ -29,6 +29,7 @@ from otel_causal.spans.wire import PADDING, Buffer, Places, Slices
 
 BYTES_AT_ONCE = 2**23  # bounds the scanner's own memory
 _NAME_COST, _ORIGIN_COST = 300, 800  # of a label, beyond its text
+_NAMES_A_CLOCK = names.CLOCK, names.HOST, names.ALIAS
 _KNOWS_IF_REMOTE, _REMOTE = 1, 2  # in the second byte of the flags
 
 
@@ -156,18 +157,18 @@ class _Scan:
     def _read_origins(self) -> tuple[list[Origin], Column]:
         """A span's own attributes may name its clock in place of its resource's."""
         piece, labels = self._piece, self._scanner.labels
-        (clocks, clock_of), (hosts, host_of) = (
-            self._attributes.text_column(key, self._count) for key in (names.CLOCK, names.HOST)
-        )
-        firsts, origin_of_row = factorize(
-            (piece.resource_of * len(clocks) + clock_of) * len(hosts) + host_of
-        )
-        parts = (column[firsts].tolist() for column in (piece.resource_of, clock_of, host_of))
-        keys = [(piece.resources[r], clocks[c], hosts[h]) for r, c, h in zip(*parts, strict=True)]
+        own = [self._attributes.text_column(key, self._count) for key in _NAMES_A_CLOCK]
+        combined = piece.resource_of
+        for texts, numbers in own:
+            combined = combined * len(texts) + numbers
+        firsts, origin_of_row = factorize(combined)
+        resources = [piece.resources[number] for number in piece.resource_of[firsts].tolist()]
+        parts = ([texts[n] for n in numbers[firsts].tolist()] for texts, numbers in own)
+        keys = list(zip(resources, *parts, strict=True))
         until, make = piece.first_serial + self._count, self._scanner.origins.make
-        numbers = [labels.number(key, until, _ORIGIN_COST + len(key[0]), make) for key in keys]
-        self._spans["origin"] = np.array(numbers)[origin_of_row]
-        return [labels.values[number] for number in numbers], origin_of_row
+        origins = [labels.number(key, until, _ORIGIN_COST + len(key[0]), make) for key in keys]
+        self._spans["origin"] = np.array(origins)[origin_of_row]
+        return [labels.values[number] for number in origins], origin_of_row
 
     def _read_names(self, is_device: Column) -> None:
         row, start, end = self._fields.names()

@@ -9,6 +9,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from otel_causal.spans.kernels import Column, Records, hashed
 from otel_causal.spans.model import Origin, Span
@@ -100,11 +101,15 @@ def has(spans: Records, mark: int) -> Column:
     return found
 
 
+_MOST_ALIASES = 100_000
+
+
 class Labels:
     """Numbers for what many rows share, such as names and origins. Unused ones are given again."""
 
     def __init__(self) -> None:
         self.values: list[Any] = []
+        self.aliases = LRUCache[str, str](_MOST_ALIASES)  # for a name in stamps, its clock's
         self.cost = 0
         self._free: list[int] = []
         # Each key's number, its cost, and a serial beyond every row that bears it. Oldest first.

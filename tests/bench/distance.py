@@ -59,7 +59,10 @@ def rate(kind, round_trip, laps):
     """As fast as it will take them, from the first request until the backend has the last."""
     with kind() as sink, distant(sink.address, round_trip) as address:
         url = sink.url.replace(sink.address, address)
-        with Sidecar("--export", url, "--hold=0") as sidecar, ThreadPoolExecutor() as pool:
+        with (
+            Sidecar("--export", url, "--hold=0", "--no-spool") as sidecar,
+            ThreadPoolExecutor() as pool,
+        ):
             began = time.monotonic()
             for number in range(SENDERS):
                 pool.submit(push, sidecar.grpc, laps[number::SENDERS], 10**9)

@@ -30,7 +30,7 @@ def report(name, sidecar, idle):
 def dead_backend():
     requests, offered = record(100_000), 0
     down = GrpcBackend(lambda data, context: context.abort(grpc.StatusCode.UNAVAILABLE, "down"))
-    with down, Sidecar("--export", down.url) as sidecar:
+    with down, Sidecar("--export", down.url, "--no-spool") as sidecar:
         idle = memory_mib(sidecar.process.pid)
         print(f"idle: {idle:.0f} MiB")
         while offered < 10 * BUDGET_MIB * 2**20:

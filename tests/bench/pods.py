@@ -16,7 +16,7 @@ def pod(role, url, folder):
     kind = {"agent": "DaemonSet", "gateway": "StatefulSet"}[role]
     (container,) = rendered({"export": [url]})[kind, role]["spec"]["template"]["spec"]["containers"]
     flags = [flag for flag in container["args"][1:] if not flag.startswith("--export")]
-    return Sidecar(*flags, "--export", url, "--spool", folder)
+    return Sidecar(*flags, "--export", url, *["--spool", folder] * (role == "gateway"))
 
 
 def measure(role):

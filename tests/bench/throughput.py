@@ -5,7 +5,6 @@ python -m tests.bench.throughput [NAME_PART]...
 
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
@@ -45,12 +44,6 @@ def rotel(sink):
 
 
 @contextmanager
-def spooling(sink):
-    with tempfile.TemporaryDirectory() as folder, ours(sink, "--spool", folder) as running:
-        yield running
-
-
-@contextmanager
 def collector(sink, **processors):
     address = free_address()
     exporter = {"endpoint": sink.address, "tls": {"insecure": True}, "compression": "none"}
@@ -85,7 +78,7 @@ CASES = {
     "Violating": (VIOLATING, {}, ours),
     "Gzip from a Collector": (from_a_collector, {"compression": grpc.Compression.Gzip}, ours),
     "Batches of 20": (partial(record, SPANS // 10, batch=20), {"spans_a_second": 3000}, ours),
-    "Plain, with `--spool`": (PLAIN, {}, spooling),
+    "Plain, with `--no-spool`": (PLAIN, {}, lambda sink: ours(sink, "--no-spool")),
     "Violating, with `--repair`": (VIOLATING, {}, lambda sink: ours(sink, "--repair")),
     "Peer: groupbytrace": (PLAIN, {}, partial(collector, groupbytrace={"wait_duration": HOLD})),
     "Peer: Rotel": (PLAIN, {}, rotel),

@@ -44,7 +44,11 @@ def outage(sidecar, sink, requests):
 
 def main():
     requests = record(RATE * SECONDS)
-    with Sink() as sink, Sidecar("--export", sink.url) as sidecar, ThreadPoolExecutor() as pool:
+    with (
+        Sink() as sink,
+        Sidecar("--export", sink.url, "--no-spool") as sidecar,
+        ThreadPoolExecutor() as pool,
+    ):
         flagged = pool.submit(probe, sidecar)
         began = time.monotonic()
         push(sidecar.grpc, requests, RATE)

@@ -232,3 +232,17 @@ def test_the_period_is_the_last_hour_unless_it_is_given():
         for flags, count in [([], 2), (["--since=2h"], 3), (["--until=30m"], 2)]:
             done = run("check", "--from", tempo.url, *flags, "--format=json")
             assert json.loads(done.stdout)["traces"] == count
+
+
+def test_a_saved_or_repaired_sample_still_says_that_it_is_one(tmp_path):
+    saved, repaired = tmp_path / "saved", tmp_path / "repaired"
+    traces = [wire(Sketch("call", n, n + 1, trace=f"t{n}")) for n in range(40)]
+    with Tempo(traces) as tempo:
+        check(tempo.url, "--max-traces=20", "--save", saved)
+        check(tempo.url, "--save", tmp_path / "whole")
+    run("repair", saved, "-o", repaired)
+    for path in (saved, repaired):
+        assert "Read a sample of" in run("check", path).stdout
+    assert "sample" not in run("check", tmp_path / "whole").stdout
+    saved.write_text(saved.read_text().replace('"version": 2', '"version": 3'))
+    assert "a later release" in run("check", saved).stderr

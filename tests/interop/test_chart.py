@@ -115,6 +115,22 @@ def test_settings_of_every_type_reach_serve():
     assert schema["definitions"]["settings"]["properties"].keys() <= settings.SPECS.keys()
 
 
+@pytest.mark.parametrize(
+    ("role", "values", "has_spool", "takes_the_risk"),
+    [
+        ("agent", {}, False, False),
+        ("agent", {"settings": {"hold": 0}}, False, False),
+        ("agent", {"settings": {"hold": "0.5s"}}, True, False),
+        ("gateway", {}, True, False),
+        ("gateway", {"spool": OFF}, False, True),
+    ],
+)
+def test_only_a_pod_that_holds_spans_has_a_spool(role, values, has_spool, takes_the_risk):
+    kind = "DaemonSet" if role == "agent" else "StatefulSet"
+    found = flags_of(rendered(BACKEND | {role: values})[kind, role])
+    assert (bool(found.spool), found.no_spool) == (has_spool, takes_the_risk)
+
+
 def test_the_rules_and_the_dashboard_are_those_of_the_files():
     found = rendered(BACKEND | EXTRAS)
     rules, (dashboard,) = (

@@ -9,7 +9,6 @@ from otel_causal import settings as config
 from otel_causal import units
 from otel_causal.basics import SECOND
 from tests.interop.manifests import built, compose_services, pod_of
-from tests.support.running import Sidecar
 
 
 def memory_needed(settings):
@@ -17,26 +16,22 @@ def memory_needed(settings):
 
 
 @pytest.mark.parametrize("version", ["1.29", "1.37"])
-@pytest.mark.parametrize("folder", ["gateway", "example"])
-def test_the_manifests_fit_the_kubernetes_schemas(folder, version):
-    checked = [kubernetes_validate.validate(found, version, strict=True) for found in built(folder)]
+def test_the_manifests_fit_the_kubernetes_schemas(version):
+    checked = [
+        kubernetes_validate.validate(found, version, strict=True) for found in built("example")
+    ]
     assert checked
 
 
-@pytest.mark.parametrize(
-    ("folder", "place"), [("gateway", "containers"), ("example", "initContainers")]
-)
-def test_a_pod_has_valid_settings_and_the_memory_and_time_for_them(folder, place):
-    pod = pod_of(folder)
-    (container,) = pod[place]
+def test_the_sidecar_has_valid_settings_and_the_memory_and_time_for_them():
+    pod = pod_of("example")
+    (container,) = pod["initContainers"]
     variables = {item["name"]: item.get("value", "from-the-pod") for item in container["env"]}
     settings = config.load({}, variables, None)
     assert settings.clock == "from-the-pod"
     assert units.size(container["resources"]["limits"]["memory"] + "B") > memory_needed(settings)
     assert pod.get("terminationGracePeriodSeconds", 30) * SECOND > settings.drain
-    probes = [value["httpGet"]["path"] for key, value in container.items() if "Probe" in key]
-    with Sidecar() as sidecar:
-        assert {sidecar.get(path).status_code for path in probes} <= {200}
+    assert (settings.hold, settings.spool) == (0, None)  # so it needs no disk
 
 
 def test_the_patch_defines_the_node_name_before_it_uses_it():

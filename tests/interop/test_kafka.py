@@ -20,6 +20,7 @@ from tests.bench.meter import push
 from tests.interop.collector import running_collector
 from tests.interop.kafka import running_kafka
 from tests.support.running import GrpcBackend, Sidecar, Switchable, eventually, free_address, run
+from tests.support.sending import request_of
 from tests.support.soak import TIGHT, Soak, drawn
 from tests.support.spans import Sketch, attributes_of, examined, ns, span_id, spans_of, stamp, wire
 from tests.support.strange import Strange
@@ -241,6 +242,29 @@ def test_with_a_spool_offsets_follow_the_disk(broker, topic, tmp_path):
             assert len(sink.wait_for(5)) == 5
 
 
+def test_a_default_spool_lets_no_offset_be_committed(broker, topic):
+    """It may go with its pod."""
+    produce(broker, topic, numbered(5))
+    with (
+        Switchable(down=True) as sink,
+        replica(broker, topic, sink, "--hold=1ms", "--drain=0") as one,
+    ):
+        eventually(lambda: sink.calls > 3)
+        one.stop()
+    assert committed(broker, topic) == 0
+
+
+def test_tenants_pass_through_a_topic(broker, topic):
+    tenants = {f"<{number}>": [None, "acme", "globex"][number % 3] for number in range(60)}
+    with Sidecar("--export", f"kafka://{broker.address}/{topic}", "--hold=0") as writer:
+        for name, tenant in tenants.items():
+            assert writer.post(request_of("traces", name), X_Scope_OrgID=tenant).ok
+    with GrpcBackend() as sink, replica(broker, topic, sink, "--hold=1s"):
+        sink.wait_for(60)
+        eventually(lambda: committed(broker, topic) == 60)
+    assert {name: sink.headers_with(name)[0] for name in tenants} == tenants
+
+
 def test_tls_and_sasl_both_ways_and_no_password_in_the_log(broker, topic):
     def secured(password, *flags):
         options = "security.protocol=SASL_SSL", "sasl.mechanism=PLAIN", "sasl.username=me"
@@ -273,17 +297,17 @@ LOG = b"\n\x06\x12\x04\x12\x02\x10\x09"
 
 
 def test_a_missing_topic_for_logs_is_named_and_stops_no_span(broker, topic):
-    with Sidecar("--export", f"kafka://{broker.address}/{topic}", "--hold=0") as sidecar:
+    with Sidecar("--export", f"kafka://{broker.address}/{topic}", "--hold=1ms") as sidecar:
         sidecar.send(LOG, "logs")
         sidecar.send(numbered(1)[0])
         eventually(lambda: sidecar.total("causal_spans_exported_total") == 1)
-        eventually(lambda: sidecar.total("causal_passthrough_rejected_total") == 1)
+        eventually(lambda: sidecar.total("causal_exporter_failing", signal="logs"))
         assert "topic otlp_logs" in sidecar.output
 
 
 def test_spans_wait_for_their_topic_and_logs_have_their_own(broker, topic):
     url = f"kafka://{broker.address}/{topic}-later?logs_topic={topic}"
-    with Sidecar("--export", url, "--hold=0") as sidecar:
+    with Sidecar("--export", url, "--hold=1ms") as sidecar:
         sidecar.send(numbered(1)[0])
         sidecar.send(LOG, "logs")
         eventually(lambda: f"topic {topic}-later" in sidecar.output)

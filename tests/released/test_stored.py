@@ -1,32 +1,45 @@
-"""Whatever a release wrote is still read. Each folder in stored/ is one release's own output."""
+"""Whatever a release wrote is still read. Each folder in stored/ is what that commit wrote."""
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from otel_causal.clocks.replay import parse_reading
+from otel_causal.clocks.stamp import parse_stamp
 from otel_causal.replay import load
-from tests.released.record import STORED, reading_values, stamp_values
+from otel_causal.server.incidents import Ledger
 from tests.support.running import GrpcBackend, Sidecar, eventually, run
 from tests.support.spans import Sketch, spans_of, wire
 
+STORED = Path(__file__).with_name("stored")
+FIRST, SECOND = STORED / "371431e", STORED / "2ecb820"
 
-@pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda folder: folder.name)
-def release(request):
-    return request.param
+
+def stamp_values(text):
+    return parse_stamp(text)._asdict()
+
+
+def reading_values(text):
+    reading = parse_reading(text)
+    names = "skew_ns", "epoch_ns", "process", "incarnation"
+    entries = {str(process): list(entry) for process, entry in reading.stamp.entries.items()}
+    values = {name: getattr(reading, name) for name in names}
+    return values | {"mx": reading.stamp.mx, "entries": entries}
 
 
 @pytest.fixture
-def original(release):
-    return spans_of(ExportTraceServiceRequest.FromString((release / "original.pb").read_bytes()))
+def original():
+    return spans_of(ExportTraceServiceRequest.FromString((FIRST / "original.pb").read_bytes()))
 
 
 @pytest.fixture
-def clocks(release):
-    return yaml.safe_load((release / "clocks.yaml").read_text())
+def clocks():
+    return yaml.safe_load((FIRST / "clocks.yaml").read_text())
 
 
 def times(spans):
@@ -42,26 +55,42 @@ def times_in(path):
     )
 
 
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=["format 1", "format 2"])
 def test_a_spool_drains_whole(release, original, tmp_path):
+    """Both were sent the same three requests. The second keeps them for the exporter `backend`."""
     shutil.unpack_archive(release / "spool.zip", tmp_path)
-    with GrpcBackend() as backend, Sidecar("--export", backend.url, "--spool", tmp_path) as sidecar:
+    with (
+        GrpcBackend() as backend,
+        Sidecar(f"--export=backend={backend.url}", "--spool", tmp_path) as sidecar,
+    ):
         eventually(lambda: backend.received["metrics"] and backend.received["logs"])
         assert sidecar.total("causal_spool_damaged_files") == 0
         assert sidecar.stop() == 0
     assert times(backend.spans) == times(original)
     for signal in ("metrics", "logs"):
-        assert backend.received[signal] == [(release / f"{signal}.pb").read_bytes()]
+        assert backend.received[signal] == [(FIRST / f"{signal}.pb").read_bytes()]
 
 
-def test_a_repaired_file_checks_clean(release):
-    done = run("check", release / "repaired.jsonl", "--format", "json")
+def test_incidents_are_remembered(tmp_path):
+    shutil.copy(SECOND / "incidents.json", tmp_path)
+    (incident,) = Ledger(tmp_path).incidents
+    assert (incident.clock, incident.peak, incident.lasts) == ("price-1", 9_007_781, True)
+
+
+def test_a_saved_fetch_is_read():
+    report = json.loads(run("check", SECOND / "saved.jsonl", "--format", "json").stdout)
+    assert (report["spans"], len(report["violations"]), report["fetched"]) == (2, 1, [])
+
+
+def test_a_repaired_file_checks_clean():
+    done = run("check", FIRST / "repaired.jsonl", "--format", "json")
     report = json.loads(done.stdout)
     assert (done.returncode, report["violations"]) == (0, [])
     assert report["cross_clock_edges"]
 
 
-def test_a_repair_is_undone(release, original, tmp_path):
-    repaired, undone = release / "repaired.jsonl", tmp_path / "undone.jsonl"
+def test_a_repair_is_undone(original, tmp_path):
+    repaired, undone = FIRST / "repaired.jsonl", tmp_path / "undone.jsonl"
     assert run("repair", repaired, "--undo", "-o", undone).returncode == 0
     assert times_in(repaired) != times(original)
     assert times_in(undone) == times(original)

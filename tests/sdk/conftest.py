@@ -19,6 +19,6 @@ def clean_process(monkeypatch):
 @pytest.fixture
 def recorder(monkeypatch):
     """The global provider, for one test: the public setter works once a process."""
-    recorder = Recorder({"host.name": "here"})
+    recorder = Recorder({"causal.clock": "here"})
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", recorder.provider)
     return recorder

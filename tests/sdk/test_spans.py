@@ -1,10 +1,12 @@
 import asyncio
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry import propagate, trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanLimits
 
 import otel_causal
@@ -38,9 +40,6 @@ def test_a_child_lies_within_its_parent(recorder):
     [
         ("rack 1", {"host.name": "h"}, "rack_1", {"causal.clock": "rack 1"}),
         ("", {"causal.clock": "c", "k8s.node.name": "n"}, "c", {}),
-        ("", {"k8s.node.name": "n", "host.name": "h"}, "n", {}),
-        ("", {"host.name": "localhost", "hostname": "j"}, "j", {}),
-        ("", {"host.id": "i"}, socket.gethostname(), {"causal.host": socket.gethostname()}),
     ],
 )
 def test_span_and_stamp_name_the_same_clock(monkeypatch, variable, resource, name, added):
@@ -52,6 +51,37 @@ def test_span_and_stamp_name_the_same_clock(monkeypatch, variable, resource, nam
     attributes = recorder.spans[0].attributes
     assert {key: value for key, value in attributes.items() if ".hlc." not in key} == added
     assert stamp_in(headers).clock == name
+
+
+def sent_by(resource):
+    """The stamp, and the span as OTLP."""
+    recorder = Recorder(resource)
+    with recorder.tracer.start_as_current_span("send"):
+        propagate.inject(headers := {})
+    return stamp_in(headers), encode_spans(recorder.spans).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("resource", "name"),
+    [
+        ({"k8s.node.name": "node-7", "host.name": "pod-1"}, "node-7"),
+        ({"host.name": "localhost", "hostname": "ip-10-0-1-23"}, "ip-10-0-1-23"),
+        ({"host.id": "i"}, socket.gethostname()),
+    ],
+)
+def test_a_name_that_was_not_chosen_is_known_only_where_its_spans_are_seen(resource, name):
+    otel_causal.instrument()
+    (stamp, _), (again, another_span) = sent_by(resource), sent_by(resource)
+    assert re.fullmatch("anon-[0-9a-f]{12}", stamp.clock)
+    assert again.clock == stamp.clock != sent_by({"host.name": "another"})[0].clock
+    receiver, early = (
+        Recorder({"host.name": "b"}),
+        stamp._replace(sent_ns=stamp.sent_ns + 9 * SECOND),
+    )
+    receiver.one(context=propagate.extract(headers_with(early._replace(span_id=7))))
+    received = encode_spans(receiver.spans).SerializeToString()
+    for sources, told in (([received], stamp.clock), ([received, another_span], name)):
+        assert [one.cause_clock for one in otel_causal.check(sources).violations] == [told]
 
 
 def test_only_the_receiving_span_records_the_stamp(recorder):
@@ -81,7 +111,7 @@ def test_a_stamp_far_ahead_is_evidence_only(recorder):
     assert hlc(span)[1] < stamp.hlc
 
 
-@pytest.mark.parametrize("text", ["junk", "1-zz", f"2{str(stamp_from())[1:]}"])
+@pytest.mark.parametrize("text", ["junk", "1-zz", f"2{str(stamp_from())[1:]}"], ids=range(3))
 def test_a_bad_stamp_costs_nothing(recorder, text):
     otel_causal.instrument()
     span = recorder.one(context=propagate.extract(headers_with(text)))

@@ -110,9 +110,9 @@ def test_secrets_reach_neither_the_log_nor_a_label():
         flags = [
             f"--export={url}" for url in (telling.url, f"named={with_login[0]}", with_login[1])
         ]
-        with Sidecar("--hold=0", *flags, env=env) as sidecar:
+        with Sidecar("--hold=1ms", *flags, env=env) as sidecar:
             sidecar.send(DATA)
-            eventually(lambda: sidecar.output.count("for good") == 2 and "trying" in sidecar.output)
+            eventually(lambda: sidecar.output.count("declines") == 2 and "trying" in sidecar.output)
             assert SECRET not in sidecar.output + sidecar.get("/metrics").text
 
 

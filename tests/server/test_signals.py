@@ -29,7 +29,7 @@ def test_what_a_backend_declines_is_kept_until_it_is_mended(signal, status):
     backend = HttpBackend(lambda *_: not healed.is_set() and (status, {}))
     with backend, serving(backend) as sidecar:
         assert sidecar.post(request_of(signal, "one"), signal).ok
-        eventually(lambda: sidecar.total("causal_passthrough_parked", signal=signal) == 1)
+        eventually(lambda: sidecar.total("causal_exporter_failing", signal=signal) == 1)
         healed.set()
         eventually(lambda: backend.holds("one", signal))
 
@@ -46,7 +46,7 @@ def test_logs_that_cannot_be_delivered_stop_neither_metrics_nor_spans(room):
 
 def shown_to_lack_logs(sidecar):
     assert sidecar.post(request_of("logs", "first"), "logs").ok
-    eventually(lambda: sidecar.total("causal_passthrough_parked"))
+    eventually(lambda: sidecar.total("causal_exporter_failing"))
     assert sidecar.post(request_of("logs", "second"), "logs").ok  # as yet it may be a wrong URL
     sidecar.post(request_of("traces", "span"))
 
@@ -58,6 +58,7 @@ def test_senders_are_told_if_no_backend_takes_logs_and_nothing_acknowledged_is_l
     ):
         shown_to_lack_logs(sidecar)
         eventually(lambda: sidecar.post(request_of("logs", "third"), "logs").status_code == 404)
+        assert sidecar.total("causal_exporter_failing") == sidecar.total("causal_queue_bytes") == 0
         healed.set()
         eventually(lambda: backend.holds("first", "logs") and backend.holds("second", "logs"))
         assert sidecar.post(request_of("logs", "fourth"), "logs").ok

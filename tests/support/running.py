@@ -23,6 +23,8 @@ from tests.support.spans import spans_of
 
 COMMAND = [sys.executable, "-m", "otel_causal"]
 _handed_out = set()
+_STATE = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ["XDG_STATE_HOME"] = _STATE.name  # default spools must not land in the user's own
 
 
 def free_address():

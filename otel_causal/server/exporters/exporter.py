@@ -42,13 +42,32 @@ class Exporter:
         self.name, self.usage = name, Usage()
         self.queues: dict[Stream, Queue] = {}
         self.taken_at: dict[Signal, float] = {}  # last
-        self.unsupported_since: dict[Signal, float] = {}  # of those that it has never taken
+        self.unsupported_since: dict[Signal, float] = {}  # of metrics or logs, if it never took any
         self._sender, self._settings, self._metrics = sender, settings, metrics
         self._rejects, self._is_taken_elsewhere = rejects, is_taken_elsewhere
         self._places = {signal: asyncio.Semaphore(sender.at_once) for signal in SIGNALS}
         self._telling = Limiter(10, 60, time.monotonic)
         self._new: asyncio.Queue[Queue] = asyncio.Queue()
-        metrics.expect_exporter(name, self.usage.of_signal.total)
+        self._show(metrics)
+
+    def _show(self, metrics: Metrics) -> None:
+        metrics.exported.expect((self.name,))
+        metrics.rejected.expect((self.name,))
+        metrics.parked.labels(self.name)
+        metrics.queue_bytes.labels(self.name).set_function(self.awaited_bytes)
+        for signal in SIGNALS:
+            metrics.failing.labels(self.name, signal).set_function(
+                partial(self._is_failing, signal)
+            )
+
+    def awaited_bytes(self) -> int:
+        """What it seems to have no place for is not worth waiting for."""
+        sizes = self.usage.of_signal.items()
+        return sum(size for signal, size in sizes if signal not in self.unsupported_since)
+
+    def _is_failing(self, signal: Signal) -> bool:
+        queues = (queue for stream, queue in self.queues.items() if stream.signal == signal)
+        return not self.lacks(signal) and any(queue.is_failing for queue in queues)
 
     def lacks(self, signal: Signal) -> bool:
         """As a backend for traces alone lacks logs. A wrong URL or an outage fails every signal."""
@@ -81,7 +100,7 @@ class Exporter:
             async with self._places[signal]:
                 await self._sender.send(batch)
         except Unsupported:
-            if signal not in self.taken_at:
+            if signal != "traces" and signal not in self.taken_at:
                 self.unsupported_since.setdefault(signal, time.monotonic())
             raise
         self.taken_at[signal] = time.monotonic()

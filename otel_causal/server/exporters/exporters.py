@@ -45,12 +45,7 @@ class Exporters(dict[str, Exporter]):
 
     @property
     def may_deliver_more(self) -> bool:
-        """What a backend seems to have no place for is not worth waiting for."""
-        return any(
-            size and signal not in exporter.unsupported_since
-            for exporter in self.values()
-            for signal, size in exporter.usage.of_signal.items()
-        )
+        return any(exporter.awaited_bytes() for exporter in self.values())
 
     @property
     def undelivered_records(self) -> int:

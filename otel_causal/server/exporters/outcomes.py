@@ -59,10 +59,7 @@ class Outcomes:
     @contextmanager
     def parked(self, records: int, refusal: Exception) -> Iterator[None]:
         self.complain("declines {}; they are kept, and offered again slowly", refusal)
-        if self._stream.signal == "traces":
-            gauge = self._metrics.parked.labels(self._name)
-        else:
-            gauge = self._metrics.other_parked.labels(self._name, self._stream.signal)
-        gauge.inc(records)
+        gauge = self._metrics.parked.labels(self._name)
+        gauge.inc(spans := records * (self._stream.signal == "traces"))
         yield
-        gauge.dec(records)
+        gauge.dec(spans)
