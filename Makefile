@@ -77,6 +77,8 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.soak agent
 	$(BIN)/python -m tests.bench.soak tight
 	$(BIN)/python -m tests.bench.soak kills
+	$(BIN)/python -m tests.bench.watching
+	$(BIN)/python -m tests.bench.probes
 	$(BIN)/python -m tests.bench.kafka
 	$(BIN)/python -m tests.bench.pages
 	$(BIN)/python -m tests.bench.replay

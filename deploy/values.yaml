@@ -1,5 +1,7 @@
-# Where spans go. At least one is needed: grpc://tempo.monitoring:4317, https://otlp.example.com, ...
-# README.md shows how to give it a key or a private authority.
+# Set one of these two. README.md shows how to give either a key or a private authority.
+# A Jaeger, Zipkin or Tempo to follow, such as http://jaeger:16686. No span is rerouted.
+from: ""
+# Or where to forward the spans that you send here: grpc://tempo.monitoring:4317, ...
 export: []
 
 # No image is published: build deploy/Dockerfile, and name it here.
@@ -9,9 +11,27 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One on each node. It takes the spans of that node's pods, and lets the gateway measure its clock.
-agent:
+# One on each node. It measures that node's clock against the gateway's, and carries no spans.
+probe:
   enabled: true
+  resources:
+    requests: {cpu: 5m, memory: 40Mi}
+    limits: {memory: 64Mi}
+  tolerations: [{operator: Exists}]
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+# One on each node, which forwards the spans of that node's pods. Without them, their address leads
+# to the gateway.
+agent:
+  # By default only with hostPorts, with kafka.url, or with no gateway.
+  enabled: null
   # Also listen on the node's own address. Only the privileged Pod Security level allows that, and
   # a Collector's DaemonSet may already hold those ports, 4317 and 4318.
   hostPorts: false
@@ -35,7 +55,7 @@ agent:
   extraVolumes: []
   extraVolumeMounts: []
 
-# Judges whole traces, and exports them. Its keys mean the same as the agent's.
+# Judges whole traces, and exports them unless it follows a backend. Its keys mean the same as the agent's.
 gateway:
   enabled: true
   replicas: 1 # more need Kafka
@@ -55,7 +75,7 @@ gateway:
   extraVolumes: []
   extraVolumeMounts: []
 
-# Agents write to this topic, and the gateway's replicas share it. Over Kafka no times are exchanged.
+# Agents write to this topic, and the gateway's replicas share it.
 kafka:
   url: "" # kafka://broker:9092/otlp_spans
   # A Secret whose key "options" holds librdkafka properties: sasl.username=a,sasl.password=b
@@ -66,7 +86,7 @@ kafka:
 token: {secretName: "", key: token}
 
 # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it, for every OTLP listener.
-# The certificate must name both Services, as NAME.NAMESPACE.svc.
+# The certificate must name the Services, as NAME.NAMESPACE.svc.
 tls: {secretName: ""}
 
 # Who may connect, as lists of a NetworkPolicy's peers.

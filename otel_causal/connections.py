@@ -49,6 +49,15 @@ def read_file(path: Path, what: str = "a TLS file") -> bytes:
         raise InputError(f"cannot read {shown}: {error.strerror}") from None
 
 
+def token_of(given: str | None, file: Path | None) -> str | None:
+    if file:
+        given = read_file(file, "--token-file").decode("utf-8-sig", "replace")
+    token = given and given.strip()
+    if given is not None and not (token and token.isascii() and token.isprintable()):
+        raise InputError(f"{file or 'the token'}: expected a token, as one line of ASCII")
+    return token
+
+
 def tls_context(
     purpose: ssl.Purpose, authority: Path | None, cert: Path | None, key: Path | None
 ) -> ssl.SSLContext:

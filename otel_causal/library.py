@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,13 +20,13 @@ from otel_causal.basics import InputError
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.objects import Report, report_of
-from otel_causal.report.source_words import nothing_found
+from otel_causal.report.source_words import NO_TIME_SERVICES, nothing_found
 from otel_causal.report.words import counted, listed, moment
 from otel_causal.settings import Settings
 from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of, trace_in
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import files_in
-from otel_causal.sources.spans import Scope, read_backend, read_files
+from otel_causal.sources.spans import Scope, read_backend, read_files, read_time_services
 from otel_causal.spans.encode import Run, whole
 from otel_causal.spans.json_format import from_json, to_json
 from otel_causal.spans.model import YEAR_2000
@@ -45,6 +46,7 @@ def check(
     since_ns: int | None = None,
     until_ns: int | None = None,
     trace: str | None = None,
+    prometheus: str | None = None,
 ) -> Report:
     """Find effects before their causes, and name the wrong clock.
 
@@ -53,6 +55,7 @@ def check(
     raises InputError.
     """
     settings = _settings(reference, ignore, threshold_ns, resolution_ns, backdated)
+    settings = replace(settings, prometheus=prometheus)
     pages = [one for one in (trace, *sources) if isinstance(one, str) and trace_in(one)]
     scope = _scope(since_ns, until_ns, trace or next(iter(pages), None))
     capture = _read(sources or pages, Capture(settings), scope)
@@ -121,11 +124,15 @@ def examine(capture: Capture, scope: Scope, advance: Callable[[int], object] = i
     first, last = map(moment, capture.extent())
     if not capture.narrow(since, until, also=trace).spans:
         raise InputError(f"no span lies in that period; the capture runs from {first} to {last}")
+    if capture.settings.prometheus:
+        read_time_services(capture.settings.prometheus, capture)
     clocks = {origin.clock for origin in capture.origins}
     known = clocks | {origin.process_name for origin in capture.origins}
     for name in (one.clock for one in capture.settings.reference if one.clock not in known):
         raise InputError(f"the reference {name} is not among the clocks: {listed(sorted(clocks))}")
     findings = capture.examine(advance)
+    if capture.settings.prometheus and not any(name in capture.time_services for name in clocks):
+        findings.notes.append(NO_TIME_SERVICES)
     if trace:
         findings.asked = capture.one(trace)
         findings.survey.blame(findings.asked.violations)

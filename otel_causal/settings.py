@@ -17,6 +17,7 @@ from otel_causal.basics import InputError
 from otel_causal.units import Address, Reference
 
 PREFIX = "OTEL_CAUSAL_"
+BACKENDS = "jaeger", "jaeger-v1", "jaeger-v3", "zipkin", "tempo"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 # Kubernetes gives every pod these for a Service named otel-causal or otel-causal-something.
 _SERVICE_LINK = re.compile(r"OTEL_CAUSAL_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)")
@@ -36,9 +37,7 @@ class Spec(NamedTuple):
     help: str
     default: str | None = None
     many: bool = False
-    used_by: str = (
-        "serve"  # the groups of commands, of serve, judge, fetch, check, repair and stragglers
-    )
+    used_by: str = "serve"  # the groups of commands, as `with_settings` is given them
     secret: bool = False  # has no flag, which any user of the machine could read
 
 
@@ -60,6 +59,22 @@ class Settings:
         "HOST:PORT",
         "Listener for the report, /metrics and the probes.",
         "127.0.0.1:9464",
+    )
+    from_: str | None = _setting(
+        str, "URL", "Follow this Jaeger, Zipkin or Tempo, in place of receiving spans."
+    )
+    sample: int = _setting(units.count, "N", "Most traces to ask --from for in a minute.", "1000")
+    lag: int = _setting(
+        units.duration, "DURATION", "How long --from may take to store a trace.", "30s"
+    )
+    prometheus: str | None = _setting(
+        str,
+        "URL",
+        "Use node_exporter's bounds on each clock's error, from this Prometheus.",
+        used_by="serve judge",
+    )
+    to: str | None = _setting(
+        str, "URL", "The HTTP listener of a `serve`, such as http://gateway:4318.", used_by="probe"
     )
     export: tuple[str, ...] = _setting(
         str,
@@ -115,11 +130,16 @@ class Settings:
         "Give what the spool keeps for a former exporter to a present one. Repeatable.",
         many=True,
     )
-    tls_cert: Path | None = _setting(Path, "FILE", "The receivers' PEM certificate chain.")
-    tls_key: Path | None = _setting(Path, "FILE", "Its PEM key.")
+    tls_cert: Path | None = _setting(
+        Path, "FILE", "Our own PEM certificate chain.", used_by="serve probe"
+    )
+    tls_key: Path | None = _setting(Path, "FILE", "Its PEM key.", used_by="serve probe")
     tls_client_ca: Path | None = _setting(Path, "FILE", "Require client certificates from this CA.")
     token_file: Path | None = _setting(
-        Path, "FILE", "Require this bearer token. OTEL_CAUSAL_TOKEN can hold it instead."
+        Path,
+        "FILE",
+        "The bearer token of `serve`. OTEL_CAUSAL_TOKEN can hold it instead.",
+        used_by="serve probe",
     )
     token: str | None = _setting(str, "", "", secret=True)
     max_spool: int = _setting(units.size, "SIZE", "Budget for the spool.", "1GiB")
@@ -145,8 +165,8 @@ class Settings:
     clock: str | None = _setting(
         str,
         "NAME",
-        "This machine's clock, as its spans name it. If it is given, a span that arrives"
-        " before it ended is evidence.  [default: the host's name]",
+        "This machine's clock, as its spans name it.  [default: the host's name]",
+        used_by="serve probe",
     )
     reference: tuple[Reference, ...] = _setting(
         units.reference,
@@ -204,24 +224,41 @@ class Settings:
         "Link each trace in the report to this address, with its id in place of {trace_id}.",
         used_by="serve check",
     )
+    service: tuple[str, ...] = _setting(
+        str,
+        "NAME",
+        "Fetch only the traces that pass through it. Repeatable.",
+        many=True,
+        used_by="serve fetch",
+    )
+    backend: str | None = _setting(
+        units.one_of(*BACKENDS),
+        "KIND",
+        f"What is at --from: {', '.join(BACKENDS)}.  [default: ask it]",
+        used_by="serve fetch",
+    )
     header: tuple[str, ...] = _setting(
-        str, "'NAME: VALUE'", "Send this header to --from. Repeatable.", many=True, used_by="fetch"
+        str,
+        "'NAME: VALUE'",
+        "Send this header to --from. Repeatable.",
+        many=True,
+        used_by="serve fetch",
     )
     ca_file: Path | None = _setting(
-        Path, "FILE", "Trust this PEM authority for --from, not the system's.", used_by="fetch"
+        Path, "FILE", "Trust this PEM authority, not the system's.", used_by="serve fetch probe"
     )
     max_traces: int = _setting(
         units.count, "N", "Most traces to fetch; past that, a sample.", "5000", used_by="fetch"
     )
     max_answer: int = _setting(
-        units.size, "SIZE", "Largest answer, after decompression.", "64MiB", used_by="fetch"
+        units.size, "SIZE", "Largest answer, after decompression.", "64MiB", used_by="serve fetch"
     )
     timeout: int = _setting(
         units.duration,
         "DURATION",
         "How long --from may take over an answer.",
         "60s",
-        used_by="fetch",
+        used_by="serve fetch",
     )
 
     def __post_init__(self) -> None:
@@ -247,7 +284,9 @@ class Settings:
         return Quirks(dict(self.resolution), frozenset(self.backdated))
 
 
-SPECS: dict[str, Spec] = {setting.name: setting.metadata["spec"] for setting in fields(Settings)}
+# `from` is a keyword, so its field has an underscore more.
+_FIELDS = {setting.name.rstrip("_"): setting for setting in fields(Settings)}
+SPECS: dict[str, Spec] = {name: setting.metadata["spec"] for name, setting in _FIELDS.items()}
 
 
 def flag(name: str) -> str:
@@ -260,7 +299,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str], file: Path | None
     for name, value in flags.items():
         if value is not None and value != ():
             values[name] = _parse(name, value, flag(name))
-    return Settings(**values)
+    return Settings(**{_FIELDS[name].name: value for name, value in values.items()})
 
 
 def _from_file(path: Path) -> dict[str, Any]:

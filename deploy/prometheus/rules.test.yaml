@@ -363,6 +363,63 @@ tests:
               runbook: deploy/runbooks.md#causalspoolstranded
       - {alertname: CausalSpoolStranded, eval_time: 3m}
 
+  - name: a backend that stays unreadable pages; a restart of it does not
+    interval: 1m
+    input_series:
+      - {series: 'causal_backend_up{job="g", instance="0"}', values: 1 0 0 1 0x9}
+    alert_rule_test:
+      - alertname: CausalNothingWatched
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: g, instance: "0"}
+            exp_annotations:
+              summary: 0 cannot read its backend, so no trace is being watched.
+              runbook: deploy/runbooks.md#causalnothingwatched
+      - {alertname: CausalNothingWatched, eval_time: 6m}
+
+  - name: a backend that gets no more traces warns
+    interval: 1m
+    input_series:
+      - {series: 'causal_backend_up{job="g", instance="0"}', values: 1x60}
+      - {series: 'causal_spans_received_total{job="g", instance="0"}', values: 0+9x10 90x49}
+    alert_rule_test:
+      - alertname: CausalBackendEmpty
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, instance: "0"}
+            exp_annotations:
+              summary: 0 finds no new trace in its backend.
+              runbook: deploy/runbooks.md#causalbackendempty
+      - {alertname: CausalBackendEmpty, eval_time: 35m}
+
+  - name: a silent probe warns until it is heard
+    interval: 1m
+    input_series:
+      - {series: 'causal_probe_lost{job="g", instance="0", clock="n", state="silent"}', values: 1x7 stale}
+    alert_rule_test:
+      - alertname: CausalProbeLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, clock: "n", state: silent}
+            exp_annotations:
+              summary: The clock of n is not measured, since its probe is silent.
+              runbook: deploy/runbooks.md#causalprobelost
+      - {alertname: CausalProbeLost, eval_time: 10m}
+
+  - name: a Prometheus that stays unreadable warns
+    interval: 1m
+    input_series:
+      - {series: 'causal_prometheus_up{job="g", instance="0"}', values: 0x17 1x3}
+    alert_rule_test:
+      - alertname: CausalPrometheusUnread
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g, instance: "0"}
+            exp_annotations:
+              summary: 0 cannot read what the time services claim.
+              runbook: deploy/runbooks.md#causalprometheusunread
+      - {alertname: CausalPrometheusUnread, eval_time: 19m}
+
   - name: a damaged spool alerts until its file is removed
     interval: 1m
     input_series:

@@ -69,7 +69,7 @@ groups:
           runbook: deploy/runbooks.md#causalmargincollapsed
 
       - alert: CausalNothingToJudge
-        # Sidecars' exchanges of times give verdicts with no edge.
+        # Probes' exchanges of times give verdicts with no edge.
         expr: |
           sum by (job) (rate(causal_spans_received_total[5m])) > 0
           unless on (job) causal_health
@@ -79,6 +79,38 @@ groups:
         annotations:
           summary: Spans arrive, but no edge joins two named clocks.
           runbook: deploy/runbooks.md#causalnothingtojudge
+
+      - alert: CausalNothingWatched
+        expr: causal_backend_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its backend, so no trace is being watched."
+          runbook: deploy/runbooks.md#causalnothingwatched
+
+      - alert: CausalBackendEmpty
+        expr: causal_backend_up == 1 and rate(causal_spans_received_total[5m]) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} finds no new trace in its backend."
+          runbook: deploy/runbooks.md#causalbackendempty
+
+      - alert: CausalProbeLost
+        expr: max by (job, clock, state) (causal_probe_lost)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.clock }} is not measured, since its probe is {{ $labels.state }}.
+          runbook: deploy/runbooks.md#causalprobelost
+
+      - alert: CausalPrometheusUnread
+        expr: causal_prometheus_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read what the time services claim."
+          runbook: deploy/runbooks.md#causalprometheusunread
 
   - name: otel-causal-stragglers
     rules:

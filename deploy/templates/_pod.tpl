@@ -1,9 +1,9 @@
-{{/* Each takes a list of the chart's context and a role: "agent" or "gateway". */}}
+{{/* Each takes a list of the chart's context and a role: "probe", "agent" or "gateway". */}}
 
-{{- define "causal.pod" -}}
-{{- $role := last . }}
+{{/* What every pod has, down to its one container, which the caller goes on with. */}}
+{{- define "causal.basePod" -}}
 {{- $values := (first .).Values }}
-{{- $own := get $values $role -}}
+{{- $own := get $values (last .) -}}
 metadata:
   labels:
     {{- merge (include "causal.selector" . | fromYaml) ($own.podLabels | default dict) | toYaml | nindent 4 }}
@@ -23,6 +23,18 @@ spec:
     - name: otel-causal
       image: "{{ $values.image.repository }}:{{ $values.image.tag | default (first .).Chart.AppVersion }}"
       imagePullPolicy: {{ $values.image.pullPolicy }}
+      resources: {{ toJson $own.resources }}
+      securityContext:
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "causal.pod" -}}
+{{- $role := last . }}
+{{- $values := (first .).Values }}
+{{- $own := get $values $role -}}
+{{- include "causal.basePod" . }}
       args:
         - serve
         {{- include "causal.flags" . | trim | nindent 8 }}
@@ -49,11 +61,6 @@ spec:
         httpGet: {path: /healthz, port: causal-metrics}
         timeoutSeconds: 10
         failureThreshold: 6
-      resources: {{ toJson $own.resources }}
-      securityContext:
-        readOnlyRootFilesystem: true
-        allowPrivilegeEscalation: false
-        capabilities: {drop: [ALL]}
       volumeMounts:
         {{- if include "causal.spools" . }}
         - {name: spool, mountPath: /var/lib/otel-causal}
@@ -100,6 +107,8 @@ spec:
   {{- $gateway := printf "%s://%s:4317" $scheme (include "causal.host" (list (first .) "gateway")) }}
   {{- $_ := set $flags "export" ($values.kafka.url | default $gateway) }}
   {{- $_ := set $flags "remember" "30s" }}{{/* the gateway judges late spans */}}
+{{- else if $values.from }}
+  {{- $_ := set $flags "from" $values.from }}
 {{- else if $values.kafka.url }}
   {{- $_ := set $flags "kafka" $values.kafka.url }}
 {{- end }}
@@ -142,7 +151,7 @@ spec:
 {{- if and $feedsGateway $values.tls.secretName }}
 - {name: OTEL_EXPORTER_OTLP_CERTIFICATE, value: /etc/otel-causal/tls/ca.crt}
 {{- end }}
-{{- with $values.kafka.optionsSecretName }}
+{{- with and (ne (last .) "probe") $values.kafka.optionsSecretName }}
 - name: OTEL_CAUSAL_KAFKA_OPTION
   valueFrom: {secretKeyRef: {name: {{ quote . }}, key: options}}
 {{- end }}

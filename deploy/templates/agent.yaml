@@ -1,5 +1,5 @@
-{{- if .Values.agent.enabled }}
 {{- $agent := list . "agent" }}
+{{- if include "causal.runs" $agent }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -1,9 +1,13 @@
 {{- /* Renders nothing. It refuses values that the schema allows one by one, but not together. */}}
+{{- $hasAgents := include "causal.runs" (list . "agent") }}
 {{- with .Values }}
-{{- if not .export }}
-  {{- fail "Set export to your backend, as in --set 'export={grpc://tempo.monitoring:4317}'." }}
+{{- if not (or .export .from) }}
+  {{- fail "Set from to a backend to follow, as in --set from=http://jaeger:16686. Or set export to forward spans, as in --set 'export={grpc://tempo:4317}'." }}
 {{- end }}
-{{- if not (or .agent.enabled .gateway.enabled) }}
+{{- if and .from (or .export .kafka.url $hasAgents (dig "repair" false (.gateway.settings | default dict))) }}
+  {{- fail "With from, one gateway reads the backend and forwards nothing. Set no export, kafka.url, agent or repair." }}
+{{- end }}
+{{- if not (or $hasAgents .gateway.enabled) }}
   {{- fail "Nothing would run. Set agent.enabled or gateway.enabled to true." }}
 {{- end }}
 {{- if and (gt (int .gateway.replicas) 1) (not .kafka.url) }}
@@ -32,7 +36,7 @@
     {{- fail (printf "Set gateway.spool as it was. To change it, first run: kubectl delete statefulset %s --cascade=orphan" .metadata.name) }}
   {{- end }}
 {{- end }}
-{{- if and .agent.hostPorts (not .agent.enabled) }}
+{{- if and .agent.hostPorts (not $hasAgents) }}
   {{- fail "agent.hostPorts needs agents. Set agent.enabled to true, or agent.hostPorts to false." }}
 {{- end }}
 {{- if and .networkPolicy.enabled .serviceMonitor.enabled (not .networkPolicy.readers) }}

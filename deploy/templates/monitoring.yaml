@@ -1,5 +1,5 @@
 {{- range $role := list "agent" "gateway" }}
-{{- if and $.Values.serviceMonitor.enabled (get $.Values $role).enabled }}
+{{- if and $.Values.serviceMonitor.enabled (include "causal.runs" (list $ $role)) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

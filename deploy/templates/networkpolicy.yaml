@@ -1,5 +1,5 @@
 {{- range $role := list "agent" "gateway" }}
-{{- if and $.Values.networkPolicy.enabled (get $.Values $role).enabled }}
+{{- if and $.Values.networkPolicy.enabled (include "causal.runs" (list $ $role)) }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -16,9 +16,11 @@ spec:
         {{- range $.Values.networkPolicy.senders }}
         - {{ toJson . }}
         {{- end }}
+        {{- range $sender := list "agent" "probe" }}
         - podSelector:
             matchLabels:
-              {{- include "causal.selector" (list $ "agent") | nindent 14 }}
+              {{- include "causal.selector" (list $ $sender) | nindent 14 }}
+        {{- end }}
     {{- with $.Values.networkPolicy.readers }}
     - ports: [{port: 9464}]
       from: {{ toJson . }}

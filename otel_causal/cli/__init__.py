@@ -12,14 +12,23 @@ from typing import cast
 
 import click
 
-from otel_causal.basics import InputError
+from otel_causal.basics import InputError, printable
 
 
 class _Commands(click.Group):
     """Each is the function of its name in the module of its name, loaded only if it is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["check", "feasibility", "latency", "repair", "replay", "serve", "stragglers"]
+        return [
+            "check",
+            "feasibility",
+            "latency",
+            "probe",
+            "repair",
+            "replay",
+            "serve",
+            "stragglers",
+        ]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -46,7 +55,7 @@ def main() -> None:
     # otherwise map and fault in fresh pages for each request and each column.
     bytes(30 * 2**20)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    if sys.argv[1:2] != ["serve"] and hasattr(signal, "SIGPIPE"):
+    if sys.argv[1:2] not in (["serve"], ["probe"]) and hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe must not read as "findings"
     try:
         sys.exit(commands.main(sys.argv[1:] or ["--help"], "otel-causal", standalone_mode=False))
@@ -68,8 +77,6 @@ def surviving_closed_pipes() -> Iterator[None]:
 
 
 def _fail(message: str) -> None:
-    from otel_causal.report.words import printable  # loads numpy, so not before `main` has run
-
     click.echo(f"otel-causal: {printable(message)}", err=True)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or a failed write fails again
     sys.exit(2)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,13 @@ from otel_causal.basics import InputError
 from otel_causal.cli import options
 from otel_causal.cli.output import check_target
 from otel_causal.settings import Settings
-from otel_causal.sources.backends.backend import KINDS, Backend, is_address, trace_id_of, trace_in
+from otel_causal.sources.backends.backend import (
+    Backend,
+    backend_of,
+    is_address,
+    trace_id_of,
+    trace_in,
+)
 from otel_causal.sources.spans import Scope
 
 _OPTIONS: tuple[Callable[[options.Command], options.Command], ...] = (
@@ -24,17 +29,6 @@ _OPTIONS: tuple[Callable[[options.Command], options.Command], ...] = (
         "--from", "url", metavar="URL", help="A Jaeger, Zipkin or Tempo, in place of files."
     ),
     options.period_options,
-    click.option(
-        "--service",
-        metavar="NAME",
-        multiple=True,
-        help="Fetch only the traces that pass through it. Repeatable.",
-    ),
-    click.option(
-        "--backend",
-        type=click.Choice(KINDS, case_sensitive=False),
-        help="What is at --from.  [default: ask it]",
-    ),
     click.option(
         "--save",
         metavar="FILE",
@@ -64,7 +58,7 @@ def with_input(*groups: str) -> Callable[[options.Command], options.Command]:
     def decorate(command: options.Command) -> options.Command:
         @functools.wraps(command)
         def run(settings: Settings, trace: str | None = None, **given: Any) -> Any:
-            names = "paths", "url", "since", "until", "service", "backend", "save"
+            names = "paths", "url", "since", "until", "save"
             source = _input(settings, trace, **{name: given.pop(name) for name in names})
             return command(source=source, settings=settings, **given)
 
@@ -88,27 +82,12 @@ def _input(
     if url is None:
         if not paths:
             raise InputError("give a FILE, or a backend's address as --from URL")
-        if flags := [name for name in ("service", "backend", "save") if given[name]]:
+        fetching = {"service": settings.service, "backend": settings.backend, "save": given["save"]}
+        if flags := [name for name, value in fetching.items() if value]:
             raise InputError(f"--{flags[0]} goes with --from, not with files")
         return Input([*map(Path, paths)], scope=scope)
     if paths:  # which are not shown, since they may be the rest of a header
         raise InputError("give either files or --from. Put a value with spaces in quotes")
     if given["save"]:
         check_target(given["save"], ())
-    backend = Backend(
-        url,
-        kind=given["backend"],
-        services=given["service"],
-        headers=dict(map(_header, settings.header)),
-        ca_file=settings.ca_file,
-        max_traces=settings.max_traces,
-        max_answer=settings.max_answer,
-        timeout_ns=settings.timeout,
-    )
-    return Input((), backend, scope, given["save"])
-
-
-def _header(text: str) -> tuple[str, str]:
-    """As curl takes one, or as OpenTelemetry's variables do."""
-    name, value, *_ = *re.split("[:=]", text, maxsplit=1), ""
-    return name.strip(), value
+    return Input((), backend_of(url, settings), scope, given["save"])

@@ -4,6 +4,7 @@ import json
 
 import click
 
+from otel_causal.basics import printable
 from otel_causal.cli import options
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
@@ -12,7 +13,7 @@ from otel_causal.latency import words
 from otel_causal.latency.table import latency_of
 from otel_causal.processor.capture import Capture
 from otel_causal.report import clock_words, source_words
-from otel_causal.report.words import printable, unnamed_clocks
+from otel_causal.report.words import unnamed_clocks
 from otel_causal.settings import Settings
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from otel_causal.report.words import printable
+from otel_causal.basics import printable
 
 Advance = Callable[[int], None]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from otel_causal.basics import InputError
+from otel_causal.basics import InputError, printable
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
@@ -15,7 +15,7 @@ from otel_causal.processor.capture import Capture
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.clock_words import verdict_sentence
 from otel_causal.report.source_words import what_is_missing, what_was_read
-from otel_causal.report.words import counted, listed, printable
+from otel_causal.report.words import counted, listed
 from otel_causal.settings import Settings
 from otel_causal.skew.survey import Survey
 from otel_causal.sources.saved import coverage_lines

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from otel_causal.basics import InputError
+from otel_causal.basics import InputError, printable
 from otel_causal.cli import options
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
@@ -24,7 +24,7 @@ from otel_causal.replay.partial_order import Event
 from otel_causal.replay.properties import Result
 from otel_causal.report.finding import Finding
 from otel_causal.report.page import render_page
-from otel_causal.report.words import counted, printable
+from otel_causal.report.words import counted
 from otel_causal.settings import Settings
 
 _QUESTIONS = ("step", "seed", "list_orders", "count", "ask", "before", "never_overlap")

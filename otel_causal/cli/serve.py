@@ -6,24 +6,25 @@ import logging
 import os
 import platform
 import sys
+from contextlib import suppress
 
 import click
 
+from otel_causal.basics import InputError
+from otel_causal.cli.logs import start_logging
 from otel_causal.cli.options import with_settings
-from otel_causal.report.words import printable
 from otel_causal.settings import Settings
 
 _M_ARENA_MAX = -8  # in malloc.h
 
 
-class _Printable(logging.Formatter):
-    """Names from spans and backends' errors reach the log; they must stay on their line."""
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
-
-
 def _tune_the_runtime() -> None:
+    import resource  # which Windows lacks
+
+    # Each probe keeps a connection, and the usual limit is 1,024 files.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # numpy lets go of the interpreter at each step, and waits this long for a busy thread.
     sys.setswitchinterval(0.0002)
     # glibc would give each thread a heap, and keep in each the most that it ever held.
@@ -34,13 +35,13 @@ def _tune_the_runtime() -> None:
 @click.command()
 @with_settings("serve")
 def serve(settings: Settings) -> int:
-    """Receive OTLP, flag what contradicts causality, and forward it."""
+    """Watch the clocks live: in a backend that it follows, in probes, or in spans it forwards."""
+    others = {"--export": settings.export, "--kafka": settings.kafka, "--repair": settings.repair}
+    if settings.from_ and (flags := [flag for flag, value in others.items() if value]):
+        raise InputError(f"--from forwards nothing, so it does not go with {flags[0]}")
     from otel_causal.server import app  # here, or it would slow `--help`, which loads every command
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("otel_causal").setLevel(logging.INFO)
+    start_logging()
     # aiohttp logs a traceback, with the offending header, for each malformed request.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
     _tune_the_runtime()

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from otel_causal.basics import InputError
+from otel_causal.basics import InputError, printable
 from otel_causal.cli import options
 from otel_causal.cli.input import Input
 from otel_causal.cli.loading import load
@@ -17,7 +17,7 @@ from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture, overlaps
 from otel_causal.report import words
 from otel_causal.report.page import render_page
-from otel_causal.report.words import listed, printable
+from otel_causal.report.words import listed
 from otel_causal.settings import Settings
 from otel_causal.sources.files import STANDARD_INPUT, files_in
 from otel_causal.stragglers import data as straggler_data

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from otel_causal.basics import printable
 from otel_causal.latency.table import Figure, Latency, Row
-from otel_causal.report.words import counted, duration, printable
+from otel_causal.report.words import counted, duration
 
 _MOST_PRINTED, _WIDEST_NAME = 30, 60
 _DOUBT = (

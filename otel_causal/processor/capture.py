@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from otel_causal.basics import MS, InputError
+from otel_causal.basics import MS, SECOND, InputError
 from otel_causal.processor.processor import Processor
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
@@ -16,6 +16,7 @@ from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
+from otel_causal.skew.time_services import TimeServices
 from otel_causal.spans.encode import Run, runs_of
 from otel_causal.spans.kernels import Column, Records, distinct, run_starts
 from otel_causal.spans.model import Origin, Span, Violation
@@ -25,6 +26,7 @@ from otel_causal.spans.table import SPAN, trace_key, trace_keys
 
 _MOST_ROWS = 250_000
 _SPANS_AT_ONCE = 2**16
+_WEEKS = 14 * 86_400 * SECOND
 
 
 @dataclass
@@ -59,6 +61,8 @@ class Findings:
 
     max_shift: int = Settings.max_shift
     waiting: str | None = None  # in `serve`, what for
+    blind_spots: list[str] = field(default_factory=list)  # sentences that rule out an all-clear
+    notes: list[str] = field(default_factory=list)
 
     @property
     def is_live(self) -> bool:
@@ -84,6 +88,7 @@ class Capture:
         self.bad_spans: list[Run] = []
         self.bad_stamps = self.partial_traces = self.broken_spans = 0
         self.fetched: list[Fetched] = []
+        self.time_services = TimeServices()
         self.judgements: list[Judgement] = []  # kept with the bytes, for repair
         # Each trace, in the order of their starts, and how many spans it has.
         self.traces, self._sizes = np.zeros(0, np.uint64), np.zeros(0, int)
@@ -123,6 +128,13 @@ class Capture:
         """The first and the last start."""
         starts = self._column(lambda spans: spans["start"][spans["start"] != 0])
         return (int(starts.min()), int(starts.max())) if len(starts) else (0, 0)
+
+    def usual_extent(self) -> tuple[int, int]:
+        """The same, without the spans of a clock that is weeks off."""
+        starts = self._column(lambda spans: spans["start"])
+        middle = int(np.median(starts))
+        starts = np.append(starts[np.abs(starts - float(middle)) < _WEEKS], middle)
+        return int(starts.min()), int(starts.max())
 
     def narrow(self, since: int | None, until: int | None, also: str | None = None) -> Capture:
         """To whole traces, so that no edge is cut. A trace counts if any of its spans overlaps."""
@@ -164,12 +176,13 @@ class Capture:
             advance(judgement.fresh)
         processor.memory.count_unresolved(processor.tally)
         sample = processor.evidence.sample()
+        judging = settings.threshold, settings.reference, settings.ignore
         return Findings(
             spans=self.spans,
             traces=len(self.traces),
             tally=processor.tally,
             unnamed=unnamed_services(self.origins),
-            survey=solve(sample, settings.threshold, settings.reference, settings.ignore),
+            survey=solve(sample, *judging, time_services=self.time_services),
             sample=sample,
             violations=violations,
             was_repaired=bool(self._column(lambda spans: spans["shift"] != 0).any()),

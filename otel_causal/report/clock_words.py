@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from otel_causal.basics import MS
 from otel_causal.report.words import counted, duration, listed, moment
 from otel_causal.rules.habits import Habits
-from otel_causal.skew.survey import Clock, Incident, Rivals, Survey, Witness
+from otel_causal.skew.survey import UNSYNCHRONISED, Clock, Incident, Rivals, Survey, Witness
+
+_DECAY = 500e-6  # the kernel widens its bound at this rate, until its time service answers again
+_NORMAL_ERROR = 600 * MS  # what that comes to between the answers of a working one
 
 _FIXED = {
     "unnamed": "{id} is only a service's name, and may be many machines.",
@@ -26,13 +30,15 @@ _EVENTS = {
     "end": "{effect} on {ahead} ended over {by} after its caller on {behind} did",
     "arrival": "A span of {ahead} reached {behind} {by} before it ended",
     "exit": "{behind} left a collective at least {by} before {ahead} did",
+    "exchange": "In an exchange of times, {ahead} was at least {by} ahead of {behind}",
 }
 SETTLE = (
-    "A call to it or from it, whose client outlasts its server, would settle it. So would a"
-    " sidecar on that machine that exports to a gateway."
+    "A call to it or from it, whose client outlasts its server, would settle it. So would"
+    " `otel-causal probe` on that machine."
 )
 SETTLE_RIVALS = (
-    "Quick calls between either side and a third clock would settle it, as would --reference."
+    "Quick calls between either side and a third clock would settle it, as would probes,"
+    " --prometheus or --reference."
 )
 
 
@@ -40,12 +46,35 @@ def explanation(clock: Clock) -> str:
     if clock.basis in _FIXED:
         return _FIXED[clock.basis].format(id=clock.label)
     if clock.rivals:
-        return f"{rivals(clock.rivals)} {SETTLE_RIVALS}"
+        return f"{rivals(clock.rivals)}{_cause_of_doubt(clock)} {SETTLE_RIVALS}"
     if clock.basis == "unbounded":
         return f"{could_be(clock)}. {SETTLE}"
     if clock.is_blamed:
-        return f"{_blame(clock)}{_between(clock)}{_GROUNDS.get(clock.basis, '')}.{_history(clock)}"
+        told = f"{_blame(clock)}{_between(clock)}{_GROUNDS.get(clock.basis, '')}."
+        return told + _history(clock) + cause(clock)
     return f"{clock.label} agrees with the clocks that it meets.{_history(clock)}"
+
+
+def cause(clock: Clock) -> str:
+    """What the time service of a wrong clock says, as a sentence to follow another."""
+    if (error := clock.max_error) is None:
+        return ""
+    if error >= UNSYNCHRONISED:
+        return f" Its time service has not answered for over {duration(error / _DECAY)}, if ever."
+    if not clock.rules_out(clock.least_error):
+        if error > _NORMAL_ERROR:
+            return f" Its time service last answered {duration(error / _DECAY)} ago."
+        return f" Its time service holds it only to within {duration(error)}."
+    if others := clock.synchronised_opponents:
+        told = f"{clock.id} and {others[0]} both claim to be synchronised"
+        return f" {told}, so their time sources disagree."
+    return f" Yet its time service claims that it is within {duration(error)} of true time."
+
+
+def _cause_of_doubt(clock: Clock) -> str:
+    return (
+        cause(clock) if clock.synchronised_opponents and clock.rules_out(clock.least_error) else ""
+    )
 
 
 def rivals(found: Rivals) -> str:
@@ -60,6 +89,8 @@ def witness(found: Witness) -> str:
     names = {"ahead": found.ahead, "behind": found.behind}
     told = _EVENTS[found.event].format(effect=effect, by=duration(found.by), **names)
     trace = f" (trace {found.trace_id})" if found.trace_id else ""
+    if found.event == "exchange":
+        return f"{told}, and at least {found.edges - 1:,} more exchanges showed the same."
     return f"{told}{trace}, and at least {found.edges - 1:,} more edges on that hop ran backwards."
 
 

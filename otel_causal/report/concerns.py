@@ -85,12 +85,15 @@ class _Teller:
     def _the_other_side(self, clock: Clock) -> str:
         if vouched := [name for name in clock.opponents if name in self._survey.references]:
             return f"It is in conflict with {listed(vouched)}, for which --reference vouches."
+        if (others := clock.synchronised_opponents) and not clock.rules_out(clock.least_error):
+            told = f"It is in conflict with {listed(others)}, for which a time service vouches."
+            return told + clock_words.cause(clock)
         told = f"If {clock.id} were right, all of these would be wrong: {listed(clock.opponents)}"
         if clock.basis == "likely":
             return f"{told}. This goes by when spans end, which proves nothing, so it never pages."
         if len(clock.opponents) < _CLEAR_MAJORITY and not self._survey.references:
             return f"{told}. Offsets are relative: if you know that it is right, use --reference."
-        return f"{told}."
+        return f"{told}.{clock_words.cause(clock)}"
 
     def _next(self, wrong: list[Clock]) -> tuple[list[str], list[Command]]:
         process, is_apart = wrong[0].id, wrong[0].id in self._survey.apart.values()

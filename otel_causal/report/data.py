@@ -100,6 +100,7 @@ def clock(found: Clock) -> dict[str, Any]:
         "drift_ppm": None if found.drift is None else round(found.drift * 1e6, 2),
         "steps": [{"at_ns": at, "by_ns": by} for at, by in found.steps],
         "explanation": explanation(found),
+        "max_error_ns": found.max_error,
         "conflicts_with": found.opponents[:_MOST_NAMED],
         "witnesses": list(map(_witness, found.witnesses)),
     }

@@ -63,6 +63,7 @@ class Clock:
     drift_ppm: float | None
     steps: list[Step]
     explanation: str
+    max_error_ns: int | None
     conflicts_with: list[str]
     witnesses: list[Witness]
 

@@ -11,8 +11,8 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+from otel_causal.basics import printable
 from otel_causal.report.finding import Finding
-from otel_causal.report.words import printable
 
 _SHARED = ("words.js", "elements.js", "axes.js", "lanes.js", "shell.js")
 _PAGE = """\

@@ -7,6 +7,11 @@ from collections.abc import Iterator
 from otel_causal.processor.capture import Fetched
 from otel_causal.report.words import counted, listed, moment
 
+NO_TIME_SERVICES = (
+    "--prometheus decides nothing: it has no node_timex_maxerror_seconds of this period for a"
+    " machine that is named as one of these clocks."
+)
+
 
 def what_was_read(fetched: Fetched) -> str:
     traces = counted(fetched.traces, "trace")

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from otel_causal.basics import printable
 from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words, source_words, trace_words, words
 from otel_causal.report.concerns import concerns
@@ -36,7 +37,7 @@ def render(findings: Findings) -> str:
     ]
     for caveat in caveats(findings):
         lines += ["", caveat] * (caveat not in lines)
-    return "\n".join(map(words.printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def _asked(findings: Findings) -> Iterator[str]:

@@ -21,9 +21,17 @@ from otel_causal.skew.survey import Clock, Incident
 _SETTLING, _NEWS = 5 * SECOND, 360 * SECOND  # after a fix; the totals cover about as long
 _PAGING_SHARE = 0.01  # of a hop's edges, as in the alert's rule
 _DOUBTS = "unproven", "contradictory"
+_REASSURING = "ok", "fixed", "quiet", "waiting"
 
 
 def finding_of(findings: Findings) -> Finding:
+    found = _finding_of(findings)
+    if findings.blind_spots and found.status in _REASSURING:
+        return Finding("unknown", findings.blind_spots[0])
+    return found
+
+
+def _finding_of(findings: Findings) -> Finding:
     """It is a problem only if the same traffic would page."""
     survey = findings.survey
     verdict, is_unexplained = clock_words.verdict_sentence(survey), _would_page(findings)
@@ -147,7 +155,9 @@ def _unblamed(findings: Findings, would_page: bool) -> Finding:
 
 
 def caveats(findings: Findings) -> Iterator[str]:
+    yield from findings.blind_spots
     yield from source_words.caveats(findings.fetched)
+    yield from findings.notes
     if not findings.tally.hops and not findings.survey.clocks and not findings.waiting:
         yield words.NO_CROSS_CLOCK_EDGE
     if unheard := clock_words.unheard_reference(findings.survey):

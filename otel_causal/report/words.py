@@ -29,13 +29,6 @@ NO_CROSS_CLOCK_EDGE = (
 )
 
 
-def printable(text: str) -> str:
-    """Text from spans, with nothing in it that a terminal or a log would act on."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def duration(ns: float) -> str:
     size = abs(ns)
     for least, unit, name in ((3597, 3600, "h"), (120, 60, "min")):  # 59.95 min would round to 60

@@ -11,15 +11,21 @@ from otel_causal.report import data
 from otel_causal.report.verdict import caveats, finding_of
 from otel_causal.server.live_report import LiveReport
 from otel_causal.server.metrics import Metrics
+from otel_causal.server.probes import Probes
 from otel_causal.server.security import NO_TOKEN, Security
 
 
 class Admin:
     def __init__(
-        self, security: Security, report: LiveReport, metrics: Metrics, is_ready: Callable[[], bool]
+        self,
+        security: Security,
+        report: LiveReport,
+        probes: Probes,
+        metrics: Metrics,
+        is_ready: Callable[[], bool],
     ) -> None:
         self._security, self._live, self._metrics = security, report, metrics
-        self._is_ready = is_ready
+        self._probes, self._is_ready = probes, is_ready
         self.application = web.Application()
         self.application.add_routes(
             [
@@ -48,7 +54,7 @@ class Admin:
             "caveats": list(caveats(findings)),
         }
         report |= {"hops": data.hops(findings), **data.clocks_report(findings.survey)}
-        return web.json_response(report)
+        return web.json_response(report | {"probes": self._probes.as_json()})
 
     async def _scrape(self, request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))

@@ -18,6 +18,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
+from otel_causal.probe.protocol import Exchange
 from otel_causal.server.exporters.sender import Batch
 from otel_causal.server.tenants import Stream
 from otel_causal.skew.evidence import EXCHANGE, ROW, Evidence, own_origin
@@ -28,19 +29,23 @@ _TIME = r" ([1-3]\d{18}|\d{1,18})"
 _ANSWER = re.compile(r"1 (\S{1,768})" + 2 * _TIME, re.ASCII)
 _REPORT = re.compile(r"1 (\S{1,768}) (\S{1,768})" + 4 * _TIME, re.ASCII)
 _ASK_AGAIN_SECONDS, _PROBE_SECONDS, _QUICK_PROBES = 10, 3, 20
-_MOST_WAITING = 20_000
+_MOST_WAITING = 100_000
 
 
 class Exchanges:
-    """Those of one instance, until they join the evidence."""
+    """Those of one instance, with probes or other instances, until they join the evidence."""
 
     def __init__(self, clock: str) -> None:
         self.clock = clock
-        self._waiting: deque[tuple[str, ...]] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[tuple[str, Exchange]] = deque(maxlen=_MOST_WAITING)
 
     def note(self, report: str) -> None:
         if found := _REPORT.fullmatch(report):
-            self._waiting.append(found.groups())
+            asker, answerer, *times = found.groups()
+            self.add(unquote(asker), Exchange(unquote(answerer), *map(int, times)))
+
+    def add(self, asker: str, exchange: Exchange) -> None:
+        self._waiting.append((asker, exchange))
 
     def answer(self, question: str, received: int) -> str:
         self.note(question)
@@ -49,15 +54,16 @@ class Exchanges:
     def add_to(self, evidence: Evidence) -> None:
         if not self._waiting:
             return
-        askers, answerers, *times = zip(*self._waiting, strict=True)
+        askers, exchanges = zip(*self._waiting, strict=True)
+        answerers, *times = zip(*exchanges, strict=True)
         self._waiting.clear()
-        origins = {name: own_origin(unquote(name)) for name in {*askers, *answerers}}
+        origins = {name: own_origin(name) for name in {*askers, *answerers}}
         rows = np.zeros(len(askers), ROW)
         rows["cause"], rows["effect"] = ([origins[n].key for n in e] for e in (askers, answerers))
         for field, column in zip(
             ("sent", "received", "effect_end", "cause_end"), times, strict=True
         ):
-            rows[field] = list(map(int, column))
+            rows[field] = column
         rows["kind"], rows["seen"] = EXCHANGE, evidence.now
         evidence.add(rows, origins.values())
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from otel_causal.basics import SECOND
 from otel_causal.latency.table import latency_of
@@ -26,9 +27,19 @@ _SPANS_TIMED = 20_000  # for the page, which is made on the event loop
 _CHARTED_SECONDS = 100  # of the two minutes for which evidence stays whole
 
 
+class Outlook(NamedTuple):
+    """What a source of evidence adds to the findings."""
+
+    blind_spots: Sequence[str] = ()  # sentences, any of which rules out an all-clear
+    notes: Sequence[str] = ()
+    waiting: str | None = None  # what for, while there are no spans
+    trace_url: str | None = None
+
+
 class LiveReport:
     def __init__(self, settings: Settings, window: Window, now: Callable[[], float]) -> None:
         self.recent = Recent(settings, now)
+        self.outlooks: list[Callable[[], Outlook]] = []
         self._settings, self._window, self._now = settings, window, now
         self._sample = window.processor.evidence.sample()
         self._worst, self._history = WorstTraces(settings.remember / SECOND, now), History()
@@ -45,6 +56,8 @@ class LiveReport:
 
     def findings(self) -> Findings:
         tally, settings = self.recent.total(), self._settings
+        outlooks = [outlook() for outlook in self.outlooks]
+        links = [settings.trace_url, *(one.trace_url for one in outlooks)]
         return Findings(
             spans=tally.spans,
             traces=None,
@@ -52,15 +65,18 @@ class LiveReport:
             unnamed=sorted(self.recent.unnamed),
             survey=self._window.survey,
             sample=self._sample,
-            trace_url=settings.trace_url,
+            trace_url=next(filter(None, links), None),
             max_shift=settings.max_shift,
-            waiting=self._waiting_for(tally),
+            waiting=self._waiting_for(tally, outlooks),
+            blind_spots=[told for one in outlooks for told in one.blind_spots],
+            notes=[told for one in outlooks for told in one.notes],
         )
 
-    def _waiting_for(self, tally: Tally) -> str | None:
+    def _waiting_for(self, tally: Tally, outlooks: list[Outlook]) -> str | None:
         settings = self._settings
         if not tally.spans:
-            return f"Waiting for spans, on {settings.grpc} (gRPC) and {settings.http} (HTTP)."
+            told = f"Waiting for spans, on {settings.grpc} (gRPC) and {settings.http} (HTTP)."
+            return next((one.waiting for one in outlooks if one.waiting), told)
         if not tally.hops and self.recent.seconds_of_traffic < settings.hold / SECOND + 1:
             hold = duration(settings.hold)
             return f"Waiting to judge the first traces, which are held for {hold} (--hold)."

@@ -91,7 +91,7 @@ class Pipeline:
         return Busy(message)
 
     def has_no_place_for(self, signal: Signal) -> bool:
-        return self._exporters.all_lack(signal)
+        return bool(self._settings.from_) or self._exporters.all_lack(signal)
 
     def make_room(self, arriving: int) -> None:
         """For requests on their way in. Those that stall must not squeeze out all else."""

@@ -9,7 +9,7 @@ import ssl
 import grpc
 
 from otel_causal.basics import InputError
-from otel_causal.connections import read_file, tls_context
+from otel_causal.connections import read_file, tls_context, token_of
 from otel_causal.settings import Settings
 
 NO_TOKEN = "a valid bearer token is required"
@@ -17,7 +17,7 @@ NO_TOKEN = "a valid bearer token is required"
 
 class Security:
     def __init__(self, settings: Settings) -> None:
-        self._token = _token(settings)
+        self._token = token_of(settings.token, settings.token_file)
         self.http_tls: ssl.SSLContext | None = None
         self.grpc_tls: grpc.ServerCredentials | None = None
         cert, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
@@ -41,13 +41,6 @@ class Security:
                 offered = base64.b64decode(offered).partition(b":")[2]
             except ValueError:
                 return False
-        return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(offered, self._token)
-
-
-def _token(settings: Settings) -> bytes | None:
-    if settings.token_file is None:
-        return settings.token.strip().encode() if settings.token else None
-    token = read_file(settings.token_file, "--token-file").decode("utf-8-sig", "replace").strip()
-    if not token or not token.isascii() or not token.isprintable():
-        raise InputError(f"{settings.token_file}: expected a token, as one line of ASCII")
-    return token.encode()
+        return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(
+            offered, self._token.encode()
+        )

@@ -17,9 +17,11 @@ from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Evidence, Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
+from otel_causal.skew.time_services import Claim, TimeServices
 from otel_causal.spans.model import Violation
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _CALM_PAUSE = 1, 7, 3  # the last is added while nothing is new
+_CLAIMS_KEPT = 900 * SECOND
 
 
 class Surveyor:
@@ -36,11 +38,13 @@ class Surveyor:
         wall_ns: Callable[[], int],
     ) -> None:
         self.at_fault: set[str] = set()  # blamed clocks that have caused violations
+        self.claims: list[tuple[str, Claim]] = []  # of time services, since the last survey
         self._settings, self._window, self._exchanges = settings, window, exchanges
         self._faults, self._on_survey, self._now, self._wall_ns = faults, on_survey, now, wall_ns
-        # The solving thread owns these two.
+        # The solving thread owns these three.
         self._evidence = window.processor.evidence.drained()
         self._ledger = Ledger(settings.spool)
+        self._time_services = TimeServices()
         self._blank, self._took = window.survey, 0.0
         self._unexplained = asyncio.Event()
         window.adopt(self._with_no_evidence())
@@ -66,7 +70,8 @@ class Surveyor:
             evidence.now = self._now()
             self._exchanges.add_to(evidence)
             epoch = self._wall_ns() - round(evidence.now * SECOND)
-            sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), epoch)
+            claims, self.claims = self.claims, []
+            sample, survey = await asyncio.to_thread(self._solve, evidence.drained(), claims, epoch)
             self._on_survey(sample, survey, self.survey)
         if survey is None:  # the same evidence would fail again, for as long as it was kept
             self._evidence.clear()
@@ -74,11 +79,16 @@ class Surveyor:
         self.at_fault &= survey.paging
         self._window.adopt(survey)
 
-    def _solve(self, news: Evidence, epoch: int) -> tuple[Sample, Survey]:
+    def _solve(
+        self, news: Evidence, claims: list[tuple[str, Claim]], epoch: int
+    ) -> tuple[Sample, Survey]:
         began, settings = time.thread_time(), self._settings
         self._evidence.absorb(news, settings.remember / SECOND, epoch)
         sample = self._evidence.sample()
-        survey = solve(sample, settings.threshold, settings.reference, settings.ignore, self.survey)
+        self._time_services.add(claims)
+        self._time_services.forget(self._wall_ns() - _CLAIMS_KEPT)
+        judging = settings.threshold, settings.reference, settings.ignore
+        survey = solve(sample, *judging, self.survey, self._time_services)
         self._took = time.thread_time() - began
         self._ledger.update(survey, self._wall_ns(), news.now)
         survey.incidents = self._ledger.incidents

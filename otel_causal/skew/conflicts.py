@@ -51,7 +51,9 @@ class Conflict(NamedTuple):
     lead_range: tuple[float, float]  # what the lead may have been while it lasted
     pairs: Column  # each clock in the first row led the one below it
     is_close: Column  # for each of those clocks: if its side is wrong, it shares most of the error
+    excess: Column  # for each pair, by how much at least
     sizes: tuple[int, int]  # of its two sides
+    is_proven: Column  # for each clock: the other's time service shows that this one is wrong
 
 
 class _Periods(NamedTuple):
@@ -95,11 +97,11 @@ def conflicts_of(episodes: Episodes) -> list[Conflict]:
 def _conflicts(
     episodes: Episodes, periods: _Periods, ends: Column, ahead: _Side, behind: _Side
 ) -> list[Conflict]:
-    found: list[list[tuple[Column, Column]]] = [[] for _ in episodes.all]
+    found: list[list[tuple[Column, Column, Column]]] = [[] for _ in episodes.all]
     sides = zip(rows_by_group(ahead.period), rows_by_group(behind.period), strict=True)
     for period, (above, below) in enumerate(sides):
         own = found[periods.episode[period]]
-        own.append((ends[period, :, None], np.ones((2, 1), bool)))
+        own.append((ends[period, :, None], np.ones((2, 1), bool), periods.lead[period, None]))
         own.append(
             _pairs(
                 some(ahead, above), some(behind, below), periods.lead[period], episodes.threshold
@@ -116,9 +118,10 @@ def _conflicts(
         lead = np.median(leads)
         # If the clock moved, the way back left less room than the largest lead needs.
         lead_range = min(lead, room) - episodes.threshold, max(leads.max(), room)
-        pairs, is_close = map(np.hstack, zip(*own, strict=True))
+        pairs, is_close, excess = map(np.hstack, zip(*own, strict=True))
         sizes = len({*pairs[0].tolist()}), len({*pairs[1].tolist()})
-        conflicts.append(Conflict(episode, start, end, lead, lead_range, pairs, is_close, sizes))
+        among = pairs, is_close, excess, sizes, np.zeros(pairs.shape, bool)
+        conflicts.append(Conflict(episode, start, end, lead, lead_range, *among))
     return conflicts
 
 
@@ -147,11 +150,14 @@ def _in_circles(conflicts: list[Conflict], clocks: int) -> list[int]:
     return found
 
 
-def _pairs(ahead: _Side, behind: _Side, lead: float, threshold: float) -> tuple[Column, Column]:
+def _pairs(
+    ahead: _Side, behind: _Side, lead: float, threshold: float
+) -> tuple[Column, Column, Column]:
     is_conflict = ahead.distance[:, None] + behind.distance - lead < -threshold
     one, other = (is_conflict & (ahead.clock[:, None] != behind.clock)).nonzero()
     distances = np.array([ahead.distance[one], behind.distance[other]])
-    return np.array([ahead.clock[one], behind.clock[other]]), distances < lead / 2
+    pairs = np.array([ahead.clock[one], behind.clock[other]])
+    return pairs, distances < lead / 2, lead - distances.sum(axis=0)
 
 
 def _periods(episodes: Episodes) -> _Periods:

@@ -50,7 +50,7 @@ ROW = np.dtype(
     align=True,
 )
 # A row's kinds. A MESSAGE is received at the effect's start and a DELIVERY at some later time.
-# An EXCHANGE is a call by which two instances of `serve` measure their clocks.
+# An EXCHANGE is a call by which a probe, or another `serve`, measures its clock against `serve`'s.
 # In an ARRIVAL, a span ended at `sent`, and reached `serve`, which is the effect, at `received`.
 DELIVERY, MESSAGE, CALL, EXCHANGE, COLLECTIVE, ARRIVAL = range(6)
 

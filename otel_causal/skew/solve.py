@@ -21,12 +21,14 @@ from otel_causal.skew.hops import Hops
 from otel_causal.skew.processes import Clocks
 from otel_causal.skew.ranges import RECENT_SECONDS
 from otel_causal.skew.survey import Clock, Incident, Pair, Survey
+from otel_causal.skew.time_services import TimeServices
 from otel_causal.skew.track import flat
 from otel_causal.skew.verdicts import AHEAD, BEHIND, Culprit, Past, Verdicts, judge
 from otel_causal.spans.kernels import Column, factorize, least_in, marked
 from otel_causal.units import Reference
 
 _LEAST_THRESHOLD = 100 * US  # below which an offset is the noise of reading a clock
+_USUAL_PERIOD = 0.02, 0.98  # of the evidence, less what a wrong clock misdates
 
 
 def solve(
@@ -35,6 +37,7 @@ def solve(
     references: Sequence[Reference] = (),
     ignored: Sequence[str] = (),
     before: Survey | None = None,
+    time_services: TimeServices | None = None,
 ) -> Survey:
     """`serve` passes its last survey as `before`, and gets verdicts on the present.
     What is `ignored` never became evidence, and is only noted here."""
@@ -53,7 +56,8 @@ def solve(
     if at_odds := processes.references_at_odds(search.conflicts, clocks):
         trusted = [one for one in references if one.clock not in at_odds]
         return replace(
-            solve(sample, survey.threshold, trusted, ignored, before), distrusted=at_odds
+            solve(sample, survey.threshold, trusted, ignored, before, time_services),
+            distrusted=at_odds,
         )
 
     survey.margins, named = _margins(sample, search.bounds, before is not None), set(clocks.names)
@@ -63,13 +67,19 @@ def solve(
         )
     if len(search.episodes.gaps):
         episodes, past = search.episodes, _past(before, clocks) if before else None
-        verdicts = _judge(episodes, search.conflicts, clocks.voters, past)
+        conflicts, awaited = search.conflicts, set[int]()
+        if time_services:
+            conflicts, awaited = _settled(search, time_services, clocks, given, before is not None)
+        verdicts = _judge(episodes, conflicts, clocks.voters, past)
+        verdicts.uncleared |= awaited
         verdicts.uncleared |= _in_doubt(search.habitual, clocks, verdicts)
         likely = _likely(episodes, verdicts, clocks.voters, before is not None)
         description = Description(sample, clocks, episodes, verdicts, likely, before is not None)
         _fill(survey, sample, clocks, description.clocks, episodes)
     for name in given.keys() & survey.clocks.keys():
         _give(survey.clocks[name], given[name], threshold, sample.rows["sent"])
+    if time_services:
+        time_services.describe(survey.clocks, *np.quantile(sample.rows["received"], _USUAL_PERIOD))
     found = (incident for clock in survey.clocks.values() for incident in clock.incidents)
     survey.incidents = sorted(found, key=lambda incident: incident.start)
     return survey
@@ -107,6 +117,20 @@ class _Search:
         self.episodes: Episodes = Episodes(hops, hops.bounds.gap, self._threshold)
         self.episodes.tear(hops.hop[(~self.habitual.trust.at_all)[hops.bounds.row]])
         self.conflicts: list[Conflict] = conflicts_of(self.episodes)
+
+
+def _settled(
+    search: _Search, services: TimeServices, clocks: Clocks, given: dict[str, int], is_live: bool
+) -> tuple[list[Conflict], set[int]]:
+    """Also returns the clocks of the conflicts that `serve` leaves open until the next claim."""
+    hops, conflicts, awaited = search.episodes.hops, [], set[int]()
+    names = ["" if given.get(name) else name for name in clocks.names]  # those were corrected
+    for conflict in services.settle(search.conflicts, hops, names, search.episodes.threshold):
+        if is_live and services.may_soon_settle(conflict, hops, names):
+            awaited.update(conflict.pairs[:, 0].tolist())
+        else:
+            conflicts.append(conflict)
+    return conflicts, awaited
 
 
 def _past(before: Survey, clocks: Clocks) -> Past:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from otel_causal.basics import MS
+from otel_causal.basics import MS, SECOND
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.rules import STARTS_AFTER_REPLY
 from otel_causal.skew.track import Step, Track
 from otel_causal.spans.model import Origin, Span, Violation
+
+UNSYNCHRONISED = 16 * SECOND  # the kernel's bound on its own error grows no further
 
 Pair = tuple[str, str]
 Verdict = Literal["ok", "ahead", "behind", "suspect", "unknown"]
@@ -26,7 +28,7 @@ Basis = Literal[
     "too-little-evidence",
     "unnamed",
 ]
-Event = Literal["cause", "reply", "end", "arrival", "exit"]
+Event = Literal["cause", "reply", "end", "arrival", "exit", "exchange"]
 
 
 class Witness(NamedTuple):
@@ -88,6 +90,16 @@ class Clock:
     rivals: Rivals | None = None  # of a suspect
     service: str | None = None  # if its name is only an id
     is_stranger: bool = False  # known only from stamps
+    max_error: int | None = None  # as its time service claims
+    synchronised_opponents: list[str] = field(default_factory=list)  # which claim to be right
+
+    @property
+    def least_error(self) -> int:
+        """Of a clock that is wrong, against the other end of its witness."""
+        return self.witnesses[0].by if self.witnesses else 0
+
+    def rules_out(self, error: int) -> bool:
+        return self.max_error is not None and self.max_error < min(error, UNSYNCHRONISED)
 
     @property
     def label(self) -> str:

@@ -20,7 +20,7 @@ import numpy as np
 from otel_causal.skew import explanations
 from otel_causal.skew.conflicts import Conflict, moments
 from otel_causal.skew.defences import is_corroborated
-from otel_causal.skew.explanations import Proof, Voters
+from otel_causal.skew.explanations import REFERENCE, Proof, Voters
 from otel_causal.spans.kernels import Column, distinct, marked
 
 AHEAD, BEHIND = 0, 1  # the rows of a conflict's pairs
@@ -113,7 +113,12 @@ def _culprits(
 ) -> Iterator[tuple[Culprit, Proof]]:
     """A clock cannot lead some right clocks while it trails others."""
     (pairs, counts), count = _pairs(conflicts), len(voters.weight)
-    blamed = explanations.blamed(pairs, counts, voters, largest)
+    is_proven = np.hstack([conflict.is_proven for conflict in conflicts])
+    is_proven &= (voters.weight < REFERENCE)[pairs] & ~voters.is_stranger[pairs].any(axis=0)
+    known = distinct(pairs[is_proven]).tolist()
+    is_open = ~np.isin(pairs, known).any(axis=0)
+    blamed = explanations.blamed(pairs[:, is_open], counts[:, is_open], voters, largest)
+    blamed |= dict.fromkeys(known, "proven")
     is_blamed = marked(count, np.array([*blamed], int))
     is_charged = np.hstack([_counts_against(one, np.array([is_blamed] * 2)) for one in conflicts])
     one_sided = pairs[:, is_blamed[pairs].sum(axis=0) == 1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from otel_causal.skew.bounds import EXIT, LOOSE_REPLY, REPLY
 from otel_causal.skew.episodes import LEAST_WITNESSES
-from otel_causal.skew.evidence import ARRIVAL, Sample
+from otel_causal.skew.evidence import ARRIVAL, EXCHANGE, Sample
 from otel_causal.skew.hops import Hops
 from otel_causal.skew.incidents import sightings_of
 from otel_causal.skew.survey import Event, Rivals, Witness
@@ -69,6 +69,8 @@ class Witnesses:
 
 
 def _event(bound: int, row: int, is_proof: bool) -> Event:
+    if row == EXCHANGE:
+        return "exchange"
     if bound in (REPLY, LOOSE_REPLY):
         return "reply" if is_proof else "end"
     if bound == EXIT:

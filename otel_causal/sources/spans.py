@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Capture
+from otel_causal.skew.time_services import TimeServices
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import Progress, opened
 from otel_causal.sources.formats import BrokenSpan, PartialTrace, requests_in
 from otel_causal.sources.saved import Coverage
+
+_SCRAPES = 120 * SECOND
 
 
 class Scope(NamedTuple):
@@ -28,6 +33,20 @@ def read_backend(
     from otel_causal.sources.backends.fetch import Fetch  # aiohttp is slow to load
 
     Fetch(backend, into, scope.since, scope.until, scope.trace, **listeners).run()
+
+
+def read_time_services(url: str, into: Capture) -> None:
+    """For the period of its spans, and a scrape or two on either side."""
+    from otel_causal.sources.backends.prometheus import Prometheus
+
+    prometheus = Prometheus(url, into.settings.ca_file, into.settings.timeout)
+    first, last = into.usual_extent()
+    until = min(last + _SCRAPES, time.time_ns())
+    readings = prometheus.read_once(min(first, until) - _SCRAPES, until)
+    into.time_services = TimeServices(readings.step)
+    into.time_services.add(readings.claims)
+    into.processor.scanner.origins.place_pods(readings.nodes)
+    into.close()
 
 
 def read_files(files: list[Path], into: Capture, progress: Progress | None = None) -> None:

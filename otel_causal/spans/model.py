@@ -25,6 +25,7 @@ class Origin:
     machine: str = ""  # its `host.id`, which tells apart machines that share a name
     is_an_id: bool = False  # its clock's name means nothing to a reader without its service
     stranger: bool = False  # no span of it has been seen, but only its stamps
+    pod: str = ""  # the name that it gave its clock, if its node's has been put in its place
 
     @property
     def process_name(self) -> str:
@@ -32,9 +33,9 @@ class Origin:
         return f"{self.clock}/{self.service}"
 
     @property
-    def names(self) -> tuple[str, str, str]:
+    def names(self) -> tuple[str, ...]:
         """All that a user may call it."""
-        return self.clock, self.service, self.process_name
+        return self.clock, self.service, self.process_name, self.pod or self.clock
 
     @property
     def key(self) -> int:

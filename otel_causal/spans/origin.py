@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from ipaddress import IPv4Address
@@ -40,13 +41,28 @@ class Origins:
 
     def __init__(self, quirks: Quirks, labels: Labels) -> None:
         self._quirks, self._labels = quirks, labels
+        self._nodes: Mapping[str, str] = {}  # by pod
         self._machines = LRUCache[str, str](_MOST_NAMES)  # by name; empty if there are several
 
     def make(self, header: bytes, span_clock: str, span_host: str, alias: str) -> Origin:
-        origin = self._told_apart(origin_of(self._quirks, header, span_clock, span_host))
+        origin = origin_of(self._quirks, header, span_clock, span_host)
+        origin = self._on_its_node(self._told_apart(origin))
         if alias and origin.named:
             self._labels.aliases[alias] = origin.clock
         return origin
+
+    def place_pods(self, nodes: Mapping[str, str]) -> None:
+        """A pod reads its node's clock. This also holds for the spans that have been read."""
+        self._nodes, values = nodes, self._labels.values
+        for number, origin in enumerate(values):
+            if isinstance(origin, Origin):
+                values[number] = self._on_its_node(origin)
+
+    def _on_its_node(self, origin: Origin) -> Origin:
+        node = self._nodes.get(pod := origin.pod or origin.clock, origin.clock)
+        if node == origin.clock or not origin.named:
+            return origin
+        return replace(origin, clock=node, pod=pod, is_an_id=False)
 
     def _told_apart(self, origin: Origin) -> Origin:
         if not origin.machine:

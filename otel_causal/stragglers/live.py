@@ -14,9 +14,8 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from otel_causal.basics import SECOND
+from otel_causal.basics import SECOND, printable
 from otel_causal.report.limiter import Limiter
-from otel_causal.report.words import printable
 from otel_causal.settings import Settings
 from otel_causal.spans.model import Span
 from otel_causal.spans.table import Labels, Table

@@ -14,7 +14,8 @@ LOADS = {"agent": (1000, 100), "gateway": (20_000, 512)}  # spans a second, and 
 
 def pod(role, url, folder):
     kind = {"agent": "DaemonSet", "gateway": "StatefulSet"}[role]
-    (container,) = rendered({"export": [url]})[kind, role]["spec"]["template"]["spec"]["containers"]
+    found = rendered({"export": [url], "agent": {"enabled": True}})[kind, role]
+    (container,) = found["spec"]["template"]["spec"]["containers"]
     flags = [flag for flag in container["args"][1:] if not flag.startswith("--export")]
     return Sidecar(*flags, "--export", url, *["--spool", folder] * (role == "gateway"))
 

@@ -1,6 +1,7 @@
 """Three processes that call one another over pipes, traced by the stock SDK alone.
 
-chain.py OTLP_ADDRESS NAME... runs the first, which starts the next with its variables from CHAIN.
+chain.py ADDRESS NAME... runs the first, which starts the next with its variables from CHAIN.
+The address is that of an OTLP/gRPC listener, or the URL to which Zipkin takes spans.
 """
 
 import json
@@ -11,6 +12,7 @@ import time
 
 from opentelemetry import propagate
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+from opentelemetry.exporter.zipkin.json import ZipkinExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -18,7 +20,11 @@ from opentelemetry.trace import SpanKind
 
 address, name, *onward = sys.argv[1:]
 provider = TracerProvider(resource=Resource({"service.name": name, "host.name": name}))
-exporter = OTLPSpanExporter(address, insecure=True)
+exporter = (
+    ZipkinExporter(endpoint=address)
+    if address.startswith("http")
+    else OTLPSpanExporter(address, insecure=True)
+)
 provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=500))
 tracer = provider.get_tracer("chain")
 
@@ -48,6 +54,6 @@ if "IS_CALLED" in os.environ:
                 call()
         print(flush=True)
 else:
-    for _ in range(10_000):
+    for _ in range(50_000):
         call()
         time.sleep(0.02)

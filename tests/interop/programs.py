@@ -171,6 +171,10 @@ def prometheus():
     return _on_path("prometheus", "install Debian's prometheus")
 
 
+def node_exporter():
+    return _on_path("prometheus-node-exporter", "install Debian's prometheus-node-exporter")
+
+
 def promtool():
     return _on_path("promtool", "install Debian's prometheus")
 

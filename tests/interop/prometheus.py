@@ -19,14 +19,18 @@ def _hastened(rules):
 
 
 @contextmanager
-def running_prometheus(target, folder):
+def running_prometheus(target, folder, more_jobs=(), is_hastened=True):
     """Gives a function that calls its HTTP API, and fails on any error."""
     config = {
         "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
         "rule_files": [RULES.name],
-        "scrape_configs": [{"job_name": "otel-causal", "static_configs": [{"targets": [target]}]}],
+        "scrape_configs": [
+            {"job_name": "otel-causal", "static_configs": [{"targets": [target]}]},
+            *more_jobs,
+        ],
     }
-    (folder / RULES.name).write_text(_hastened(RULES.read_text()))
+    rules = RULES.read_text()
+    (folder / RULES.name).write_text(_hastened(rules) if is_hastened else rules)
     (folder / "prometheus.yaml").write_text(json.dumps(config))
     address = free_address()
     command = [
@@ -42,5 +46,6 @@ def running_prometheus(target, folder):
         assert answer.ok, f"{parameters}: {answer.text}"
         return answer.json()["data"]
 
+    ask.url = f"http://{address}"
     with running(command, "Server is ready"):
         yield ask

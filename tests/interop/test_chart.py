@@ -24,11 +24,17 @@ EXTRAS = {
 }
 SHAPES = {
     "default": {},
-    "gateway": {"agent": OFF},
+    "from": {"from": "http://jaeger:16686", "export": []},
+    "gateway": {"agent": OFF, "probe": OFF},
+    "forwarding": {"agent": ON},
     "agents": {"gateway": OFF},
     "kafka": {"kafka": KAFKA, "gateway": {"replicas": 3, "spool": OFF}},
     "host-ports": {"agent": {"hostPorts": True}},
 }
+ROLES = {shape: {"probe", "agent", "gateway"} for shape in SHAPES}
+ROLES |= {"default": {"probe", "gateway"}, "from": {"probe", "gateway"}}
+ROLES |= {"gateway": {"gateway"}, "agents": {"agent"}}
+RELEASED = programs.ROOT / "tests" / "released" / "stored" / "2ecb820" / "chart.tgz"
 
 
 @pytest.fixture(scope="module")
@@ -60,15 +66,18 @@ def test_each_shape_installs_and_upgrades_with_pods_that_are_restricted(cluster,
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster.ask("/api/v1/namespaces", {"metadata": {"name": shape, "labels": labels}})
     where = f"--namespace={shape}", f"--kubeconfig={cluster.config}"
-    for command, more in (
-        ("install", {}),
-        ("upgrade", EXTRAS),
-        ("upgrade", {"image": {"tag": "2"}}),
-    ):
-        done = helm(command, "clocks", CHART, *where, values=BACKEND | SHAPES[shape] | more)
+    before = {key: value for key, value in SHAPES[shape].items() if key not in ("from", "probe")}
+    done = helm("install", "clocks", RELEASED, *where, values=before | BACKEND)
+    assert done.returncode == 0, done.stderr
+    fresh = helm(
+        "install", "fresh", CHART, *where, "--dry-run=server", values=BACKEND | SHAPES[shape]
+    )
+    assert fresh.returncode == 0, fresh.stderr
+    for more in ({}, EXTRAS, {"image": {"tag": "2"}}):
+        done = helm("upgrade", "clocks", CHART, *where, values=BACKEND | SHAPES[shape] | more)
         assert done.returncode == 0, done.stderr
         pods = list(pods_in(cluster, shape))
-        assert len(pods) == 2 - (shape in ("gateway", "agents"))
+        assert {pod["metadata"]["name"].rpartition("-")[2] for pod in pods} == ROLES[shape]
         for pod in pods:
             answer = cluster.ask(f"/api/v1/namespaces/{shape}/pods?dryRun=All", pod)
             takes_ports = shape == "host-ports" and pod["metadata"]["name"].endswith("agent")
@@ -87,8 +96,27 @@ def test_an_upgrade_that_cannot_change_the_spool_changes_nothing(cluster, spool)
     assert {pod["spec"]["containers"][0]["image"][-1] for pod in pods_in(cluster, "spool")} == {"0"}
 
 
+def test_the_agents_address_leads_to_the_gateway_once_they_are_gone(cluster):
+    where = "--namespace=address", "--create-namespace", f"--kubeconfig={cluster.config}"
+    services = []
+    for chart, flags in ((RELEASED, []), (CHART, ["--reuse-values"]), (CHART, [])):
+        done = helm("upgrade", "--install", "otel-causal", chart, *where, *flags, values=BACKEND)
+        assert done.returncode == 0, done.stderr
+        services += [
+            cluster.ask("/api/v1/namespaces/address/services/otel-causal-agent").json()["spec"]
+        ]
+    found = [
+        (s["selector"]["app.kubernetes.io/component"], s["internalTrafficPolicy"]) for s in services
+    ]
+    assert found == [("agent", "Local"), ("agent", "Local"), ("gateway", "Cluster")]
+    assert len({service["clusterIP"] for service in services}) == 1
+
+
 def test_an_emptied_map_and_a_registrys_port_are_no_errors():
-    values = {"agent": {"settings": None, "podLabels": None}, "image": {"repository": "r:5000/a"}}
+    values = {
+        "agent": {"settings": None, "podLabels": None} | ON,
+        "image": {"repository": "r:5000/a"},
+    }
     assert flags_of(rendered(BACKEND | values)["DaemonSet", "agent"]).hold == settings.Settings.hold
 
 
@@ -101,7 +129,7 @@ def flags_of(workload):
 
 @pytest.mark.parametrize("limit", ["164Mi", "1.5Gi", "2G"])
 def test_the_budget_follows_the_memory_limit(limit):
-    values = {"agent": {"resources": {"limits": {"memory": limit}}}}
+    values = {"agent": ON | {"resources": {"limits": {"memory": limit}}}}
     budget = flags_of(rendered(BACKEND | values)["DaemonSet", "agent"]).max_memory
     assert 0 <= units.size(limit + "B") - (100 * 2**20 + 2 * budget) < 2 * 2**20
 
@@ -127,7 +155,7 @@ def test_settings_of_every_type_reach_serve():
 )
 def test_only_a_pod_that_holds_spans_has_a_spool(role, values, has_spool, takes_the_risk):
     kind = "DaemonSet" if role == "agent" else "StatefulSet"
-    found = flags_of(rendered(BACKEND | {role: values})[kind, role])
+    found = flags_of(rendered(BACKEND | {role: ON | values})[kind, role])
     assert (bool(found.spool), found.no_spool) == (has_spool, takes_the_risk)
 
 
@@ -144,7 +172,8 @@ def test_the_rules_and_the_dashboard_are_those_of_the_files():
 @pytest.mark.parametrize(
     ("values", "to_set"),
     [
-        ({"export": []}, "Set export to your backend"),
+        ({"export": []}, "Set from to a backend to follow"),
+        ({"from": "http://jaeger:16686"}, "Set no export"),
         ({"export": ["tempo:4317"]}, "/export/0"),
         ({"export": ["grpc://otel-causal-agent.default.svc:4317"]}, "not to this release"),
         ({"export": [KAFKA["url"]], "kafka": KAFKA}, "Set export to another topic"),

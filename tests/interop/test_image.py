@@ -43,11 +43,11 @@ def image(builder):
     return builder.build()
 
 
-def containers(values):
+def containers(values, on_each_node="agent"):
     found = rendered(values)
     pods = (
         found[key]["spec"]["template"]
-        for key in (("DaemonSet", "agent"), ("StatefulSet", "gateway"))
+        for key in (("DaemonSet", on_each_node), ("StatefulSet", "gateway"))
     )
     return [pod["spec"]["containers"][0] for pod in pods]
 
@@ -74,7 +74,9 @@ def certificates(folder):
 def test_agents_and_a_gateway_name_the_node_whose_clock_is_shifted(image, tmp_path):
     """Node a has only IPv4, and node b only IPv6. No span has a parent or a link."""
     secrets = {"token": {"secretName": "token"}, "tls": {"secretName": "tls"}}
-    agent, gateway = containers({"export": ["file:/tmp/spans.jsonl"], **secrets})
+    agent, gateway = containers(
+        {"export": ["file:/tmp/spans.jsonl"], "agent": {"enabled": True}, **secrets}
+    )
     tls, shifter = certificates(tmp_path / "tls"), programs.clock_shifter()
     shifted = {"LD_PRELOAD": str(shifter), "SHIFT_CLOCK_NS": str(30 * MS)}
 
@@ -120,6 +122,39 @@ def test_agents_and_a_gateway_name_the_node_whose_clock_is_shifted(image, tmp_pa
             pod.terminate()
             assert pod.wait(35) == 0
     assert (tmp_path / "node-c/tmp/spans.jsonl").read_text().count('"work"') == 40
+
+
+@pytest.mark.parametrize(
+    "shape", [{"from": "http://127.0.0.1:1"}, {"export": ["file:/tmp/spans"]}], ids=min
+)
+def test_probes_name_the_node_whose_clock_is_shifted(image, tmp_path, shape):
+    """Each pod has a network of its own, in which nothing else listens."""
+    secrets = {"token": {"secretName": "token"}, "tls": {"secretName": "tls"}}
+    probe, gateway = containers(shape | secrets, "probe")
+    tls, shifter = certificates(tmp_path / "tls"), programs.clock_shifter()
+
+    def start(container, node, name, gateway_at, ready, env):
+        (hosts := tmp_path / f"{name}.hosts").write_text(f"{gateway_at} {GATEWAY}\n")
+        mounts = {"/etc/hosts": hosts, "/etc/otel-causal/tls": tls, "/shift_clock.so": shifter}
+        facts = {"spec.nodeName": name, "token": TOKEN + "\n"}
+        command = image.command_of(container, tmp_path / name, facts, env, mounts)
+        return stack.enter_context(running([*node.inside, *command, *container["args"]], ready))
+
+    def verdicts():
+        found = json.loads(a.get("http://any:c2VjcmV0%2B%2F%3D%3D@192.0.2.1:9464/clocks"))
+        return {clock["id"]: clock["verdict"] for clock in found["clocks"]}
+
+    with Node() as centre, Node() as a, Node() as b, ExitStack() as stack:
+        centre.join(a, "192.0.2.1/24", "192.0.2.2/24")
+        centre.join(b, "2001:db8::1/64", "2001:db8::2/64")
+        shifted = {"LD_PRELOAD": "/shift_clock.so", "SHIFT_CLOCK_NS": str(30 * MS)}
+        pods = [start(gateway, centre, "node-c", "127.0.0.1", "The report is on", {})]
+        pods += [start(probe, a, "node-a", "192.0.2.1", "Measuring", {})]
+        pods += [start(probe, b, "node-b", "2001:db8::1", "Measuring", shifted)]
+        eventually(lambda: verdicts() == {"node-a": "ok", "node-b": "ahead", "node-c": "ok"}, 90)
+        for pod in reversed(pods):
+            pod.terminate()
+            assert pod.wait(35) == 0
 
 
 def test_the_kafka_shape_carries_spans_through_a_real_broker(image, tmp_path):

@@ -16,8 +16,9 @@ from otel_causal.spans.json_format import from_json
 from tests.interop import programs
 from tests.interop.prometheus import RULES, running_prometheus
 from tests.interop.shift_clock import shifted
+from tests.interop.watching import chain, ever_paged, pages
 from tests.support.recorded import HEALTHY, STREAMING, recording
-from tests.support.running import Sidecar, eventually
+from tests.support.running import Sidecar, eventually, free_address
 
 DEPLOY = programs.ROOT / "deploy"
 RULE_TESTS = RULES.with_name("rules.test.yaml")
@@ -73,50 +74,27 @@ def test_the_violation_alert_fires_on_a_shifted_clock_and_clears_on_a_true_one(s
     assert {rule["health"] for g in ask("rules")["groups"] for rule in g["rules"]} == {"ok"}
 
 
-@contextmanager
-def chain(otlp_address, middle_ahead_ms):
-    command = [sys.executable, "-m", "tests.interop.chain", otlp_address, "front", "middle", "back"]
-    env = os.environ | {"CHAIN": json.dumps({"middle": shifted(middle_ahead_ms)})}
-    with subprocess.Popen(command, cwd=programs.ROOT, env=env) as process:
-        try:
-            yield
-        finally:
-            process.kill()  # and the others end with their pipes
-
-
-def ever_paged(ask):
-    # At this pace, Prometheus takes so long to find its target that it reports that.
-    firing = 'ALERTS{severity="critical", alertstate="firing", alertname!="CausalDown"}'
-    found = ask("query", query=f"count_over_time({firing}[1h])")["result"]
-    return [(one["metric"]["alertname"], one["metric"].get("clock")) for one in found]
-
-
 @pytest.mark.timeout(300)
 def test_wander_pages_nobody_and_a_wrong_machine_pages_once_until_it_is_fixed(tmp_path):
-    def pages():
-        found = [alert["labels"] | alert for alert in ask("alerts")["alerts"]]
-        critical = [a for a in found if a["severity"] == "critical" and a["state"] == "firing"]
-        return [(alert["alertname"], alert["clock"]) for alert in critical]
-
     with Sidecar() as sidecar, running_prometheus(sidecar.admin, tmp_path) as ask:
-        with chain(sidecar.grpc, 0.6):
+        with chain(sidecar.grpc, middle=0.6):
             # At this pace, far longer than the alert waits.
             eventually(lambda: sidecar.total("causal_hop_edges_total", clock="back") > 700, 90)
             assert sidecar.total("causal_hop_violations_total") > 35
             assert (ever_paged(ask), sidecar.total("causal_health")) == ([], 1)
-        with chain(sidecar.grpc, 5):
-            assert eventually(pages, 90) == [("CausalClockWrong", "middle")]
+        with chain(sidecar.grpc, middle=5):
+            assert eventually(lambda: pages(ask), 90) == [("CausalClockWrong", "middle")]
             assert sidecar.total("causal_health") == 0
-        with chain(sidecar.grpc, 0):
-            eventually(lambda: not pages(), 120)
+        with chain(sidecar.grpc):
+            eventually(lambda: not pages(ask), 120)
             assert sidecar.total("causal_clock_verdict", clock="middle", verdict="ok") == 1
         assert ever_paged(ask) == [("CausalClockWrong", "middle")]
 
 
 @pytest.mark.parametrize(
-    ("names", "pages"), [(HEALTHY, []), ([STREAMING], [("CausalClockWrong", "llm-1")])]
+    ("names", "paged"), [(HEALTHY, []), ([STREAMING], [("CausalClockWrong", "llm-1")])]
 )
-def test_recordings_of_a_real_network_page_only_for_a_wrong_machine(names, pages, tmp_path):
+def test_recordings_of_a_real_network_page_only_for_a_wrong_machine(names, paged, tmp_path):
     with Sidecar("--hold", "2s") as sidecar, running_prometheus(sidecar.admin, tmp_path) as ask:
         for name in names:
             lines = gzip.decompress(recording(name).read_bytes()).splitlines()
@@ -125,7 +103,7 @@ def test_recordings_of_a_real_network_page_only_for_a_wrong_machine(names, pages
                 time.sleep(10 / len(lines))
         time.sleep(12)
         assert ask("query", query='causal_clock_verdict{clock="web-1", verdict="ok"}')["result"]
-        assert ever_paged(ask) == pages
+        assert ever_paged(ask) == paged
 
 
 def test_every_dashboard_query_runs_for_one_job(ask):
@@ -135,8 +113,10 @@ def test_every_dashboard_query_runs_for_one_job(ask):
         assert ask("query", query=query)["resultType"] == "vector"
 
 
-def test_queries_and_rules_name_only_metrics_that_are_exported(sidecar):
-    exported = set(re.findall(r"^# TYPE (\w+)", sidecar.get("/metrics").text, re.MULTILINE))
+def test_queries_and_rules_name_only_metrics_that_are_exported():
+    nowhere = f"http://{free_address()}"
+    with Sidecar("--from", nowhere, "--prometheus", nowhere) as sidecar:
+        exported = set(re.findall(r"^# TYPE (\w+)", sidecar.get("/metrics").text, re.MULTILINE))
     variables = [variable["query"] for variable in DASHBOARD["templating"]["list"]]
     text = " ".join([*QUERIES, *variables, *(rule["expr"] for rule in ALL_RULES)])
     named = set(re.findall(r"[\w:]*(?:causal|process)_[\w:]+|\w+(?=\{)", text))

@@ -79,7 +79,7 @@ class Sidecar:
 
     def __enter__(self):
         try:
-            eventually(lambda: "Receiving OTLP" in self.output or self.process.poll() is not None)
+            eventually(lambda: "Senders need" in self.output or self.process.poll() is not None)
             assert self.process.poll() is None, self.output
         except BaseException:
             self.__exit__()

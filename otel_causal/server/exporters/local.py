@@ -11,8 +11,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from otel_causal.basics import InputError
-from otel_causal.report.words import printable
+from otel_causal.basics import InputError, printable
 from otel_causal.server.exporters.sender import Batch, Retry, TooLarge
 from otel_causal.spans.json_format import to_json
 

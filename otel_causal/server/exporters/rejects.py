@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from otel_causal.report.words import printable
+from otel_causal.basics import printable
 from otel_causal.spans.schema import Signal
 
 _BLOCK = 2**13  # the least that a request and its reasons take on a disk

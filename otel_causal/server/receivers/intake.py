@@ -103,9 +103,12 @@ class Intake:
 
     def _unsupported(self, signal: Signal) -> Answer:
         """As the backends themselves would answer."""
+        told = f"no exporter takes {signal}"
+        if self._settings.from_:
+            told = "this instance follows a backend, and takes only probes"
         if self._telling.allows(("unsupported", signal)):
-            log.warning("No exporter takes %s, so their senders are told that.", signal)
-        return Answer(HTTPStatus.NOT_FOUND, f"no exporter takes {signal}")
+            log.warning("Refused a request: %s.", told)
+        return Answer(HTTPStatus.NOT_FOUND, told)
 
     async def _receive(
         self, signal: Signal, tenant: Tenant, upload: Upload, read: Read

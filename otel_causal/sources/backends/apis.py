@@ -42,6 +42,11 @@ class Api(ABC):
     def __init__(self, client: Client) -> None:
         self._get, self.root = client.get, client.root
 
+    @property
+    def trace_url(self) -> str | None:
+        page = self.trace_page
+        return page and self.root.removesuffix("/zipkin") + page + "{trace_id}"
+
     @abstractmethod
     async def services(self, start: int, end: int) -> list[str]: ...
 
@@ -182,6 +187,11 @@ class Tempo(Api):
         if reply is None:  # older releases have only the first API
             return await self._unless_absent(f"/api/traces/{trace_id}") or None
         return reply if reply.get("trace") else None
+
+
+def whole_id(digits: str) -> str:
+    """It goes into a path, so it must be nothing but an id."""
+    return f"{int(digits, 16):032x}"
 
 
 def _list(value: Any) -> list[Any]:

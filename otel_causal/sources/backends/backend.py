@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from otel_causal.basics import InputError
-from otel_causal.settings import Settings
+from otel_causal.settings import BACKENDS, Settings
 
-KINDS = "jaeger", "jaeger-v1", "jaeger-v3", "zipkin", "tempo"
 _TRACE_PAGE = re.compile(
     r"(https?://[^?#]+?)(?:/api(?:/v\d)?)?/traces?/([0-9a-f]+)/?([?#].*)?", re.I
 )
@@ -32,8 +31,8 @@ class Backend:
     timeout_ns: int = Settings.timeout
 
     def __post_init__(self) -> None:
-        if self.kind not in (None, *KINDS):
-            raise InputError(f"kind: expected one of {', '.join(KINDS)}, not {self.kind!r}")
+        if self.kind not in (None, *BACKENDS):
+            raise InputError(f"kind: expected one of {', '.join(BACKENDS)}, not {self.kind!r}")
         for name in ("max_traces", "max_answer", "timeout_ns"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise InputError(f"{name}: expected a whole number above zero, not {value!r}")
@@ -46,6 +45,25 @@ class Backend:
         if page := _TRACE_PAGE.fullmatch(url := self.url.strip()):
             return page[1]
         return _OTHER_PAGE.sub("", re.split("[?#]", url)[0].rstrip("/"))
+
+
+def backend_of(url: str, settings: Settings) -> Backend:
+    return Backend(
+        url,
+        kind=settings.backend,
+        services=settings.service,
+        headers=dict(map(_header, settings.header)),
+        ca_file=settings.ca_file,
+        max_traces=settings.max_traces,
+        max_answer=settings.max_answer,
+        timeout_ns=settings.timeout,
+    )
+
+
+def _header(text: str) -> tuple[str, str]:
+    """As curl takes one, or as OpenTelemetry's variables do."""
+    name, value, *_ = *re.split("[:=]", text, maxsplit=1), ""
+    return name.strip(), value
 
 
 def is_address(text: str) -> bool:

@@ -8,10 +8,11 @@ import os
 import re
 import ssl
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from yarl import URL
@@ -19,6 +20,8 @@ from yarl import URL
 from otel_causal.basics import SECOND, InputError, OverLimit
 from otel_causal.connections import login_in, proxy_for, redacted, seconds_to_wait, tls_context
 from otel_causal.sources.backends.backend import Backend
+
+_Result = TypeVar("_Result")
 
 AT_ONCE = 4
 _ATTEMPTS, _FIRST_PAUSE, _LONGEST_WAIT, _MOST_REDIRECTS = 4, 0.5, 300, 5
@@ -141,6 +144,16 @@ class Client:
         if status in (401, 403):
             told += ". It refused the credentials" if self._headers else f". {_NO_LOGIN}"
         raise Unexpected(told, status)
+
+
+def run_to_its_end(job: Coroutine[Any, Any, _Result]) -> _Result:
+    """On a thread, since a notebook's own thread already runs a loop."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(job)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 def _meaning_of(error: aiohttp.ClientError) -> Exception:

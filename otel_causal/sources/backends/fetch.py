@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from statistics import median_low
 from typing import Any
@@ -15,7 +12,7 @@ from otel_causal.basics import SECOND, InputError
 from otel_causal.processor.capture import Capture, Fetched
 from otel_causal.sources.backends.apis import Api
 from otel_causal.sources.backends.backend import Backend
-from otel_causal.sources.backends.client import Client
+from otel_causal.sources.backends.client import Client, run_to_its_end
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
 from otel_causal.sources.backends.sweep import Sweep
 from otel_causal.sources.fields import at
@@ -37,13 +34,7 @@ class Fetch:
     tell: Callable[[str], object] = id  # of long waits
 
     def run(self) -> None:
-        """On a thread, since a notebook's own thread already runs a loop."""
-        with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
-            task = loop.create_task(self._run())
-            try:
-                thread.submit(loop.run_until_complete, task).result()
-            finally:
-                loop.call_soon_threadsafe(task.cancel)
+        run_to_its_end(self._run())
 
     async def _run(self) -> None:
         self._kept, self._partial, self._unreadable = 0, 0, list[str]()
@@ -64,7 +55,6 @@ class Fetch:
             await sweep.run(wanted or known, [], since, until)
         else:
             await sweep.run([""], known, since, until)
-        page = api.trace_page and api.root.removesuffix("/zipkin") + api.trace_page + "{trace_id}"
         return Fetched(
             backend=api.kind,
             url=api.root,
@@ -74,7 +64,7 @@ class Fetch:
             traces=self._kept,
             is_sample=sweep.is_sample,
             missing=list(self._missing(sweep, known)),
-            trace_url=page,
+            trace_url=api.trace_url,
         )
 
     def _period(self, since: int, until: int) -> tuple[int, int]:

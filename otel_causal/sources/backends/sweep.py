@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from otel_causal.basics import SECOND, OverLimit
-from otel_causal.sources.backends.apis import Api, Search
+from otel_causal.sources.backends.apis import Api, Search, whole_id
 from otel_causal.sources.backends.client import AT_ONCE
 from otel_causal.sources.backends.detect import expecting_its_shape
 
@@ -108,7 +108,7 @@ class Sweep:
         try:
             with expecting_its_shape():
                 found = await self._api.search(search)
-                traces = {_whole_id(key): trace for key, trace in found.traces.items()}
+                traces = {whole_id(key): trace for key, trace in found.traces.items()}
         except OverLimit:
             return _Answer(search, None, is_full=True)
         self._longest_answer = max(self._longest_answer, len(traces))
@@ -132,11 +132,6 @@ class Sweep:
             self._keep(trace_id, trace)
         else:
             self.vanished.append(trace_id)
-
-
-def _whole_id(digits: str) -> str:
-    """It goes into a path, so it must be nothing but an id."""
-    return f"{int(digits, 16):032x}"
 
 
 async def _all(jobs: Iterable[Coroutine[Any, Any, None]]) -> None:
