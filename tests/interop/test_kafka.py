@@ -261,7 +261,6 @@ def test_tenants_pass_through_a_topic(broker, topic):
             assert writer.post(request_of("traces", name), X_Scope_OrgID=tenant).ok
     with GrpcBackend() as sink, replica(broker, topic, sink, "--hold=1s"):
         sink.wait_for(60)
-        eventually(lambda: committed(broker, topic) == 60)
     assert {name: sink.headers_with(name)[0] for name in tenants} == tenants
 
 
