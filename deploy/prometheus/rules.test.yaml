@@ -96,6 +96,14 @@ tests:
               summary: The clock of a is off by -5ms.
               runbook: deploy/runbooks.md#causalclockoff
       - {alertname: CausalClockOff, eval_time: 15m}
+      - {alertname: CausalClocksDisagree, eval_time: 9m}
+      - alertname: CausalClocksDisagree
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: g}
+            exp_annotations:
+              summary: 1 clocks disagree, and nothing shows which is wrong.
+              runbook: deploy/runbooks.md#causalclocksdisagree
 
   - name: a margin collapses against its own past only
     interval: 1m

@@ -56,6 +56,17 @@ groups:
           summary: The clock of {{ $labels.clock }} is off by {{ $value | humanizeDuration }}.
           runbook: deploy/runbooks.md#causalclockoff
 
+      - alert: CausalClocksDisagree
+        # Only probes can show this with no violation, so one alert speaks for all the suspects.
+        expr: |
+          count by (job) (max by (job, clock) (causal_clock_verdict{verdict="suspect"}))
+          unless on (job) job_hop:causal_hop_unexplained_violations:rate5m > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} clocks disagree, and nothing shows which is wrong."
+          runbook: deploy/runbooks.md#causalclocksdisagree
+
       - alert: CausalMarginCollapsed
         # It has lost three quarters, and over 1 ms. A hop that pages already needs no warning.
         expr: |

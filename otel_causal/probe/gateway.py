@@ -34,7 +34,7 @@ class Gateway:
     def __init__(self, settings: Settings) -> None:
         url = _url_in(settings.to)
         self.host, self.port = url.raw_host or "", url.explicit_port or _HTTP_PORT
-        self.path = url.raw_path.rstrip("/") + protocol.ROUTE
+        self.path = url.raw_path.rstrip("/").removesuffix("/v1/traces") + protocol.ROUTE
         self.headers = {"Content-Type": "application/json"}
         if token := token_of(settings.token, settings.token_file):
             self.headers["Authorization"] = f"Bearer {token}"

@@ -21,12 +21,12 @@ from otel_causal.skew.survey import Clock, Incident
 _SETTLING, _NEWS = 5 * SECOND, 360 * SECOND  # after a fix; the totals cover about as long
 _PAGING_SHARE = 0.01  # of a hop's edges, as in the alert's rule
 _DOUBTS = "unproven", "contradictory"
-_REASSURING = "ok", "fixed", "quiet", "waiting"
+_FAULTLESS = "ok", "fixed", "quiet", "waiting", "unknown"
 
 
 def finding_of(findings: Findings) -> Finding:
     found = _finding_of(findings)
-    if findings.blind_spots and found.status in _REASSURING:
+    if findings.blind_spots and found.status in _FAULTLESS:
         return Finding("unknown", findings.blind_spots[0])
     return found
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,6 +12,8 @@ from prometheus_client.registry import Collector
 
 from otel_causal.basics import InputError
 from otel_causal.processor.receipt import Receipt
+from otel_causal.report.limiter import Limiter
+from otel_causal.report.words import listed
 from otel_causal.server.live_report import Outlook
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.pipeline import Pipeline
@@ -34,6 +37,7 @@ class Following(Collector):
         self._poller = Poller(self._client, self._follower.poll, POLL_SECONDS)
         self._pipeline, self._metrics, self._sample = pipeline, metrics, settings.sample
         self._trace_url: str | None = None
+        self._telling = Limiter(10, 600, time.monotonic)
 
     async def run(self) -> None:
         log.info("Following %s: up to %d traces a minute.", self._client.root, self._sample)
@@ -51,6 +55,8 @@ class Following(Collector):
             self._metrics.record_accepted(request)
             await asyncio.sleep(0)
         await self._pipeline.flush(everything=True)  # the traces are as whole as they will get
+        for gap in filter(self._telling.allows, self._gaps()):
+            log.warning("%s", gap)
 
     def outlook(self) -> Outlook:
         root, problem = self._client.root, self._poller.problem
@@ -58,11 +64,19 @@ class Following(Collector):
         if count := self._follower.unreadable:
             notes.append(f"Traces or answers that were malformed or too large so far: {count:,}.")
         return Outlook(
-            blind_spots=[f"Nothing is being watched, since {problem}"] if problem else [],
+            blind_spots=[f"Nothing is being watched, since {problem}"] if problem else self._gaps(),
             notes=notes,
             waiting=f"Waiting for traces from {root}.",
             trace_url=self._trace_url,
         )
+
+    def _gaps(self) -> list[str]:
+        unread, unknown = self._follower.unread, self._follower.unknown
+        gaps = [f"The backend knows no service named {listed(unknown)}."] if unknown else []
+        if unread:
+            cause = next(iter(unread.values()))
+            gaps.append(f"The traces of {listed(sorted(unread))} cannot be read: {cause}.")
+        return gaps
 
     def collect(self) -> Iterator[Metric]:
         is_up = self._poller.has_been_read and not self._poller.problem

@@ -18,10 +18,10 @@ log = logging.getLogger(__name__)
 
 def free_listeners(settings: Settings) -> set[str]:
     """By their settings' names. gRPC reports a port in use with a page of its own logging, so
-    this finds out first. A backend that is followed may well have OTLP's usual ports itself."""
+    this finds out first. A backend that is followed may well have OTLP's usual port itself."""
     free = set()
     with ExitStack() as taken:
-        for name in ("grpc", "http", "metrics"):
+        for name in ("http", "metrics") if settings.from_ else ("grpc", "http", "metrics"):
             address: Address = getattr(settings, name)
             try:
                 family = socket.getaddrinfo(*address)[0][0] if address.host else socket.AF_INET

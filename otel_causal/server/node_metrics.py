@@ -26,6 +26,7 @@ class NodeMetrics(Collector):
         self._prometheus = Prometheus(url, settings.ca_file, settings.timeout)
         self._poller = Poller(self._prometheus.client, self._poll, _POLL_SECONDS)
         self._pipeline, self._read_until = pipeline, 0
+        self._named: set[str] = set()  # the machines that it has had claims of
 
     async def run(self) -> None:
         await self._poller.run(self._take)
@@ -38,14 +39,15 @@ class NodeMetrics(Collector):
         return readings
 
     async def _take(self, readings: Readings) -> None:
+        self._named.update(name for name, _ in readings.claims)
         self._pipeline.surveyor.claims += readings.claims
         self._pipeline.window.processor.scanner.origins.place_pods(readings.nodes)
 
     def outlook(self) -> Outlook:
         if problem := self._poller.problem:
             return Outlook(notes=[f"The time services' claims are not used, since {problem}"])
-        clocks = self._pipeline.window.survey.clocks.values()
-        is_useless = clocks and all(clock.max_error is None for clock in clocks)
+        clocks = self._pipeline.window.survey.clocks
+        is_useless = clocks and self._poller.has_been_read and self._named.isdisjoint(clocks)
         return Outlook(notes=[NO_TIME_SERVICES] if is_useless else [])
 
     def collect(self) -> Iterator[Metric]:

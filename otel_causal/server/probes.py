@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 
 from otel_causal.basics import InputError
 from otel_causal.probe import protocol
-from otel_causal.probe.protocol import Answer, OtherVersion, Question
+from otel_causal.probe.protocol import Answer, Exchange, OtherVersion, Question
 from otel_causal.report.limiter import Limiter
 from otel_causal.report.words import listed, moment
 from otel_causal.server.exchange import Exchanges
@@ -58,6 +58,7 @@ class Probes(Collector):
     ) -> None:
         self._security, self._exchanges, self._surveyor = security, exchanges, surveyor
         self._now, self._most_series = now, settings.max_series
+        self._threshold = settings.threshold
         self._probes = TTLCache[str, _Probe](settings.max_clocks, _FORGOTTEN_SECONDS, now)
         self._ignored = Counter(dict.fromkeys(("unauthorised", "version", "malformed"), 0))
         self._telling = Limiter(10, 600, now)
@@ -92,6 +93,8 @@ class Probes(Collector):
         if question.instance != probe.instance:
             probe.clashed = now if question.instance == probe.displaced else probe.clashed
             probe.displaced, probe.instance = probe.instance, question.instance
+        if question.last and question.last.answerer == name and self._are_apart(question.last):
+            probe.clashed = now
         probe.heard, probe.last_seen_ns, probe.max_error = now, received, question.max_error
         self._probes[name] = probe
         if self._state(probe) == "duplicate":
@@ -103,6 +106,10 @@ class Probes(Collector):
         if question.max_error is not None and now - probe.claimed >= _CLAIM_SECONDS:
             probe.claimed = now
             self._surveyor.claims.append((name, Claim(received, question.max_error)))
+
+    def _are_apart(self, exchange: Exchange) -> bool:
+        trips = exchange.received - exchange.sent, exchange.returned - exchange.answered
+        return min(trips) < -self._threshold
 
     def _state(self, probe: _Probe) -> State:
         if self._now() - probe.heard > _SILENT_SECONDS:
@@ -151,6 +158,6 @@ class Probes(Collector):
 
 def _duplicates(names: list[str]) -> str:
     return (
-        f"Two probes go by the name {listed(names)}, so neither is used."
+        f"Two machines go by the name {listed(names)}, so no probe of that name is used."
         " Give each machine its own --clock."
     )

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from cachetools import TTLCache
+
 from otel_causal.basics import SECOND
 from otel_causal.processor.window import Window
 from otel_causal.server.exchange import Exchanges
@@ -22,6 +24,7 @@ from otel_causal.spans.model import Violation
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _CALM_PAUSE = 1, 7, 3  # the last is added while nothing is new
 _CLAIMS_KEPT = 900 * SECOND
+_RECENT_SECONDS = 90  # that a violation waits for a verdict
 
 
 class Surveyor:
@@ -47,6 +50,9 @@ class Surveyor:
         self._time_services = TimeServices()
         self._blank, self._took = window.survey, 0.0
         self._unexplained = asyncio.Event()
+        self._unblamed = TTLCache[tuple[str, str, str], Violation](
+            settings.max_series, _RECENT_SECONDS, now
+        )
         window.adopt(self._with_no_evidence())
 
     @property
@@ -76,8 +82,18 @@ class Surveyor:
         if survey is None:  # the same evidence would fail again, for as long as it was kept
             self._evidence.clear()
             survey = self._with_no_evidence()
+        self._blame_earlier_violations(survey)
         self.at_fault &= survey.paging
         self._window.adopt(survey)
+
+    def _blame_earlier_violations(self, survey: Survey) -> None:
+        """They are what the verdict came from, and no more may come for a while."""
+        earlier = dict(self._unblamed)
+        survey.blame([*earlier.values()])
+        for key, violation in earlier.items():
+            if violation.blamed:
+                self.at_fault.add(violation.blamed)
+                self._unblamed.pop(key, None)
 
     def _solve(
         self, news: Evidence, claims: list[tuple[str, Claim]], epoch: int
@@ -99,8 +115,13 @@ class Surveyor:
         return replace(self._blank, incidents=self._ledger.incidents)
 
     def note_violations(self, violations: Iterable[Violation]) -> None:
+        latest = {}
         for violation in violations:
             if violation.blamed:
                 self.at_fault.add(violation.blamed)
-            elif not self._unexplained.is_set() and self.survey.matters(violation):
+                continue
+            if not self._unexplained.is_set() and self.survey.matters(violation):
                 self._unexplained.set()
+            if not self.survey.is_small(violation):
+                latest[*violation.hop, violation.rule] = violation
+        self._unblamed.update(latest)

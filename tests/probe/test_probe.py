@@ -11,7 +11,7 @@ import trustme
 
 from otel_causal.basics import MS, SECOND
 from otel_causal.probe import kernel
-from otel_causal.probe.protocol import Question
+from otel_causal.probe.protocol import Exchange, Question
 from otel_causal.report.verdict import finding_of
 from otel_causal.server.probes import Probes
 from otel_causal.server.security import Security
@@ -111,7 +111,20 @@ def test_two_probes_with_one_name_are_reported_as_that():
         for ahead_ms in (0, 50):
             stack.enter_context(probing(f"http://{gateway.http}", "twin", ahead_ms=ahead_ms))
         eventually(lambda: gateway.total("causal_probe_lost", clock="twin", state="duplicate"))
-        assert "Two probes go by the name twin" in gateway.get("/clocks").json()["summary"]
+        assert "Two machines go by the name twin" in gateway.get("/clocks").json()["summary"]
+
+
+@pytest.mark.parametrize(("ahead_ms", "state"), [(0, "heard"), (30, "duplicate")])
+def test_a_probe_may_have_its_gateways_name_only_if_it_has_its_clock(ahead_ms, state):
+    with (
+        Sidecar("--clock=twin") as gateway,
+        probing(f"http://{gateway.http}", "twin", ahead_ms=ahead_ms),
+        probing(f"http://{gateway.http}", "other"),
+    ):
+        eventually(lambda: gateway.total("causal_clock_verdict", clock="other", verdict="ok"))
+        assert {
+            probe["clock"]: probe["state"] for probe in gateway.get("/clocks").json()["probes"]
+        } == {"twin": state, "other": "heard"}
 
 
 @pytest.mark.parametrize(
@@ -166,7 +179,7 @@ class Simulated:
         now = self._sidecar.epoch + round(self._sidecar.now * SECOND)
         for name in names:
             own = now + self._errors.get(name, 0)
-            last = "the-sidecar", own - MS // 5, now, now, own + MS // 5
+            last = Exchange("the-sidecar", own - MS // 5, now, now, own + MS // 5)
             self._probes.note(Question(name, "instance", last, None), now)
 
 

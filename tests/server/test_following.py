@@ -94,3 +94,16 @@ def test_what_it_cannot_do_stops_start_up(flags, told):
     listeners = [f"--{name}={free_address()}" for name in ("grpc", "http", "metrics")]
     done = run("serve", *listeners, f"--from=http://{free_address()}", *flags)
     assert (done.returncode, told in done.stderr) == (2, True)
+
+
+def test_a_service_that_cannot_be_read_is_named_and_the_others_are_watched():
+    traces = [ago(35, Sketch("s", 0, 1, host, trace=host)) for host in "abc"]
+    names = sorted(name for trace in stored(traces).values() for name in trace.services)
+    tempo = Tempo(
+        traces, fault=lambda asked: f'"{names[1]}"' in asked.query.get("q", "") and (500, b"no")
+    )
+    with tempo, following(tempo, *(f"--service={name}" for name in [*names, "typo"])) as sidecar:
+        eventually(lambda: sidecar.total("causal_spans_received_total") == 2)
+        assert sidecar.total("causal_backend_up") == 1
+        eventually(lambda: f"The traces of {names[1]} cannot be read" in sidecar.output)
+        assert "knows no service named typo" in sidecar.get("/clocks").json()["summary"]

@@ -110,6 +110,7 @@ def test_one_burst_of_calls_is_evidence_enough():
     with Stepped(reference="a-0") as sidecar:
         finish(sidecar, burst)
         assert verdicts(sidecar) == {"b-0": "behind"}
+        assert at_fault(sidecar) == ["b-0"]  # though every violation came before the verdict
 
 
 SUSPECTS = {"a-0": "suspect", "b-0": "suspect"}

@@ -11,7 +11,7 @@ from tests.support.sending import request_of, serving
 IMPATIENT = [
     sys.executable,
     "-c",
-    "from otel_causal.server.exporters import exporter; exporter._PROOF_SECONDS = 0\n"
+    "from otel_causal.server.exporters import signals; signals._PROOF_SECONDS = 0\n"
     "from otel_causal.cli import main; main()",
 ]
 
@@ -75,3 +75,20 @@ def test_a_backend_for_traces_alone_is_spared_the_logs_that_another_takes():
         assert sidecar.post(request_of("logs", "third"), "logs").ok
         assert sidecar.stop() == 0
     assert all(other.holds(text, "logs") for text in ("first", "second", "third"))
+
+
+def test_a_backend_that_took_logs_before_a_restart_is_not_taken_to_lack_them(tmp_path):
+    healed = threading.Event()
+    with failing_logs(404, healed) as flaky, GrpcBackend() as other:
+        flags = "--export", other.url, "--spool", tmp_path
+        healed.set()
+        with serving(flaky, *flags) as sidecar:
+            assert sidecar.post(request_of("logs", "before"), "logs").ok
+            assert sidecar.stop() == 0
+        healed.clear()
+        with serving(flaky, *flags, command=IMPATIENT) as sidecar:
+            shown_to_lack_logs(sidecar)
+            calls = flaky.calls
+            eventually(lambda: flaky.holds("span") and flaky.calls > calls + 2)
+            healed.set()
+            eventually(lambda: flaky.holds("first", "logs") and flaky.holds("second", "logs"))

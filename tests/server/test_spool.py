@@ -232,6 +232,7 @@ def test_by_default_a_kill_loses_nothing_and_other_addresses_have_their_own_spoo
             assert sender.offer(killed)
         with serving(backend, env=env) as other:
             assert (other.stop(), backend.spans) == (0, [])
+            assert "Requests from before wait in" in other.output
         with serving(backend, "--hold=0", env=env, addresses=killed.addresses) as relay:
             assert "Requests from before wait in" in relay.output
         with serving(backend, env=env, addresses=killed.addresses):

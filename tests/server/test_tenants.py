@@ -145,3 +145,11 @@ def test_a_header_that_would_do_harm_stops_start_up(tmp_path, flags, told):
     listeners = [f"--{name}={free_address()}" for name in ("grpc", "http", "metrics")]
     done = run("serve", *listeners, *flags, cwd=tmp_path)
     assert (done.returncode, told in done.stderr) == (2, True)
+
+
+def test_a_spool_that_has_drained_keeps_no_key(tmp_path):
+    flags = "--forward-header=X-Key", "--spool", tmp_path
+    with GrpcBackend() as backend, serving(backend, *flags) as sidecar:
+        assert sidecar.post(request_of("traces", "span"), X_Key="a-secret").ok
+        assert (sidecar.stop(), backend.holds("span")) == (0, True)
+    assert not any(b"a-secret" in file.read_bytes() for file in tmp_path.iterdir())

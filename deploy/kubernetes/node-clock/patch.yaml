@@ -9,7 +9,7 @@ spec:
       containers:
         - name: app # your application's container
           env:
-            - name: OTEL_CAUSAL_CLOCK # for the add-on's stamps
+            - name: K8S_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: OTEL_RESOURCE_ATTRIBUTES # for every SDK; this replaces your own, so add them
-              value: k8s.node.name=$(OTEL_CAUSAL_CLOCK)
+              value: k8s.node.name=$(K8S_NODE_NAME)

@@ -1,9 +1,8 @@
-"""One backend: a queue for each stream, and what it has shown of the signals that it takes."""
+"""One backend, with a queue for each stream."""
 
 from __future__ import annotations
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ from otel_causal.server.exporters.refusals import RefusalHandler
 from otel_causal.server.exporters.rejects import Rejects
 from otel_causal.server.exporters.retry import SMALLEST_BATCH, Retrier
 from otel_causal.server.exporters.sender import Batch, Sender, Unsupported
+from otel_causal.server.exporters.signals import Signals
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.tenants import Stream
 from otel_causal.server.usage import Usage
@@ -22,7 +22,6 @@ from otel_causal.settings import Settings
 from otel_causal.spans.encode import LARGEST_REQUEST
 from otel_causal.spans.schema import SIGNALS, Signal
 
-_PROOF_SECONDS = 60  # of answering 404 to one signal, while it takes another
 _BATCHES_A_BUDGET = 32  # each exporter has a few in flight, which it copies on their way
 _IDLE_QUEUES = 100  # which remember what their backend asked for
 
@@ -41,8 +40,7 @@ class Exporter:
     ) -> None:
         self.name, self.usage = name, Usage()
         self.queues: dict[Stream, Queue] = {}
-        self.taken_at: dict[Signal, float] = {}  # last
-        self.unsupported_since: dict[Signal, float] = {}  # of metrics or logs, if it never took any
+        self.signals = Signals(name, settings.spool)
         self._sender, self._settings, self._metrics = sender, settings, metrics
         self._rejects, self._is_taken_elsewhere = rejects, is_taken_elsewhere
         self._places = {signal: asyncio.Semaphore(sender.at_once) for signal in SIGNALS}
@@ -63,16 +61,11 @@ class Exporter:
     def awaited_bytes(self) -> int:
         """What it seems to have no place for is not worth waiting for."""
         sizes = self.usage.of_signal.items()
-        return sum(size for signal, size in sizes if signal not in self.unsupported_since)
+        return sum(size for signal, size in sizes if signal not in self.signals.unsupported_since)
 
     def _is_failing(self, signal: Signal) -> bool:
         queues = (queue for stream, queue in self.queues.items() if stream.signal == signal)
-        return not self.lacks(signal) and any(queue.is_failing for queue in queues)
-
-    def lacks(self, signal: Signal) -> bool:
-        """As a backend for traces alone lacks logs. A wrong URL or an outage fails every signal."""
-        since = self.unsupported_since.get(signal, math.inf)
-        return any(at > since + _PROOF_SECONDS for at in self.taken_at.values())
+        return not self.signals.lacks(signal) and any(queue.is_failing for queue in queues)
 
     def queue(self, stream: Stream) -> Queue:
         if stream not in self.queues:
@@ -92,7 +85,7 @@ class Exporter:
         return Queue(stream, retrier, handler, at_once, self.usage, start)
 
     def _is_for_others(self, signal: Signal) -> bool:
-        return self.lacks(signal) and self._is_taken_elsewhere(signal)
+        return self.signals.lacks(signal) and self._is_taken_elsewhere(signal)
 
     async def _send(self, batch: Batch) -> None:
         signal = batch.stream.signal
@@ -100,11 +93,9 @@ class Exporter:
             async with self._places[signal]:
                 await self._sender.send(batch)
         except Unsupported:
-            if signal != "traces" and signal not in self.taken_at:
-                self.unsupported_since.setdefault(signal, time.monotonic())
+            self.signals.note_unsupported(signal)
             raise
-        self.taken_at[signal] = time.monotonic()
-        self.unsupported_since.pop(signal, None)
+        self.signals.note_taken(signal)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as running:

@@ -26,10 +26,11 @@ class Exporters(dict[str, Exporter]):
         self.backends = {name: self[name] for name in senders if senders[name].keeps}
 
     def _is_taken(self, signal: Signal) -> bool:
-        return any(signal in backend.taken_at for backend in self.backends.values())
+        return any(signal in backend.signals.taken_at for backend in self.backends.values())
 
     def all_lack(self, signal: Signal) -> bool:
-        return bool(self.backends) and all(one.lacks(signal) for one in self.backends.values())
+        lacking = [backend.signals.lacks(signal) for backend in self.backends.values()]
+        return bool(lacking) and all(lacking)
 
     @property
     def cost(self) -> int:

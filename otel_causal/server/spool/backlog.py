@@ -31,7 +31,7 @@ class Backlogs:
     @property
     def may_deliver_more(self) -> bool:
         return any(
-            label.stream.signal not in self._exporters[label.exporters[0]].unsupported_since
+            label.stream.signal not in self._exporters[label.exporters[0]].signals.unsupported_since
             for label in self.unread
         )
 

@@ -6,7 +6,7 @@ import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,10 +15,12 @@ import platformdirs
 from otel_causal.basics import InputError
 from otel_causal.server.exporters.urls import Senders
 from otel_causal.server.spool.labels import Label
-from otel_causal.server.spool.store import Store, holds_requests
+from otel_causal.server.spool.store import FILE_NAME, Store, is_abandoned
 from otel_causal.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_RESUME = "run `serve` with that as its --spool, and with their --export"
 
 
 def folder_for(settings: Settings, has_backends: bool) -> Path | None:
@@ -27,14 +29,11 @@ def folder_for(settings: Settings, has_backends: bool) -> Path | None:
         return settings.spool
     pair = "_".join(f"{one.host}-{one.port}" for one in (settings.grpc, settings.http))
     folder = platformdirs.user_state_path("otel-causal") / quote(pair, safe="")
-    if has_backends and settings.hold and not settings.no_spool:
-        return folder
-    with suppress(OSError, sqlite3.Error):
-        if holds_requests(folder):
-            log.warning(
-                "Requests from before wait in %s. Give that to --spool to send them.", folder
-            )
-    return None
+    own = folder if has_backends and settings.hold and not settings.no_spool else None
+    for other in (path.parent for path in folder.parent.glob(f"*/{FILE_NAME}")):
+        if other != own and is_abandoned(other):
+            log.warning("Requests from before wait in %s. To send them, %s.", other, _RESUME)
+    return own
 
 
 def open_store(folder: Path, settings: Settings, senders: Senders) -> Store | None:
@@ -51,6 +50,9 @@ def open_store(folder: Path, settings: Settings, senders: Senders) -> Store | No
             )
             store.close()
             return None
+        known = {name for label in store.labels().values() for name in label.exporters}
+        for name in heirs.keys() - known:
+            log.warning("--reassign: the spool keeps nothing for %s.", name)
         for text, label in store.labels().items():
             if (labels := _relabelled(label, senders.backends, heirs)) != [label]:
                 store.relabel(text, labels)

@@ -83,9 +83,14 @@ def _readable_requests(path: Path) -> Iterator[tuple[str, bytes]]:
             next_id += 1
 
 
-def holds_requests(folder: Path) -> bool:
+def is_abandoned(folder: Path) -> bool:
+    """Whether it holds requests, and no process has it open."""
     path = folder / FILE_NAME
-    return path.is_file() and next(_readable_requests(path), None) is not None
+    with suppress(OSError, sqlite3.Error):
+        if path.is_file() and next(_readable_requests(path), None):
+            _locked(folder).close()
+            return True
+    return False
 
 
 def _locked(folder: Path) -> IO[str]:
@@ -273,5 +278,9 @@ class Store:
         return rows
 
     def close(self) -> None:
+        """Free pages still hold what was delivered, senders' keys included."""
+        with suppress(sqlite3.Error, OSError):
+            if not self.is_deleted:
+                self.start_afresh([])
         self._db.close()
         self._lock.close()

@@ -11,7 +11,7 @@ from cachetools import TTLCache
 
 from otel_causal.basics import SECOND, InputError, OverLimit
 from otel_causal.sources.backends.apis import Api, Search, whole_id
-from otel_causal.sources.backends.client import Client
+from otel_causal.sources.backends.client import Client, Unexpected
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
 from otel_causal.sources.formats import converted
 from otel_causal.spans.encode import in_runs, runs_of, whole
@@ -37,6 +37,8 @@ class Follower:
     ) -> None:
         self.api: Api | None = None
         self.unreadable = 0  # traces, or answers that were too large
+        self.unknown: list[str] = []  # services that were asked for
+        self.unread: dict[str, str] = {}  # services, each with the cause
         self._client, self._kind, self._wanted, self._lag = client, kind, services, lag
         self._traces_a_poll = max(sample // _POLLS_A_MINUTE, 1)
         self._turns: deque[str] = deque()
@@ -49,8 +51,16 @@ class Follower:
         end = time.time_ns() - self._lag
         api, known = await self._api_and_services(end - _LOOKBACK, end)
         services = self._next_turns([*self._wanted] or known)
+        self.unread = {name: why for name, why in self.unread.items() if name in self._turns}
         for service in services:
-            await self._sample(api, service, end, self._traces_a_poll // len(services))
+            try:
+                await self._sample(api, service, end, self._traces_a_poll // len(services))
+                self.unread.pop(service, None)
+            except Unexpected as failure:
+                self.unread[service] = str(failure)
+                if self.unread.keys() >= {*self._turns}:
+                    raise
+        self.unknown = sorted({*self._wanted} - {*known})
         self.api, found, self._found = api, self._found, []
         return [trace.request for trace in sorted(found)]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from otel_causal.basics import SECOND, InputError
 from otel_causal.skew.survey import UNSYNCHRONISED
 from otel_causal.skew.time_services import Claim
-from otel_causal.sources.backends.backend import Backend
+from otel_causal.sources.backends.backend import Backend, is_address
 from otel_causal.sources.backends.client import Client, Unexpected, run_to_its_end
 from otel_causal.sources.backends.detect import expecting_its_shape
 from otel_causal.sources.fields import at
@@ -33,6 +33,8 @@ class Readings(NamedTuple):
 
 class Prometheus:
     def __init__(self, url: str, ca_file: Path | None, timeout: int) -> None:
+        if not is_address(url):
+            raise InputError("--prometheus: expected an address such as http://prometheus:9090")
         self.client = Client(Backend(url, ca_file=ca_file, timeout_ns=timeout), tell=id)
 
     def read_once(self, since: int, until: int) -> Readings:
