@@ -53,6 +53,7 @@ pages: $(READY)
 # Jaeger's adjuster beside our repair. Needs Go.
 jaeger: $(READY)
 	$(BIN)/python -m tests.bench.jaeger
+	$(BIN)/python -m tests.bench.proxy
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -75,20 +75,23 @@ def repair(
     undo: bool = False,
     since_ns: int | None = None,
     until_ns: int | None = None,
+    trace: str | None = None,
 ) -> list[ExportTraceServiceRequest]:
     """New requests with every span of the sources, those of wrong clocks moved and marked.
 
     The sources are as for `check`, and are not changed. `undo` takes back an earlier repair.
-    The period says what to fetch from a backend; other sources are repaired whole.
+    The period says what to fetch from a backend; other sources are repaired whole. With `trace`,
+    only that trace is returned.
     """
     settings = _settings(reference, ignore, threshold_ns, resolution_ns, backdated, max_shift_ns)
     capture = Capture(settings, keep_bytes=True, raw_times=True)
-    _read(sources, capture, _scope(since_ns, until_ns))
+    scope = _scope(since_ns, until_ns, trace)
+    _read(sources, capture, scope)
     if undo:
         take_back(capture)
     else:
-        CaptureRepair(capture, examine(capture, Scope()))
-    return [_message(runs) for runs in capture.requests()]
+        CaptureRepair(capture, examine(capture, Scope(trace=scope.trace)))
+    return [_message(runs) for runs in capture.requests(scope.trace)]
 
 
 def refuse_an_empty_period(capture: Capture) -> None:

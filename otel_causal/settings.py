@@ -61,7 +61,17 @@ class Settings:
         "127.0.0.1:9464",
     )
     from_: str | None = _setting(
-        str, "URL", "Follow this Jaeger, Zipkin or Tempo, in place of receiving spans."
+        str, "URL", "The Jaeger, Zipkin or Tempo to read traces from.", used_by="serve proxy"
+    )
+    listen: Address = _setting(
+        units.address, "HOST:PORT", "The proxy's listener.", "127.0.0.1:16680", used_by="proxy"
+    )
+    max_wait: int = _setting(
+        units.duration,
+        "DURATION",
+        "How long a trace may wait to be judged, before it is shown as stored.",
+        "5s",
+        used_by="proxy",
     )
     sample: int = _setting(units.count, "N", "Most traces to ask --from for in a minute.", "1000")
     lag: int = _setting(
@@ -160,7 +170,7 @@ class Settings:
     )
     max_series: int = _setting(units.count, "N", "Most label sets for each metric.", "1000")
     max_clocks: int = _setting(
-        units.count, "N", "Most clocks tracked.", "10000", used_by="serve judge"
+        units.count, "N", "Most clocks tracked.", "10000", used_by="serve judge proxy"
     )
     clock: str | None = _setting(
         str,
@@ -173,21 +183,21 @@ class Settings:
         "CLOCK[=OFFSET]",
         "A clock known to be right, or to be this far ahead. Repeatable.",
         many=True,
-        used_by="serve judge stragglers",
+        used_by="serve judge stragglers proxy",
     )
     ignore: tuple[str, ...] = _setting(
         str,
         "NAME",
         "Leave this clock, service or span name out of the verdicts. Repeatable.",
         many=True,
-        used_by="serve judge stragglers",
+        used_by="serve judge stragglers proxy",
     )
     threshold: int = _setting(
         units.duration,
         "DURATION",
         "The least offset worth blaming.",
         "1ms",
-        used_by="serve judge stragglers",
+        used_by="serve judge stragglers proxy",
     )
     slow_percent: float = _setting(
         units.percent,
@@ -201,21 +211,21 @@ class Settings:
         "DURATION",
         "The most that repair moves a span.",
         "1h",
-        used_by="serve repair",
+        used_by="serve repair proxy",
     )
     resolution: tuple[tuple[str, int], ...] = _setting(
         units.service_duration,
         "SERVICE=DURATION",
         "How coarse a service's times are, in place of the guess. Repeatable.",
         many=True,
-        used_by="serve judge",
+        used_by="serve judge proxy",
     )
     backdated: tuple[str, ...] = _setting(
         str,
         "SPAN_NAME",
         "Spans that may rightly start before their cause. Repeatable.",
         many=True,
-        used_by="serve judge",
+        used_by="serve judge proxy",
     )
 
     trace_url: str | None = _setting(
@@ -235,7 +245,7 @@ class Settings:
         units.one_of(*BACKENDS),
         "KIND",
         f"What is at --from: {', '.join(BACKENDS)}.  [default: ask it]",
-        used_by="serve fetch",
+        used_by="serve fetch proxy",
     )
     header: tuple[str, ...] = _setting(
         str,
@@ -245,20 +255,27 @@ class Settings:
         used_by="serve fetch",
     )
     ca_file: Path | None = _setting(
-        Path, "FILE", "Trust this PEM authority, not the system's.", used_by="serve fetch probe"
+        Path,
+        "FILE",
+        "Trust this PEM authority, not the system's.",
+        used_by="serve fetch probe proxy",
     )
     max_traces: int = _setting(
         units.count, "N", "Most traces to fetch; past that, a sample.", "5000", used_by="fetch"
     )
     max_answer: int = _setting(
-        units.size, "SIZE", "Largest answer, after decompression.", "64MiB", used_by="serve fetch"
+        units.size,
+        "SIZE",
+        "Largest answer, after decompression.",
+        "64MiB",
+        used_by="serve fetch proxy",
     )
     timeout: int = _setting(
         units.duration,
         "DURATION",
         "How long --from may take over an answer.",
         "60s",
-        used_by="serve fetch",
+        used_by="serve fetch proxy",
     )
 
     def __post_init__(self) -> None:

@@ -24,6 +24,7 @@ class _Commands(click.Group):
             "feasibility",
             "latency",
             "probe",
+            "proxy",
             "repair",
             "replay",
             "serve",
@@ -55,7 +56,7 @@ def main() -> None:
     # otherwise map and fault in fresh pages for each request and each column.
     bytes(30 * 2**20)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    if sys.argv[1:2] not in (["serve"], ["probe"]) and hasattr(signal, "SIGPIPE"):
+    if sys.argv[1:2] not in (["serve"], ["probe"], ["proxy"]) and hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe must not read as "findings"
     try:
         sys.exit(commands.main(sys.argv[1:] or ["--help"], "otel-causal", standalone_mode=False))

@@ -19,3 +19,6 @@ def start_logging() -> None:
     handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("otel_causal").setLevel(logging.INFO)
+
+    # aiohttp logs a traceback, with the offending header, for each malformed request.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)

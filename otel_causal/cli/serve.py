@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
-import logging
 import os
 import platform
 import sys
@@ -42,8 +41,6 @@ def serve(settings: Settings) -> int:
     from otel_causal.server import app  # here, or it would slow `--help`, which loads every command
 
     start_logging()
-    # aiohttp logs a traceback, with the offending header, for each malformed request.
-    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
     _tune_the_runtime()
     os.umask(0o077)  # spans can hold anything that an application knows
     return 0 if asyncio.run(app.serve(settings)) else 1

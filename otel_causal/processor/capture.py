@@ -17,11 +17,12 @@ from otel_causal.skew.evidence import Sample
 from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
 from otel_causal.skew.time_services import TimeServices
-from otel_causal.spans.encode import Run, runs_of
-from otel_causal.spans.kernels import Column, Records, distinct, run_starts
+from otel_causal.spans.encode import Run, by_trace, runs_of
+from otel_causal.spans.kernels import Column, Records, distinct, medians_in, run_starts
 from otel_causal.spans.model import Origin, Span, Violation
 from otel_causal.spans.request import read_request
 from otel_causal.spans.scan import BYTES_AT_ONCE
+from otel_causal.spans.schema import Signal
 from otel_causal.spans.table import SPAN, trace_key, trace_keys
 
 _MOST_ROWS = 250_000
@@ -81,11 +82,12 @@ class Capture:
     def __init__(
         self, settings: Settings, keep_bytes: bool = False, raw_times: bool = False
     ) -> None:
-        self.settings, self._keep_bytes = settings, keep_bytes
+        self.settings, self.keep_bytes = settings, keep_bytes
         self.processor = Processor(settings, _MOST_ROWS, raw_times)
         self.origins: set[Origin] = set()
         self.collectives: list[Span] = []
         self.bad_spans: list[Run] = []
+        self.other_signals: list[tuple[Signal, bytes]] = []  # kept with the bytes, for repair
         self.bad_stamps = self.partial_traces = self.broken_spans = 0
         self.fetched: list[Fetched] = []
         self.time_services = TimeServices()
@@ -108,7 +110,7 @@ class Capture:
         for table in self.processor.scan(self.processor.take_unscanned()):
             self.collectives += table.collectives
             self.bad_stamps += table.bad_stamps
-        if not self._keep_bytes:
+        if not self.keep_bytes:
             self.processor.hold.pop(len(self.processor.hold.requests))
 
     def close(self) -> Capture:
@@ -149,6 +151,17 @@ class Capture:
             self.close()
         return self
 
+    def by_period(self, length: int) -> Iterator[tuple[int, Column, set[Origin]]]:
+        """Each period's start, with its traces and their origins. A trace is dated by its middle
+        span, which a few wrong clocks do not move."""
+        spans, labels = self._column(lambda spans: spans), self.processor.memory.labels
+        traces, trace = np.unique(trace_keys(spans), return_inverse=True)
+        periods = medians_in(trace, spans["start"] // length, len(traces)).astype(int)
+        for period in distinct(periods)[::-1].tolist():
+            numbers = distinct(spans["origin"][periods[trace] == period]).tolist()
+            origins = {labels.values[number] for number in numbers}
+            yield period * length, traces[periods == period], origins
+
     def _column(self, of: Callable[[Records], Column]) -> Column:
         parts = self.processor.memory.spans.parts or [np.zeros(0, SPAN)]
         return np.concatenate([of(part) for part in parts])
@@ -171,7 +184,7 @@ class Capture:
             pending = processor.memory.take_pending(traces, processor.memory.next_serial)
             judgement = processor.judge(traces, *pending).judgement
             violations += [one for found in judgement.violations.values() for one in found]
-            if self._keep_bytes:
+            if self.keep_bytes:
                 self.judgements.append(judgement)
             advance(judgement.fresh)
         processor.memory.count_unresolved(processor.tally)
@@ -197,9 +210,14 @@ class Capture:
         cuts = np.diff(self._sizes.cumsum() // _SPANS_AT_ONCE).nonzero()[0] + 1
         return np.split(self.traces, cuts) if len(self.traces) else []
 
-    def requests(self) -> Iterator[list[Run]]:
+    def requests(self, trace_id: str | None = None) -> Iterator[list[Run]]:
         """What was read, as it now stands. Spans with bad ids come last, in one more request."""
-        yield from (runs_of(request.layout.edited()[0]) for request in self.processor.hold.requests)
+        requests = (runs_of(request.layout.edited()[0]) for request in self.processor.hold.requests)
+        if trace_id:
+            wanted = bytes.fromhex(trace_id.zfill(32))
+            yield from filter(None, (by_trace(runs).get(wanted) for runs in requests))
+            return
+        yield from requests
         if self.bad_spans:
             yield self.bad_spans
 

@@ -13,6 +13,8 @@ import numpy as np
 from otel_causal.processor.hold import Held, Hold, cost_of
 from otel_causal.processor.memory import Memory
 from otel_causal.processor.receipt import Receipt
+from otel_causal.repairs.repairer import Repairer
+from otel_causal.repairs.signals import Moved, shifted
 from otel_causal.rules.edges import Senders
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.judgement import Judgement
@@ -25,6 +27,7 @@ from otel_causal.spans.layout import Layout
 from otel_causal.spans.pieces import Tenant
 from otel_causal.spans.request import Request
 from otel_causal.spans.scan import Scanner
+from otel_causal.spans.schema import Signal
 from otel_causal.spans.table import Table
 
 
@@ -93,6 +96,10 @@ class Processor:
         until = int(fresh["serial"].max(initial=0)) + 1
         memory.note_judged(traces[judged], began[judged], judgement.waiting(), until)
         return Judged(judgement, arrived - began[turns])
+
+    def shift_signal(self, signal: Signal, data: bytes, repairer: Repairer) -> Moved:
+        origin_of = self.scanner.origins.of_resource
+        return shifted(signal, data, lambda resource: repairer.shifter(origin_of(resource)))
 
     def start_again(self, habits: Habits) -> None:
         """Forget that a capture has been judged."""

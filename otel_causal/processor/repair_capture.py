@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from otel_causal.processor.capture import Capture, Findings
+from otel_causal.repairs import signals
 from otel_causal.repairs.repairer import Outcome, Repairer, Shifts
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.spans.annotate import is_ranked, set_attributes, witnesses
 from otel_causal.spans.model import Span
+from otel_causal.spans.schema import Signal
 from otel_causal.spans.shift import shift, shift_of, unshifted
 from otel_causal.spans.table import SHIFTED, has
 
@@ -19,7 +21,8 @@ from otel_causal.spans.table import SHIFTED, has
 class CaptureRepair:
     """Moves spans in a capture that was read with `keep_bytes` and `raw_times`, and examined.
 
-    Raw times let a second repair see what the first one saw.
+    Raw times let a second repair see what the first one saw. If one trace was asked for, only that
+    one is moved and counted.
     """
 
     def __init__(
@@ -38,17 +41,40 @@ class CaptureRepair:
             advance(judgement.fresh)
         self._undo_harm()
 
+        violations = findings.violations
+        if asked := findings.asked:
+            violations = asked.violations
+            self._narrow_to(asked.key)
         broken = {c for c in (*self._cross_clock, *self._between_traces) if not self._holds(c)}
-        unmendable = [one for one in findings.violations if not self._repairer.can_mend(one)]
+        unmendable = [one for one in violations if not self._repairer.can_mend(one)]
         self.unmendable = len(unmendable)
         self.violations_left = len({(c.cause.span_id, c.effect) for c in broken}) + self.unmendable
         sizes = [-self._slack(c) for c in broken] + [one.by_ns for one in unmendable]
         self.largest_left = max(sizes, default=0)
-        self.outcomes = Counter(self._outcomes.values())
-        self.moved: Counter[str] = Counter()  # spans, by clock
+        self.outcomes = Counter(
+            outcome for key, outcome in self._outcomes.items() if not asked or key == asked.key
+        )
+        self.moved: dict[Span, int] = {}  # each by how much
         for trace in self._repaired:
             self._move(trace)
             capture.processor.hold.put_back(trace.spans)
+        self.moved_records = self._move_other_signals(capture)
+
+    def _narrow_to(self, key: int) -> None:
+        self._repaired = [trace for trace in self._repaired if trace.key == key]
+        self._cross_clock = [c for c in self._cross_clock if c.effect.trace == key]
+        self._between_traces = [c for c in self._between_traces if c.effect.trace == key]
+
+    def _move_other_signals(self, capture: Capture) -> int:
+        """Those of a trace that stays where it is stay too."""
+        clocks = dict.fromkeys(self._repairer.survey.clocks, 0)
+        self._shifts.update((key, clocks) for key, to in self._outcomes.items() if to != "repaired")
+        count, processor = 0, capture.processor
+        for number, (signal, data) in enumerate(capture.other_signals):
+            moved = processor.shift_signal(signal, _restored(signal, data), self._repairer)
+            capture.other_signals[number] = signal, moved.request
+            count += moved.records * (moved.request != data)
+        return count
 
     def _candidates(self, judgement: Judgement) -> set[int]:
         was_shifted = has(judgement.graph.spans[: judgement.fresh], SHIFTED)
@@ -75,8 +101,7 @@ class CaptureRepair:
     def _shift(self, span: Span) -> int | None:
         """The span's whole shift from what its clock read; None if it is to carry no mark."""
         if self._outcomes.get(span.trace) == "repaired":
-            shifts = self._shifts[span.trace]
-            return 0 if span.implausible else shifts.get(self._repairer.name(span), 0)
+            return self._repairer.shift_in(self._shifts[span.trace], span)
         return shift_of(span.raw)
 
     def _holds(self, comparison: Comparison) -> bool:
@@ -107,7 +132,7 @@ class CaptureRepair:
                 set_attributes(span, witness)
             shift(span, by := total - (earlier or 0), total)
             if by:
-                self.moved[self._repairer.name(span)] += 1
+                self.moved[span] = by
 
 
 def take_back(capture: Capture) -> int:
@@ -118,4 +143,9 @@ def take_back(capture: Capture) -> int:
             if (by := shift_of(record := request.layout.get(index)[1])) is not None:
                 request.layout.put(index, unshifted(record, by))
                 restored += bool(by)
+    capture.other_signals = [(one, _restored(one, data)) for one, data in capture.other_signals]
     return restored
+
+
+def _restored(signal: Signal, data: bytes) -> bytes:
+    return signals.unshifted(signal, data).request

@@ -19,6 +19,7 @@ from otel_causal.processor.hold import Held
 from otel_causal.processor.processor import Judged, Processor
 from otel_causal.processor.receipt import Receipt, settle_all
 from otel_causal.repairs.repairer import Outcome, Repairer, Shifts
+from otel_causal.repairs.signals import Moved
 from otel_causal.rules.judgement import Judgement
 from otel_causal.settings import Settings
 from otel_causal.skew.survey import Survey
@@ -27,6 +28,7 @@ from otel_causal.spans.encode import Envelope, Payload, in_runs, pack, within_li
 from otel_causal.spans.kernels import Column, distinct, ranks
 from otel_causal.spans.model import Span, Violation
 from otel_causal.spans.pieces import Tenant
+from otel_causal.spans.schema import Signal
 from otel_causal.spans.shift import shift, shift_of
 from otel_causal.spans.table import Table, trace_keys
 
@@ -89,17 +91,15 @@ class Window:
         self._settings, self._now, self._quiet_until = settings, 0.0, 0.0
         self._traces = np.zeros(0, np.uint64)  # the trace of each held span that has been scanned
         self._left: deque[tuple[float, int]] = deque()  # when the spans before a serial had left
-        self._moved: TTLCache[int, Shifts] = TTLCache(
-            settings.max_memory // _BUDGET_AN_ENTRY + 1,
-            self.remembering.wanted + 1,
-            lambda: self._now,
-        )
+        most, seconds = settings.max_memory // _BUDGET_AN_ENTRY + 1, self.remembering.wanted + 1
+        self._moved = TTLCache[int, Shifts](most, seconds, lambda: self._now)
+        self._promised = TTLCache[int, Shifts](most, seconds, lambda: self._now)
         references = tuple(one.clock for one in settings.reference)
         self.adopt(Survey(settings.threshold, references, frozenset(settings.ignore)))
 
     def adopt(self, survey: Survey) -> None:
         self.survey = survey
-        self.repairer = Repairer(survey, self._settings.max_shift, self._moved, is_live=True)
+        self.repairer = Repairer(survey, self._settings.max_shift, self._moved, self._promised)
         self.processor.habits = survey.habits
 
     @property
@@ -109,6 +109,12 @@ class Window:
     @property
     def is_full(self) -> bool:
         return bool(self.processor.hold.requests) and self.cost + self.arriving > self.budget
+
+    def repaired(self, signal: Signal, data: bytes) -> Moved:
+        """A request with logs or metrics, which is not held."""
+        if not self._settings.repair or not self.repairer.may_move_any:
+            return Moved(data, 0)
+        return self.processor.shift_signal(signal, data, self.repairer)
 
     def scan(self) -> list[Table]:
         """Call this before `release`, which judges only what has been scanned."""
@@ -223,7 +229,7 @@ class Window:
                 repairs[outcome] += 1
             if shifts := self._moved.get(trace.key):
                 for span in trace.spans:
-                    by = 0 if span.implausible else shifts.get(self.repairer.name(span), 0)
+                    by = self.repairer.shift_in(shifts, span)
                     shift(span, by, by + (shift_of(span.raw) or 0))
                 moved += trace.spans
         return moved, repairs

@@ -7,33 +7,70 @@ or a clock with too few edges for a verdict, is centred in its calls. No other m
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, MutableMapping
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from otel_causal.repairs.shifts import FIXED, Constraint, Freedom, choose_shifts
-from otel_causal.repairs.wishes import Wishes, centre, corrections
+from otel_causal.repairs.signals import Shifter
+from otel_causal.repairs.wishes import Wishes, centre, corrections, corrections_at
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.survey import Survey
 from otel_causal.spans.model import Origin, Span, Violation
+from otel_causal.spans.table import trace_key
 
 Outcome = Literal["untouched", "repaired", "unsatisfiable"]
 Shifts = dict[str, int]  # by clock
 
+_ID_BYTES = 16
+
 
 class Repairer:
-    """`moved` has the shifts of the traces that were moved, for their late spans and links."""
+    """`moved` has the shifts of the traces that were moved, for their late spans and links.
+
+    Only `serve` gives `promised`: the shifts of logs that left before their traces were judged.
+    """
 
     def __init__(
-        self, survey: Survey, cap: int, moved: MutableMapping[int, Shifts], is_live: bool = False
+        self,
+        survey: Survey,
+        cap: int,
+        moved: MutableMapping[int, Shifts],
+        promised: MutableMapping[int, Shifts] | None = None,
     ) -> None:
-        self.survey, self.cap, self._moved, self._is_live = survey, cap, moved, is_live
+        self.survey, self.cap, self._moved = survey, cap, moved
+        self._promised, self._is_live = {} if promised is None else promised, promised is not None
         self._off = {clock.id for clock in survey.clocks.values() if clock.incidents}
         self._torn = {way for pair in survey.contradictions for way in (pair, pair[::-1])}
 
     def name(self, span: Span) -> str:
         return self.survey.name_of(span.origin)
+
+    def shift_in(self, shifts: Shifts, span: Span) -> int:
+        return 0 if span.implausible else shifts.get(self.name(span), 0)
+
+    @property
+    def may_move_any(self) -> bool:
+        return bool(self._off or self._moved)
+
+    def shifter(self, origin: Origin) -> Shifter | None:
+        """For the logs and exemplars of this process; None if none of them will move."""
+        return partial(self._shift_beside, origin) if self._may_move(origin) else None
+
+    def _shift_beside(self, origin: Origin, trace_id: bytes, time: int) -> int:
+        """That of its trace's spans, or else the clock's estimate, which they will then follow."""
+        name, trace = self.survey.name_of(origin), _key_of(trace_id)
+        for known in (self._moved, self._promised):
+            if trace and name in (shifts := known.get(trace, {})):
+                return shifts[name]
+        by = corrections_at(self.survey, origin, time)[0] if name in self._off else 0
+        if abs(by) > self.cap:
+            return 0
+        if by and trace and self._is_live:
+            self._promised.setdefault(trace, {})[name] = by
+        return by
 
     def can_mend(self, broken: Violation | Comparison) -> bool:
         """A fault within one clock is not ours to repair, nor is one that nothing explains."""
@@ -152,7 +189,8 @@ class Repairer:
             name: corrections(self.survey, span) if name in self._off else [0]
             for name, span in firsts.items()
         }
-        wishes |= {name: [by] for name, by in settled.items() if name in firsts}
+        given = self._promised.get(trace.key, {}) | settled
+        wishes |= {name: [by] for name, by in given.items() if name in firsts}
         unsettled = {name: span.origin for name, span in firsts.items() if name not in settled}
         accused = {name for name, origin in unsettled.items() if self._is_accused(origin)}
         unmeasured = {name for name, o in unsettled.items() if self._is_unmeasured(o)} - accused
@@ -206,3 +244,7 @@ class Repairer:
         if span.turn < turn and span.end:
             return self._moved.get(span.trace, {}).get(self.name(span), 0)
         return corrections(self.survey, span)[0] if self.name(span) in self._off else 0
+
+
+def _key_of(trace_id: bytes) -> int | None:
+    return trace_key(trace_id) if len(trace_id) == _ID_BYTES and any(trace_id) else None

@@ -12,7 +12,7 @@ from otel_causal.basics import MS
 from otel_causal.rules.rules import STARTS_AFTER_REPLY
 from otel_causal.rules.trace import Comparison
 from otel_causal.skew.survey import Clock, Survey
-from otel_causal.spans.model import Span
+from otel_causal.spans.model import Origin, Span
 
 Wishes = dict[str, list[int]]  # by clock: any of these shifts, the earlier for choice
 _STEP_MARGIN = 100 * MS  # a span's times are anchored at its start, or its root's
@@ -36,15 +36,20 @@ def has_estimate(clock: Clock | None) -> bool:
 
 def corrections(survey: Survey, span: Span) -> list[int]:
     """What undoes its clock's offset at that moment; two values if a step may lie either side."""
-    clock = survey.clock_of(span.origin)
+    return corrections_at(survey, span.origin, span.start, span.shift)
+
+
+def corrections_at(survey: Survey, origin: Origin, time: int, shift: float = 0) -> list[int]:
+    """`shift` is what an earlier repair has added to the time."""
+    clock = survey.clock_of(origin)
     if not clock or not has_estimate(clock) or not (track := clock.track):
         return [0]
-    reading = span.start - span.shift
+    reading = time - shift
     offsets = track.at_reading(np.array(reading), np.arange(len(track.end)))
     may_hold = reading - offsets > np.append(-np.inf, track.end[:-1]) - _STEP_MARGIN
     may_hold &= reading - offsets < np.append(track.start[1:], np.inf) + _STEP_MARGIN
-    left = offsets + span.shift
-    is_off = (np.abs(left) > survey.threshold) | (track.slope != 0) & (not span.shift)
+    left = offsets + shift
+    is_off = (np.abs(left) > survey.threshold) | (track.slope != 0) & (not shift)
     return sorted({-round(by) for by in (left * is_off)[may_hold].tolist()}, key=abs) or [0]
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from otel_causal.repairs.repairer import Repairer
 from otel_causal.report import words
+from otel_causal.report.repair_words import why_unrepaired
 from otel_causal.report.words import severity
 from otel_causal.rules.tally import hop_of
 from otel_causal.rules.trace import Comparison, Trace
@@ -61,7 +62,7 @@ def _drawing(trace: Trace, violation: Violation, repairer: Repairer) -> dict[str
     spans = list(dict.fromkeys(ordered[: _MOST_SPANS - 2] + ends))
     zero, shifts = min((span.start for span in spans), default=0), repairer.preview(trace)
     return {
-        "unrepaired": None if shifts else _why_unrepaired(trace, violation, repairer),
+        "unrepaired": None if shifts else why_unrepaired(trace, violation, repairer),
         "more_spans": len(set(ordered) - set(spans)),
         "spans": [
             {
@@ -76,19 +77,6 @@ def _drawing(trace: Trace, violation: Violation, repairer: Repairer) -> dict[str
         ],
         "arrows": _arrows(trace, spans, zero),
     }
-
-
-def _why_unrepaired(trace: Trace, violation: Violation, repairer: Repairer) -> str:
-    clocks = filter(None, (repairer.survey.clock_of(span.origin) for span in trace.spans))
-    furthest = max([violation.by_ns, *(abs(clock.offset or 0) for clock in clocks)])
-    if violation.category == "local":
-        return "the violation is within one clock, where no shift helps"
-    if furthest > repairer.cap:
-        shift, cap = map(words.duration, (furthest, repairer.cap))
-        return f"it needs a shift of {shift}, which is past --max-shift, {cap}"
-    if not (violation.cause.origin.named or violation.effect.origin.named):
-        return "its clocks have no usable names"
-    return "no shift of its clocks puts all its effects after their causes"
 
 
 def _is_drawable(span: Span) -> bool:

@@ -23,7 +23,7 @@ from otel_causal.server.window_metrics import WindowMetrics
 from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Sample
 from otel_causal.skew.survey import Survey
-from otel_causal.spans.encode import count_records
+from otel_causal.spans.encode import Payload, count_records, within_limit
 from otel_causal.spans.pieces import Limits, Piece, Pieces, cut
 from otel_causal.spans.scan import BYTES_AT_ONCE
 from otel_causal.spans.schema import Signal
@@ -114,8 +114,11 @@ class Pipeline:
         receipt.settle()
 
     def _admit(self, stream: Stream, piece: Piece, receipt: Receipt) -> None:
+        if stream.signal != "traces":
+            self._exporters.put(stream, self._other_signal(stream.signal, piece), receipt)
+            return
         if piece.traces is None or cost_of(piece.traces) > self.window.budget:
-            if stream.signal == "traces" and piece.records:
+            if piece.records:
                 reason = "too_large" if piece.traces else "error"
                 self._metrics.unanalysed.add((reason,), piece.records)
             self._exporters.put(stream, [(piece.data, piece.records)] * bool(piece.data), receipt)
@@ -125,6 +128,12 @@ class Pipeline:
             self._scan()
         while self.window.is_full:
             self._release(self._now())
+
+    def _other_signal(self, signal: Signal, piece: Piece) -> list[Payload]:
+        with self._contained("move logs or exemplars"):
+            if (moved := self.window.repaired(signal, piece.data)).records:
+                return within_limit(moved.request, piece.records)
+        return [(piece.data, piece.records)] * bool(piece.data)
 
     async def run(self) -> None:
         tick = self._settings.hold / SECOND / _TICKS_A_HOLD

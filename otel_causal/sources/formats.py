@@ -21,6 +21,7 @@ from otel_causal.sources.machines import with_machines
 from otel_causal.sources.tagged import request_of
 from otel_causal.sources.zipkin import is_zipkin, zipkin_request
 from otel_causal.spans.json_format import from_json
+from otel_causal.spans.schema import Signal
 from otel_causal.spans.wire import varint
 
 UNKNOWN_FORMAT = (
@@ -29,7 +30,12 @@ UNKNOWN_FORMAT = (
     " exporter; each plain, gzip or zstd. PyTorch profiles are for `stragglers`"
 )
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
-_OTHER_SIGNALS = {"resourceMetrics", "resource_metrics", "resourceLogs", "resource_logs"}
+_OTHER_SIGNALS: dict[str, Signal] = {
+    "resourceMetrics": "metrics",
+    "resource_metrics": "metrics",
+    "resourceLogs": "logs",
+    "resource_logs": "logs",
+}
 _KNOWN_KEY = re.compile(r'"(resource(Spans|Metrics|Logs|_[a-z]+)|batches|processes|traceI[dD])"')
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")  # which protobuf has, and text seldom
 _SPANS_AT_ONCE = 500
@@ -44,6 +50,13 @@ class PartialTrace(bytes):
 
 class BrokenSpan(bytes):
     """An empty request, in place of a span of which a log has only a part."""
+
+
+class OtherSignal(bytes):
+    """An empty request, in place of one with metrics or logs, which only repair reads."""
+
+    signal: Signal
+    document: dict[str, Any]
 
 
 def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
@@ -181,5 +194,9 @@ def _from_otlp(document: dict[str, Any]) -> Iterator[bytes]:
         if inner or "batches" in document:  # plain OTLP reads as it does in `serve`
             request = with_machines(request)
         yield PartialTrace(request) if is_partial else request
-    elif not _OTHER_SIGNALS & document.keys():
+    elif _OTHER_SIGNALS.keys().isdisjoint(document):
         raise InputError(UNKNOWN_FORMAT)
+    for key in filter(document.get, _OTHER_SIGNALS):
+        other = OtherSignal()
+        other.signal, other.document = _OTHER_SIGNALS[key], document
+        yield other

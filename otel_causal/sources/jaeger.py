@@ -59,7 +59,7 @@ def _is_adjusted_otlp(document: Record) -> bool:
 
 
 def was_adjusted(trace: Record) -> bool:
-    return any(_adjustment(span.get("warnings") or []) for span in trace["spans"])
+    return any(adjustment(span.get("warnings") or []) for span in trace["spans"])
 
 
 def _is_trace(value: object) -> bool:
@@ -113,7 +113,7 @@ def _span(resources: dict[str, Tags], record: Record) -> TaggedSpan:
     tags, warnings = _tags(record, "tags"), optional(record, "warnings", list)
     if warnings:
         tags["jaeger.warnings"] = warnings
-    moved = _adjustment(warnings)
+    moved = adjustment(warnings)
     start = _time(record, "startTime", moved)
     span = TaggedSpan(
         trace_id=hex_id(record, "traceID", 16),
@@ -142,7 +142,7 @@ def _resource_of(span: Record, resources: dict[str, Tags]) -> Tags:
     raise unexpected("processID", "one of the trace's processes", span.get("processID"))
 
 
-def _adjustment(warnings: list[Any]) -> int:
+def adjustment(warnings: list[Any]) -> int:
     """How far Jaeger's skew adjuster moved the span, in µs. Left in, it would hide the skew."""
     for warning in warnings:
         if match := _ADJUSTED.fullmatch(str(warning)):

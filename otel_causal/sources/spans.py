@@ -13,8 +13,9 @@ from otel_causal.skew.time_services import TimeServices
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.fields import at
 from otel_causal.sources.files import Progress, opened
-from otel_causal.sources.formats import BrokenSpan, PartialTrace, requests_in
+from otel_causal.sources.formats import BrokenSpan, OtherSignal, PartialTrace, requests_in
 from otel_causal.sources.saved import Coverage
+from otel_causal.spans.json_format import from_json
 
 _SCRAPES = 120 * SECOND
 
@@ -28,11 +29,15 @@ class Scope(NamedTuple):
 
 
 def read_backend(
-    backend: Backend, into: Capture, scope: Scope, **listeners: Callable[[Any], object]
+    backend: Backend,
+    into: Capture,
+    scope: Scope,
+    on_trace: Callable[[Any], object] = id,
+    tell: Callable[[str], object] = id,
 ) -> None:
     from otel_causal.sources.backends.fetch import Fetch  # aiohttp is slow to load
 
-    Fetch(backend, into, scope.since, scope.until, scope.trace, **listeners).run()
+    Fetch(backend, into, *scope, on_trace, tell).run()
 
 
 def read_time_services(url: str, into: Capture) -> None:
@@ -55,6 +60,9 @@ def read_files(files: list[Path], into: Capture, progress: Progress | None = Non
             for place, request in requests_in(stream):
                 with at(place):
                     into.add(request)
+                    if isinstance(request, OtherSignal) and into.keep_bytes:
+                        data = from_json(request.signal, request.document)
+                        into.other_signals.append((request.signal, data))
                 into.partial_traces += isinstance(request, PartialTrace)
                 into.broken_spans += isinstance(request, BrokenSpan)
                 if isinstance(request, Coverage) and request.fetched not in into.fetched:

@@ -76,7 +76,7 @@ def _reader(field: Any) -> Convert:
         case Field.TYPE_STRING:
             return _read_string
         case Field.TYPE_BYTES:
-            return _read_id if field.name in _ID_FIELDS else _read_base64
+            return read_id if field.name in _ID_FIELDS else _read_base64
         case Field.TYPE_ENUM:
             return partial(_read_enum, {v.name: v.number for v in field.enum_type.values})
         case Field.TYPE_DOUBLE:
@@ -122,7 +122,7 @@ def _read_base64(value: str) -> bytes:
     return base64.urlsafe_b64decode(_read_string(value) + b"==")
 
 
-def _read_id(value: str) -> bytes:
+def read_id(value: str) -> bytes:
     """Hex, or Tempo's base64. Anything else reads as an id of a wrong length, to fail alone."""
     try:
         return base64.b64decode(value, b"-_") if value[-1:] == "=" else bytes.fromhex(value)

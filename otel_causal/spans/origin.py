@@ -43,13 +43,24 @@ class Origins:
         self._quirks, self._labels = quirks, labels
         self._nodes: Mapping[str, str] = {}  # by pod
         self._machines = LRUCache[str, str](_MOST_NAMES)  # by name; empty if there are several
+        # By process, where only its spans name its machine; None if replicas look alike.
+        self._named_by_spans = LRUCache[int, Origin | None](_MOST_NAMES)
 
     def make(self, header: bytes, span_clock: str, span_host: str, alias: str) -> Origin:
         origin = origin_of(self._quirks, header, span_clock, span_host)
         origin = self._on_its_node(self._told_apart(origin))
         if alias and origin.named:
             self._labels.aliases[alias] = origin.clock
+        if span_clock or span_host:
+            first = self._named_by_spans.setdefault(origin.process, origin)
+            if first and first.clock != origin.clock:
+                self._named_by_spans[origin.process] = None
         return origin
+
+    def of_resource(self, header: bytes) -> Origin:
+        """For logs and metrics, which the add-on does not stamp."""
+        origin = self.make(header, "", "", "")
+        return self._named_by_spans.get(origin.process) or origin
 
     def place_pods(self, nodes: Mapping[str, str]) -> None:
         """A pod reads its node's clock. This also holds for the spans that have been read."""

@@ -108,6 +108,7 @@ def _views() -> list[DescriptorProto]:
         _message("OpaqueScope", records=(2, "bytes[]")),
         _message("OpaqueGroup", scopes=(2, "views.OpaqueScope[]")),
         _message("OpaqueRequest", groups=(1, "views.OpaqueGroup[]")),
+        _message("TempoAnswer", trace=(1, STOCK["traces"].full_name)),
         _message("Partial", rejected=(1, "int64"), reason=(2, "bytes")),
         _message("Response", partial=(1, "views.Partial")),
     ]
@@ -128,6 +129,11 @@ _pool.Add(
 
 WHOLE: dict[Signal, Any] = {signal: _class(stock.full_name) for signal, stock in STOCK.items()}
 WholeSpan = _class(_SPAN)
+WHOLE_RECORDS: dict[Signal, Any] = {
+    "metrics": _class("opentelemetry.proto.metrics.v1.Metric"),
+    "logs": _class("opentelemetry.proto.logs.v1.LogRecord"),
+}
+TempoAnswer = _class("views.TempoAnswer")  # its TraceByIDResponse, less the fields that pass by
 AnyValue = _class(_ANY_VALUE)
 Ids = _class("views.Ids")
 MergedRequest = _class("views.MergedRequest")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from otel_causal import attributes as names
 from otel_causal.spans.annotate import is_ranked, set_attributes, without
 from otel_causal.spans.model import Span
 from otel_causal.spans.schema import WholeSpan
-from otel_causal.spans.values import integer, of_span
+from otel_causal.spans.values import integer, key_value, of_span
 
 _WITNESS = (
     names.VIOLATION,
@@ -36,20 +38,30 @@ def shift_of(raw: bytes) -> int | None:
 def unshifted(raw: bytes, by: int) -> bytes:
     # `serve` ranks what it flags and `repair` does not: a ranked witness was there before.
     ours = () if is_ranked(raw) else _WITNESS
-    return without(_moved(raw, -by), (names.SHIFT_NS, *ours))
+    return without(_moved(raw, -by), (names.SHIFT_NS, names.NOTE, *ours))
 
 
 def _moved(raw: bytes, by: int) -> bytes:
     if not by:
         return raw
     whole = WholeSpan.FromString(raw)
-    whole.start_time_unix_nano = _time(whole.start_time_unix_nano, by)
-    whole.end_time_unix_nano = _time(whole.end_time_unix_nano, by)
-    for event in whole.events:
-        event.time_unix_nano = _time(event.time_unix_nano, by)
+    move_times(whole, by)
     return bytes(whole.SerializeToString())
 
 
-def _time(time: int, by: int) -> int:
+def move_times(span: Any, by: int) -> None:
+    span.start_time_unix_nano = moved_time(span.start_time_unix_nano, by)
+    span.end_time_unix_nano = moved_time(span.end_time_unix_nano, by)
+    for event in span.events:
+        event.time_unix_nano = moved_time(event.time_unix_nano, by)
+
+
+def moved_time(time: int, by: int) -> int:
     """Zero means unknown. Wrapping keeps even a nonsensical time reversible."""
     return (time + by) % 2**64 if time else 0
+
+
+def put_attribute(pairs: Any, key: str, value: str | int) -> None:
+    for pair in [pair for pair in pairs if pair.key == key.encode()]:
+        pairs.remove(pair)
+    pairs.add(**key_value(key, value))

@@ -1,14 +1,16 @@
-"""Our repair and Jaeger's adjuster against simulated truth: python -m tests.bench.jaeger"""
+"""Our repair, our proxy and Jaeger's adjuster against simulated truth: python -m tests.bench.jaeger"""
 
 from collections import defaultdict
 from statistics import quantiles
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from requests import Session
 
 import otel_causal
 from otel_causal.basics import MS, US
 from tests.bench.accuracy import FLEETS, hop_errors_us
 from tests.interop.jaeger import running_jaeger, spans_in
+from tests.support.proxying import proxying
 from tests.support.spans import attributes_of, put, shifts_in
 from tests.support.traffic import Traffic, steady
 
@@ -38,7 +40,23 @@ def untouched(traffic):
 def by_jaeger(traffic):
     with running_jaeger("1h") as jaeger:  # the same cap as repair's
         jaeger.send(*with_addresses(traffic))
-        spans = spans_in(jaeger.traces(work.trace_id for work in traffic.work))
+        return shifts_of(traffic, spans_in(jaeger.traces(work.trace_id for work in traffic.work)))
+
+
+def by_proxy(traffic):
+    """One trace at a time, as a UI asks."""
+    with (
+        running_jaeger() as jaeger,
+        proxying(f"http://{jaeger.api}") as proxy,
+        Session() as session,
+    ):
+        jaeger.send(*with_addresses(traffic))
+        ids = dict.fromkeys(work.trace_id.hex() for work in traffic.work)
+        traces = [session.get(f"{proxy}/api/traces/{one}").json()["data"][0] for one in ids]
+    return shifts_of(traffic, spans_in({"data": traces}))
+
+
+def shifts_of(traffic, spans):
     read = {work.span_id: traffic.reading(work, work.start) // US for work in traffic.work}
     return {key: (spans[key]["startTime"] - start) * US for key, start in read.items()}
 
@@ -76,6 +94,7 @@ def by_repair_of_each_trace(traffic):
 METHODS = {
     "Untouched": untouched,
     "Jaeger": by_jaeger,
+    "Proxy": by_proxy,
     "Repair": by_repair,
     "Repair, each trace alone": by_repair_of_each_trace,
 }
@@ -114,6 +133,6 @@ def outcomes(kind, errors):
 if __name__ == "__main__":
     results = {name: outcomes(*case) for name, case in CASES.items()}
     for measure in (hop_error, good_spans_moved, early_children):
-        print(f"\n| {measure.__name__} | {' | '.join(METHODS)} |\n|---|---|---|---|---|")
+        print(f"\n| {measure.__name__} | {' | '.join(METHODS)} |\n{'|---' * 6}|")
         for name, by_method in results.items():
             print(f"| {name} | {' | '.join(map(measure, by_method))} |")

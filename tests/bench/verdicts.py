@@ -13,8 +13,8 @@ from tests.support.fleets import Fleet, linked, random_fleet, rough_fleet, wande
 from tests.support.spans import examined
 from tests.support.stepped import Stepped, stream, verdicts
 
-# The rules were developed on seeds below 50,000. Give another first seed as the argument.
-FIRST = int(sys.argv[1]) if sys.argv[1:] else 50_000
+# The rules were developed on seeds below 60,000. Give another first seed as the argument.
+FIRST = int(sys.argv[1]) if sys.argv[1:] else 60_000
 BUSY, THIN, WATCHED, SECONDS = 1000, 2000, 100, 600
 
 
@@ -59,7 +59,8 @@ def live(faulty):
         results = pool.map(partial(watch, faulty), range(FIRST, FIRST + WATCHED))
     blamed, held, windows = zip(*results, strict=True)
     print(f"serve, {WATCHED} {'faulty' if faulty else 'healthy'}:", end=" ")
-    print(f"{sum(map(len, blamed))} right clocks ever blamed;", end=" ")
+    print(f"{sum(map(len, blamed))} right clocks ever blamed,", end=" ")
+    print(f"for {sum(own.total() for own in blamed)} surveys in all;", end=" ")
     print(f"{sum(held):,} of {sum(windows):,} bounds held ({sum(held) / sum(windows):.2%})")
 
 

@@ -1,6 +1,7 @@
 """Stand-ins for query APIs, for a Tempo and for what real backends do only on a bad day."""
 
 import json
+import random
 import re
 import threading
 from http.server import BaseHTTPRequestHandler
@@ -10,7 +11,12 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import SECOND, US
+from tests.support.encodings import DELIMITED, VARINT, Encoder
 from tests.support.running import HttpServing
+
+PROTOBUF = "application/protobuf"
+_field = Encoder(random.Random(0), 0).field
+INSPECTED_BYTES = _field(2, DELIMITED, _field(1, VARINT, 4096))  # a TraceByIDResponse's metrics
 
 
 class Server(HttpServing):
@@ -30,7 +36,7 @@ class Server(HttpServing):
                     owner.requests.append((self.route, self.query, self.headers))
                     owner.flying += 1
                     owner.most_flying = max(owner.most_flying, owner.flying)
-                status, body, *headers = owner.fault(self) or owner.answer(self.route, self.query)
+                status, body, *headers = owner.fault(self) or owner.answer_to(self)
                 with lock:
                     owner.flying -= 1
                 body = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -46,6 +52,9 @@ class Server(HttpServing):
         self.listen(0, Handler, tls)
         self._server.handle_error = lambda *_: None  # clients hang up on answers that they refuse
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+
+    def answer_to(self, request):
+        return self.answer(request.route, request.query)
 
     def answer(self, route, query):
         return 404, b"404 page not found"
@@ -81,12 +90,23 @@ class Tempo(Server):
     """After Tempo's API documentation, pkg/api/http.go, tempo.proto and its query frontend.
 
     Its JSON is protobuf's: ids in base64, enums by name, and nothing for what is empty. A search
-    gives ids with no leading zeros, of traces that overlap the period, in no order.
+    gives ids with no leading zeros, of traces that overlap the period, in no order. Grafana's
+    pkg/tsdb/tempo asks for a trace as protobuf, which is a TraceByIDResponse in the second API.
     """
 
     def __init__(self, requests, has_v2=True, **options):
         super().__init__(**options)
         self.traces, self.has_v2, self.partial = stored(requests), has_v2, set()
+
+    def answer_to(self, request):
+        match = re.fullmatch(r"/api(/v2)?/traces/([0-9a-f]{1,32})", request.route)
+        trace = match and self.traces.get(match[2].zfill(32))
+        if not trace or request.headers["Accept"] != PROTOBUF:
+            return super().answer_to(request)
+        body = trace.message.SerializeToString()
+        if match[1]:
+            body = _field(1, DELIMITED, body) + INSPECTED_BYTES
+        return 200, body, {"Content-Type": PROTOBUF}
 
     def answer(self, route, query):
         if route == "/api/search/tag/service.name/values":

@@ -3,6 +3,7 @@
 import math
 import random
 from bisect import bisect
+from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -219,7 +220,7 @@ def linked(*routes, kind="answered", count=200, **options):
 
 
 def watched(fleet):
-    """Under `serve`: the good clocks ever blamed, and how many bounds held of how many.
+    """Under `serve`: how often each good clock was blamed, and how many bounds held of how many.
 
     A good clock's bounds must hold now. A wrong one may move at any time, so its bounds are held
     to the moment of its latest call.
@@ -228,12 +229,12 @@ def watched(fleet):
     for work in sorted(fleet.work, key=lambda work: work.start):
         for host in (work.host, work.parent.host) if work.name.startswith(_CALLS) else ():
             moments.get(host, []).append(work.start)
-    blamed, held = set(), []
+    blamed, held = Counter(), []
     with Stepped(hold=0) as sidecar:
         for second in stream(sidecar, fleet, every=4):
             for name, clock in sidecar.pipeline.window.survey.clocks.items():
                 if clock.is_blamed and name not in fleet.faults:
-                    blamed.add(name)
+                    blamed[name] += 1
                 now = (second + 1) * SECOND
                 now = moments[name][bisect(moments[name], now) - 1] if name in moments else now
                 if clock.reference not in (name, None) and (clock.low, clock.high) != (None, None):

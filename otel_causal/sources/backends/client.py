@@ -47,7 +47,7 @@ class _Again(Exception):
 
 class Client:
     def __init__(self, backend: Backend, tell: Callable[[str], object]) -> None:
-        url = _address(backend.root)
+        url = address_of(backend.root)
         self.root, self._backend, self._tell = str(url.with_user(None)).rstrip("/"), backend, tell
         self._headers = _headers(backend.headers, url)
         self._secrets = [*self._headers.values(), *login_in(url), *login_in(proxy_for(url))]
@@ -127,7 +127,7 @@ class Client:
             seconds = self._backend.timeout_ns / SECOND
             raise InputError(f"timed out: no whole answer in {seconds:g} s (--timeout)") from None
         except aiohttp.ClientError as error:
-            raise _meaning_of(error) from None
+            raise meaning_of(error) from None
 
     def _content(self, reply: aiohttp.ClientResponse, body: bytearray) -> Any:
         status, path = reply.status, self.without_secrets(reply.url.path)
@@ -156,7 +156,7 @@ def run_to_its_end(job: Coroutine[Any, Any, _Result]) -> _Result:
             loop.call_soon_threadsafe(task.cancel)
 
 
-def _meaning_of(error: aiohttp.ClientError) -> Exception:
+def meaning_of(error: aiohttp.ClientError) -> Exception:
     """Not the error's own text, which may quote a proxy's login."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
@@ -177,7 +177,7 @@ def _meaning_of(error: aiohttp.ClientError) -> Exception:
     return _Again("it closed the connection with no answer")
 
 
-def _address(text: str) -> URL:
+def address_of(text: str) -> URL:
     with suppress(ValueError):
         if (url := URL(text)).scheme in ("http", "https") and url.host:
             return url

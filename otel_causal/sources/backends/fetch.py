@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ class Fetch:
     trace: str | None = None  # to read first, and then the traffic around it
     on_trace: Callable[[Any], object] = id  # given each, as the backend gave it
     tell: Callable[[str], object] = id  # of long waits
+    most_spans: float = math.inf  # past which what there is will do, as a sample
 
     def run(self) -> None:
         run_to_its_end(self._run())
@@ -45,7 +47,8 @@ class Fetch:
     async def _read(self) -> Fetched:
         since, until = self._period(time.time_ns() - _HOUR, time.time_ns())
         api, known = await detect(self._client, self.backend.kind, since, until)
-        sweep, wanted = Sweep(api, self.backend.max_traces, self._keep), [*self.backend.services]
+        self._sweep = sweep = Sweep(api, self.backend.max_traces, self._keep)
+        wanted = [*self.backend.services]
         if self.trace:
             sweep.ids.add(trace_id := self.trace.zfill(32))
             first, last, services = await self._read_the_trace(api, trace_id)
@@ -105,6 +108,7 @@ class Fetch:
             self._unreadable.append(self._client.without_secrets(str(error)))
             return []
         self._kept += 1
+        self._sweep.is_sample |= self.into.processor.memory.next_serial > self.most_spans
         self.on_trace(document)
         return [request for _, request in requests]
 

@@ -1,0 +1,1 @@
+"""`proxy`: stand in front of a backend's query API, and repair traces as they are read."""
