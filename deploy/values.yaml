@@ -75,6 +75,24 @@ gateway:
   extraVolumes: []
   extraVolumeMounts: []
 
+# Stands in front of the backend's query API and its UI, and repairs traces as they are read.
+proxy:
+  enabled: false
+  from: "" # by default the same as from, above
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  settings: {max_answer: 16MiB} # an answer takes some ten times its size while it is repaired
+  tolerations: []
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
 # Agents write to this topic, and the gateway's replicas share it.
 kafka:
   url: "" # kafka://broker:9092/otlp_spans
@@ -93,7 +111,7 @@ tls: {secretName: ""}
 networkPolicy:
   enabled: false
   senders: [{namespaceSelector: {}}] # of spans; by default any pod
-  readers: [] # of metrics and the report, such as Prometheus
+  readers: [] # of metrics, the report and the proxy, such as Prometheus and Grafana
 
 # These two need the Prometheus Operator. Give them the labels by which it selects.
 serviceMonitor: {enabled: false, labels: {}, interval: 15s}

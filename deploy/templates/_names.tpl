@@ -5,16 +5,16 @@
 {{- .Values.fullnameOverride | default $both | replace "." "-" | trunc 44 | trimSuffix "-" -}}
 {{- end }}
 
-{{/* Those below take a list of the chart's context and a role: "probe", "agent" or "gateway". */}}
+{{/* Those below take a list of the chart's context and a role: "probe", "agent", "gateway" or "proxy". */}}
 
 {{- define "causal.runs" -}}
 {{- $values := (first .).Values }}
 {{- $given := dig "enabled" nil (get $values (last .) | default dict) }}
 {{- if eq (last .) "probe" }}
   {{- if and $given $values.gateway.enabled }}true{{ end }}
-{{- else if kindIs "bool" $given }}
+{{- else if or (kindIs "bool" $given) (eq (last .) "proxy") }}
   {{- if $given }}true{{ end }}
-{{- else if or $values.agent.hostPorts $values.kafka.url (not $values.gateway.enabled) }}true{{ end }}
+{{- else if or $values.agent.hostPorts $values.kafka.url (not (or $values.gateway.enabled $values.from)) }}true{{ end }}
 {{- end }}
 
 {{- define "causal.name" -}}

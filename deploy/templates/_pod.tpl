@@ -1,4 +1,4 @@
-{{/* Each takes a list of the chart's context and a role: "probe", "agent" or "gateway". */}}
+{{/* Each takes a list of the chart's context and a role: "probe", "agent", "gateway" or "proxy". */}}
 
 {{/* What every pod has, down to its one container, which the caller goes on with. */}}
 {{- define "causal.basePod" -}}
@@ -123,7 +123,12 @@ spec:
   {{- $_ := set $flags "tls_cert" "/etc/otel-causal/tls/tls.crt" }}
   {{- $_ := set $flags "tls_key" "/etc/otel-causal/tls/tls.key" }}
 {{- end }}
-{{- range $name, $given := mergeOverwrite $flags ($own.settings | default dict) }}
+{{- include "causal.arguments" (mergeOverwrite $flags ($own.settings | default dict)) }}
+{{- end }}
+
+{{/* This one takes a map of settings. */}}
+{{- define "causal.arguments" -}}
+{{- range $name, $given := . }}
   {{- $flag := print "--" (replace "_" "-" $name) }}
   {{- range $value := kindIs "slice" $given | ternary $given (list $given) }}
     {{- if kindIs "bool" $value }}

@@ -1,5 +1,6 @@
 {{- /* Renders nothing. It refuses values that the schema allows one by one, but not together. */}}
 {{- $hasAgents := include "causal.runs" (list . "agent") }}
+{{- $hasProxy := include "causal.runs" (list . "proxy") }}
 {{- with .Values }}
 {{- if not (or .export .from) }}
   {{- fail "Set from to a backend to follow, as in --set from=http://jaeger:16686. Or set export to forward spans, as in --set 'export={grpc://tempo:4317}'." }}
@@ -7,7 +8,10 @@
 {{- if and .from (or .export .kafka.url $hasAgents (dig "repair" false (.gateway.settings | default dict))) }}
   {{- fail "With from, one gateway reads the backend and forwards nothing. Set no export, kafka.url, agent or repair." }}
 {{- end }}
-{{- if not (or $hasAgents .gateway.enabled) }}
+{{- if and $hasProxy (not (or .from .proxy.from)) }}
+  {{- fail "Set proxy.from to the backend's query API, such as http://tempo:3200." }}
+{{- end }}
+{{- if not (or $hasAgents .gateway.enabled $hasProxy) }}
   {{- fail "Nothing would run. Set agent.enabled or gateway.enabled to true." }}
 {{- end }}
 {{- if and (gt (int .gateway.replicas) 1) (not .kafka.url) }}

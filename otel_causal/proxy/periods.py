@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 PERIOD = 120 * SECOND
 _MARGINS = 120 * SECOND, 1800 * SECOND  # on either side; the second is for quiet systems
 _ENOUGH_TRACES = 100
-_MOST_SPANS = 8000  # which take about a second to read
+_MOST_SPANS = 6000  # which take about a second to read
 _KEPT_SECONDS, _KEPT_WHILE_FILLING = 600, 30
 _MOST_KEPT, _MOST_WAITING, _AT_ONCE = 500, 32, 2
 

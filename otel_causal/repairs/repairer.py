@@ -143,11 +143,17 @@ class Repairer:
         return outcome
 
     def preview(self, trace: Trace) -> dict[Span, int] | None:
-        """The shifts that its spans have, or would get if it alone were repaired, as a capture."""
+        """The shifts that its spans and their causes have, or would get in a capture's repair."""
         alone = Repairer(self.survey, self.cap, self._moved) if self._is_live else self
-        shifts = self._moved.get(trace.key) or alone._plan(trace, -1)[1]
+        outcome, shifts = "repaired", self._moved.get(trace.key)
+        if not shifts:
+            outcome, shifts = alone._plan(trace, -1)
         spans = [*trace.spans, *(span for found in trace.comparisons for span in found.spans)]
-        return {span: shifts.get(self.name(span), 0) for span in spans} if shifts else None
+        found = {}
+        for span in spans:
+            known = shifts if span.trace == trace.key else self._moved.get(span.trace)
+            found[span] = (known or {}).get(self.name(span), self._shift(span, -1))
+        return found if outcome != "unsatisfiable" and any(found.values()) else None
 
     def _left_to_their_causes(self, trace: Trace) -> list[Comparison]:
         """Broken links from an accused clock whose own trace is still to be repaired."""

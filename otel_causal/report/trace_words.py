@@ -52,12 +52,12 @@ def _wrong_at_the_time(trace: Trace, survey: Survey) -> list[Clock]:
     """A repaired span is no longer where its clock put it."""
     names = {violation.blamed for violation in trace.violations}
     for span in trace.spans:
-        if (clock := survey.clock_of(span.origin)) and not span.shift and _was_off(clock, span):
+        if (clock := survey.clock_of(span.origin)) and not span.shift and was_off(clock, span):
             names.add(clock.id)
     return [clock for clock in survey.worst_first() if clock.id in names]
 
 
-def _was_off(clock: Clock, span: Span) -> bool:
+def was_off(clock: Clock, span: Span) -> bool:
     return clock.is_blamed and (
         clock.is_steady
         or any(

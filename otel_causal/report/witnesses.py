@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from otel_causal.repairs.repairer import Repairer
 from otel_causal.report import words
 from otel_causal.report.repair_words import why_unrepaired
+from otel_causal.report.trace_words import was_off
 from otel_causal.report.words import severity
 from otel_causal.rules.tally import hop_of
 from otel_causal.rules.trace import Comparison, Trace
+from otel_causal.skew.survey import Survey
 from otel_causal.spans.model import Span, Violation
 
 Hop = tuple[str, str]
@@ -45,7 +47,8 @@ def worst_of_each_hop(violations: Iterable[Violation]) -> list[Violation]:
 
 def witness(violation: Violation, trace: Trace, repairer: Repairer) -> Witness:
     own = next((one for one in trace.violations if _is_same(one, violation)), violation)
-    drawing = _drawing(trace, own, repairer) | {"blamed": violation.blamed}
+    drawing = _drawing(trace, own, repairer)
+    drawing["wrong"] = _wrong_clocks([*trace.spans, own.cause], violation, repairer.survey)
     trace_id = violation.effect.trace_id.hex()
     return Witness(severity(own), hop_of(own), trace_id, words.sentence(own), drawing)
 
@@ -77,6 +80,18 @@ def _drawing(trace: Trace, violation: Violation, repairer: Repairer) -> dict[str
         ],
         "arrows": _arrows(trace, spans, zero),
     }
+
+
+def _wrong_clocks(spans: list[Span], violation: Violation, survey: Survey) -> list[str]:
+    """By the names of their lanes."""
+    found = ((span, survey.clock_of(span.origin)) for span in spans)
+    return sorted(
+        {
+            span.origin.clock
+            for span, clock in found
+            if clock and (clock.id == violation.blamed or (clock.pages and was_off(clock, span)))
+        }
+    )
 
 
 def _is_drawable(span: Span) -> bool:

@@ -126,7 +126,7 @@ def _zipkin_span(resource: Tags, scope: Any, span: Any, note: str | None) -> Rec
             "name": _text(span.name),
             "kind": kind != "internal" and kind.upper(),
             "timestamp": span.start_time_unix_nano // US,
-            "duration": max(_duration(span), 0),
+            "duration": span.end_time_unix_nano and max(_duration(span), 1),  # 0 would mean unknown
             "localEndpoint": {"serviceName": str(service)},
             "annotations": [
                 {"timestamp": event.time_unix_nano // US, "value": _annotation(event)}

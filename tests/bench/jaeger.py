@@ -1,4 +1,4 @@
-"""Our repair, our proxy and Jaeger's adjuster against simulated truth: python -m tests.bench.jaeger"""
+"""Repair, the proxy and Jaeger's adjuster against the truth: python -m tests.bench.jaeger"""
 
 from collections import defaultdict
 from statistics import quantiles

@@ -247,3 +247,49 @@ def test_among_suspects_the_least_change_mends_each_trace():
     for server in (work for work in traffic.work if work.parent):
         trip = server.start - server.parent.start
         assert (shifts[server.parent.span_id], shifts[server.span_id]) == (0, 30 * MS - trip)
+
+
+def skewed_fleet():
+    traffic = Traffic(1, {"price-1": steady(2000)}).run(Traffic.shop, 200)
+    return traffic, next(work for work in traffic.work if work.host == "price-1")
+
+
+def test_one_trace_is_repaired_by_all_the_traffic_and_goes_to_standard_output(tmp_path):
+    traffic, skewed = skewed_fleet()
+    flags = "--trace", skewed.trace_id.hex(), "-o", "-"
+    done = run("repair", traffic.write(tmp_path / "in"), *flags, cwd=tmp_path)
+    moved = shifts_in(*(from_json("traces", json.loads(line)) for line in done.stdout.splitlines()))
+    assert moved.keys() == {w.span_id for w in traffic.work if w.trace_id == skewed.trace_id}
+    assert abs(moved[skewed.span_id] + 2 * SECOND) < 100 * US
+    assert (done.returncode, " in 1 trace; 0 violations left" in done.stderr) == (0, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+    from_python = otel_causal.repair(traffic.requests(), trace=skewed.trace_id.hex())
+    assert shifts_in(*(request.SerializeToString() for request in from_python)) == moved
+
+
+@pytest.mark.parametrize("output_format", ["jaeger", "zipkin"])
+def test_a_backends_json_reads_back_as_the_repaired_spans(tmp_path, output_format):
+    def facts(*sources):
+        spans = spans_of(*otel_causal.repair(*sources, undo=True))
+        return {
+            (span.span_id, span.parent_span_id, span.name, span.kind or 1, span.status.code): (
+                span.start_time_unix_nano,
+                span.end_time_unix_nano,
+                *(event.time_unix_nano for event in span.events),
+                *(int.from_bytes(link.span_id) for link in span.links),
+            )
+            for span in spans
+        }
+
+    traffic, _ = skewed_fleet()
+    written = repaired(traffic.write(tmp_path / "in"), "--format", output_format)
+    count = sum(work.host == "price-1" for work in traffic.work)
+    assert (
+        written.read_text().count("moved this span 2.00 s earlier. The clock of price-1") == count
+    )
+    assert otel_causal.check(written).summary.startswith("No violations, because these traces were")
+    if output_format == "zipkin":  # in Jaeger's, a link within a trace may be read as the parent
+        ours, theirs = facts(written), facts(traffic.requests())
+        assert ours.keys() == theirs.keys()
+        pairs = (pair for key in ours for pair in zip(ours[key], theirs[key], strict=True))
+        assert max(abs(one - other) for one, other in pairs) < 2 * US

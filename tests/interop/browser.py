@@ -75,3 +75,13 @@ def nonsense(page):
 
 def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def off_to_one_side(page):
+    """The controls and cells that cannot be seen whole without scrolling sideways."""
+    return page.locator("main :is(button, input, select, summary, a, td)").evaluate_all(
+        """all => all.filter((node) => {
+          const { left, right } = node.getBoundingClientRect();
+          return left < 0 || right > innerWidth;
+        }).map((node) => node.outerHTML)"""
+    )

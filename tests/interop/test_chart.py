@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from otel_causal import settings, units
-from otel_causal.cli.serve import serve
+from otel_causal.cli import commands
 from tests.interop import programs
 from tests.interop.cluster import CHART, helm, rendered, running_cluster
 from tests.support.running import eventually
@@ -25,6 +25,7 @@ EXTRAS = {
 SHAPES = {
     "default": {},
     "from": {"from": "http://jaeger:16686", "export": []},
+    "proxy": {"from": "http://jaeger:16686", "export": [], "proxy": ON},
     "gateway": {"agent": OFF, "probe": OFF},
     "forwarding": {"agent": ON},
     "agents": {"gateway": OFF},
@@ -33,7 +34,7 @@ SHAPES = {
 }
 ROLES = {shape: {"probe", "agent", "gateway"} for shape in SHAPES}
 ROLES |= {"default": {"probe", "gateway"}, "from": {"probe", "gateway"}}
-ROLES |= {"gateway": {"gateway"}, "agents": {"agent"}}
+ROLES |= {"gateway": {"gateway"}, "agents": {"agent"}, "proxy": {"probe", "gateway", "proxy"}}
 RELEASED = programs.ROOT / "tests" / "released" / "stored" / "2ecb820" / "chart.tgz"
 
 
@@ -50,7 +51,7 @@ def cluster(tmp_path_factory):
 
 def pods_in(cluster, namespace):
     """What the controllers would make, since Pod Security refuses only pods."""
-    for kind in ("daemonsets", "statefulsets"):
+    for kind in ("daemonsets", "statefulsets", "deployments"):
         for workload in cluster.ask(f"/apis/apps/v1/namespaces/{namespace}/{kind}").json()["items"]:
             pod, claims = workload["spec"]["template"], workload["spec"].get("volumeClaimTemplates")
             pod["metadata"]["name"] = workload["metadata"]["name"]
@@ -66,7 +67,9 @@ def test_each_shape_installs_and_upgrades_with_pods_that_are_restricted(cluster,
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster.ask("/api/v1/namespaces", {"metadata": {"name": shape, "labels": labels}})
     where = f"--namespace={shape}", f"--kubeconfig={cluster.config}"
-    before = {key: value for key, value in SHAPES[shape].items() if key not in ("from", "probe")}
+    before = {
+        key: value for key, value in SHAPES[shape].items() if key not in ("from", "probe", "proxy")
+    }
     done = helm("install", "clocks", RELEASED, *where, values=before | BACKEND)
     assert done.returncode == 0, done.stderr
     fresh = helm(
@@ -121,10 +124,19 @@ def test_an_emptied_map_and_a_registrys_port_are_no_errors():
 
 
 def flags_of(workload):
-    """As `serve` parses them."""
+    """As its command parses them."""
     (container,) = workload["spec"]["template"]["spec"]["containers"]
-    given = serve.make_context("serve", container["args"][1:]).params
+    name, *arguments = container["args"]
+    given = commands.get_command(None, name).make_context(name, arguments).params
     return settings.load({key: given[key] for key in given.keys() & settings.SPECS}, {}, None)
+
+
+def test_the_proxy_can_run_alone_with_its_own_settings():
+    own = ON | {"settings": {"reference": ["a", "b"]}}
+    objects = rendered({"from": "http://tempo:3200", "gateway": OFF, "proxy": own})
+    assert objects.keys() == {("Deployment", "proxy"), ("Service", "proxy")}
+    found = flags_of(objects["Deployment", "proxy"])
+    assert (found.from_, found.listen.port, len(found.reference)) == ("http://tempo:3200", 16680, 2)
 
 
 @pytest.mark.parametrize("limit", ["164Mi", "1.5Gi", "2G"])

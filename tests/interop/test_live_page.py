@@ -160,3 +160,36 @@ def test_a_refresh_keeps_the_readers_place(browser, tmp_path):
         refresh(page)
         expect(page.locator("#freshness")).to_contain_text("No answer")
         expect(page.locator("h1")).to_contain_text("cart-1 is")
+
+
+def test_a_link_to_a_trace_that_has_expired_says_so(browser):
+    with (
+        Sidecar("--hold=0") as sidecar,
+        visit(browser, f"http://{sidecar.admin}/#trace=abc123&at=traces") as page,
+    ):
+        expect(page.locator("#absent")).to_contain_text("no longer has trace abc123")
+        send(sidecar, Traffic(1, {"cart-1": steady(5)}).run(Traffic.shop, 500))
+        until_it_says(sidecar, page, "cart-1 is")
+        expect(page.locator("#absent")).to_contain_text("Another is shown below")
+        page.locator(".trace input").nth(1).check()
+        expect(page.locator("#absent")).to_have_count(0)
+
+
+def test_wherever_the_keyboard_is_a_refresh_keeps_it_there_and_is_not_paused(browser):
+    place = """() => {
+      const node = document.activeElement;
+      return [node.closest("section")?.id, node.tagName, node.dataset.key];
+    }"""
+    with Sidecar("--hold=0") as sidecar, visit(browser, f"http://{sidecar.admin}/") as page:
+        send(sidecar, Traffic(1, {"cart-1": steady(5)}).run(Traffic.shop, 500))
+        until_it_says(sidecar, page, "cart-1 is")
+        page.get_by_role("button", name="Worst traces of").first.press("Enter")
+        tags = set()
+        for key in ["Shift", *["Tab"] * 4, *["Shift+Tab"] * 30]:
+            page.keyboard.press(key)
+            before = page.evaluate(place)
+            refresh(page)
+            assert page.evaluate(place) == before
+            expect(page.locator("#freshness")).to_contain_text("Live")
+            tags.add(before[1])
+        assert tags >= {"H2", "CODE", "BUTTON", "INPUT"}

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from otel_causal.report.finding import Finding
 from otel_causal.report.page import render_page
-from tests.interop.browser import chromium, faint_texts, nonsense, overflows, visit
+from tests.interop.browser import chromium, faint_texts, nonsense, off_to_one_side, overflows, visit
 from tests.support.inference import Service
 from tests.support.running import run
 from tests.support.spans import Sketch, wire
@@ -325,3 +325,49 @@ def test_the_latency_table_shows_a_hop_as_reported_and_corrected(browser, tmp_pa
         expect(row.locator("td").nth(2)).to_have_text(re.compile(r"0\.[34]\d ms"))
         assert not faint_texts(page)
         assert not overflows(page)
+
+
+def test_a_cause_in_another_trace_is_drawn_repaired_too(browser, tmp_path):
+    traffic = Traffic(1, {"web-0": steady(40)}).run(Traffic.shop, 500)
+    url, _ = report(traffic.write(tmp_path / "in.pb"))
+    with visit(browser, url) as page:
+        witnesses = page.evaluate("JSON.parse(data.textContent).witnesses")
+        linked = [one for one in witnesses if "before its cause" in one["sentence"]]
+        for one in linked:
+            page.goto(f"{url}#trace={one['trace_id']}&times=repaired")
+            expect(page.locator("#backward")).to_have_text("No backward arrows")
+        assert linked
+
+
+def test_every_wrong_lane_is_marked_and_each_trace_opens_as_reported(browser, tmp_path):
+    errors = {f"{name}-0": steady(ms) for name, ms in (("cart", 30), ("login", -20))}
+    url, _ = report(Traffic(1, errors, 2).run(Traffic.shop, 500).write(tmp_path / "in.pb"))
+    with visit(browser, url) as page:
+        marked = set()
+        for number in range(page.locator(".trace input").count()):
+            page.locator(".trace input").nth(number).check()
+            expect(page.get_by_label("Reported times")).to_be_checked()
+            lanes = page.locator("#traces text.clock title").all_text_contents()
+            marked.add(count := len(errors.keys() & lanes))
+            expect(page.locator("#traces .remark.problem")).to_have_count(count)
+            page.get_by_label("Repaired times").check()
+        page.get_by_role("button", name="Worst traces of").last.click()
+        expect(page.get_by_label("Reported times")).to_be_checked()
+        assert 2 in marked
+
+
+def test_the_back_button_takes_back_one_choice(browser, reports):
+    with visit(browser, reports["offset"][0]) as page:
+        page.get_by_role("searchbox").press_sequentially("cart")
+        page.get_by_role("button", name="Worst traces of").first.click()
+        page.go_back()
+        expect(page.locator("#traces h2")).to_have_text("Worst traces")
+        expect(page.get_by_role("searchbox")).to_have_value("cart")
+        page.go_back()
+        expect(page.get_by_role("searchbox")).to_have_value("")
+
+
+@pytest.mark.parametrize("name", ["drift", "far"])
+def test_on_a_phone_no_control_or_name_is_off_to_one_side(browser, reports, name):
+    with visit(browser, reports[name][0] + "#list=spans", width=375) as page:
+        assert not off_to_one_side(page)

@@ -252,3 +252,20 @@ def test_the_keys_that_scroll_only_scroll(browser, tmp_path, focus):
             page.keyboard.press(key)
             expect_taken(page, 1)
         eventually(lambda: page.evaluate("scrollY") > 0)
+
+
+def test_showing_the_failure_brings_its_reasons_back(browser, failed):
+    with visit(browser, failed) as page:
+        reasons = page.locator("#relation").inner_text()
+        page.get_by_label("First event").select_option(index=1)
+        expect(page.locator("#asking h2")).to_have_text("Are two events ordered?")
+        press(page, "Show the failure")
+        expect(page.locator("#asking h2")).to_have_text("Why this order is possible")
+        assert page.locator("#relation").inner_text() == reasons
+
+
+def test_typing_in_a_list_picks_the_event_that_is_typed(browser, plain):
+    with visit(browser, plain) as page:
+        page.get_by_label("Second event").select_option(index=1)
+        page.get_by_label("First event").press_sequentially("hold-c e")
+        expect(page.locator("#relation b")).to_contain_text('"hold-c" ends')

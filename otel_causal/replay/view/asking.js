@@ -2,14 +2,28 @@
 
 const RUNS = ["process", "clock", "replay-clock"]; // several steps for one of these read as one
 
-function askingSection({ asked = [], reasons, words, failure }) {
+function askingSection(replay) {
+  const { pair, title, answer } = asking(replay);
+  return section(
+    "asking", title, "Choose any two events.",
+    html("div", { class: "switch asking" }, eventList("first", "First", pair[0]), eventList("second", "Second", pair[1])),
+    html("div", { id: "relation", "aria-live": "polite" }, answer),
+  );
+}
+
+function asking({ asked = [], reasons, words, failure }) {
   const pair = [state.first ?? `${asked[0]}`, state.second ?? `${asked[1]}`].map(eventAt);
   const isFailure = failure && pair.every((event, at) => event?.index === asked[at]);
-  return section(
-    "asking", isFailure ? "Why this order is possible" : "Are two events ordered?", "Choose any two events.",
-    html("div", { class: "switch asking" }, eventList("first", "First", pair[0]), eventList("second", "Second", pair[1])),
-    html("div", { id: "relation", "aria-live": "polite" }, pair.every(Boolean) && relation(...pair, reasons, words)),
-  );
+  const title = isFailure ? "Why this order is possible" : "Are two events ordered?";
+  return { pair, title, answer: pair.every(Boolean) ? [relation(...pair, reasons, words)].flat() : [] };
+}
+
+// With no redraw, after which a list would have forgotten the letters typed so far.
+function ask(changes) {
+  remember({ ...changes, at: "asking" }, true);
+  const { title, answer } = asking(page.data.replay);
+  document.querySelector("#asking h2").replaceChildren(title);
+  document.getElementById("relation").replaceChildren(...answer);
 }
 
 const described = (event) => `"${event.name}" ${VERBS[event.kind]} in ${event.process} (id=${event.span_id})`;
@@ -17,7 +31,7 @@ const described = (event) => `"${event.name}" ${VERBS[event.kind]} in ${event.pr
 function eventList(key, label, chosen) {
   const option = (event) => html("option", { value: event.index, selected: event === chosen }, `${eventWords(event)} (id=${event.span_id})`);
   const byProcess = [...groups(graph.suggested, (event) => event.process)];
-  const onchange = ({ target }) => choose({ [key]: target.value, at: "asking" });
+  const onchange = ({ target }) => ask({ [key]: target.value });
   return html("label", {}, label, html(
     "select", { "data-key": `ask-${key}`, "aria-label": `${label} event`, onchange },
     html("option", { value: "" }, "Choose an event"),

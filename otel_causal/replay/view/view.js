@@ -37,9 +37,9 @@ function chosenSteps() {
 
 const eventAt = (text) => (/^\d+$/.test(text) ? graph.events[Number(text)] : undefined);
 
-function go(taken) {
+function go(taken, also = {}) {
   const key = document.activeElement?.dataset.key;
-  choose({ steps: taken.map((event) => event.index).join("."), at: page.data.clocks ? "replay" : null });
+  choose({ steps: taken.map((event) => event.index).join("."), at: page.data.clocks ? "replay" : null, ...also });
   // What was pressed may be gone, and the keys need the focus to stay in this section.
   if (!key || !document.activeElement.closest("#replay")) {
     document.querySelector("#replay .moves button").focus({ preventScroll: true });
@@ -48,7 +48,7 @@ function go(taken) {
 
 const take = (event) => go([...chosenSteps(), event]);
 
-// Each has the order that it leads to, or nothing if it would not move.
+// Each has the order that it leads to, or nothing if it would not move. The failure comes with its reasons.
 function moves({ taken, left, frontier }) {
   const failing = graph.suggested.slice(0, graph.failure);
   return [
@@ -56,7 +56,7 @@ function moves({ taken, left, frontier }) {
     { label: "Back", key: "b", to: taken.length > 0 && taken.slice(0, -1) },
     { label: "Reset", key: "r", to: taken.length > 0 && [] },
     { label: "Finish", key: "e", to: left.length > 0 && [...taken, ...left] },
-    failing.length > 0 && { label: "Show the failure", key: "f", to: failing },
+    failing.length > 0 && { label: "Show the failure", key: "f", to: failing, also: { first: null, second: null } },
   ].filter(isShown);
 }
 
@@ -66,10 +66,10 @@ addEventListener("keydown", (press) => {
   const isOurs = target.closest("#replay") || !page.data.clocks;
   if (!graph || !isOurs || target.matches("select") || altKey || ctrlKey || metaKey) return;
   const walk = walkOf(chosenSteps()), chosen = /^[1-9]$/.test(key) && walk.frontier[key - 1];
-  const to = chosen ? [...walk.taken, chosen] : moves(walk).find((move) => move.key === key)?.to;
+  const { to, also } = chosen ? { to: [...walk.taken, chosen] } : moves(walk).find((move) => move.key === key) ?? {};
   if (!to) return;
   press.preventDefault();
-  go(to);
+  go(to, also);
 });
 
 // Words and controls
@@ -88,8 +88,8 @@ function lead(isAlone) {
 
 function controls(walk) {
   // Not `disabled`, which would drop the focus at either end of the order.
-  const button = ({ label, key, to }) => html("button", {
-    "data-key": `move-${key}`, "aria-keyshortcuts": key, "aria-disabled": `${!to}`, onclick: () => to && go(to),
+  const button = ({ label, key, to, also }) => html("button", {
+    "data-key": `move-${key}`, "aria-keyshortcuts": key, "aria-disabled": `${!to}`, onclick: () => to && go(to, also),
   }, label);
   return html("div", { class: "moves" }, moves(walk).map(button));
 }

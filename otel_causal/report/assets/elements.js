@@ -56,8 +56,9 @@ const leftOut = (count, noun) => count > 0 && note(`Not shown: ${counted(count, 
 // Columns are {title, cell(row), class, sort(row)}. The first rows show, and a button opens the rest.
 function table(key, columns, rows, first = FIRST_ROWS) {
   const isLong = rows.length > first + 2, isOpen = Boolean(state[key]), sorted = inChosenOrder(key, columns, rows);
-  const line = (row) =>
-    html("tr", {}, columns.map((c) => html("td", { class: c.class }, c.cell(row))));
+  const cell = (row, { title, class: kind, cell: of }) =>
+    html("td", { class: kind, "data-title": typeof title === "string" && title }, of(row));
+  const line = (row) => html("tr", {}, columns.map((column) => cell(row, column)));
   const head = html("thead", {}, html("tr", {}, columns.map((column) => columnHead(key, column))));
   const body = html("tbody", {}, (isLong && !isOpen ? sorted.slice(0, first) : sorted).map(line));
   const onclick = () => choose({ [key]: !isOpen && "all" });

@@ -1,6 +1,8 @@
 // The finding and its caveats, the views under them, the page's address, and a live page's refreshing.
 
 const REFRESH_MS = 15_000, NARROWEST = 240;
+// These change with each key that is pressed, so a run of them is one step for the Back button.
+const RUNS_OF_CHOICES = ["find", "steps", "first", "second"];
 
 const main = document.querySelector("main");
 const views = [];
@@ -13,27 +15,34 @@ function addView(view) {
   views.push(view);
 }
 
-// A null or false value takes a choice back.
-function remember(changes) {
+// A null or false value takes a choice back. With `isAStep`, the Back button takes it back too.
+function remember(changes, isAStep = false) {
   for (const [key, value] of Object.entries(changes)) {
     if (isShown(value)) state[key] = `${value}`;
     else delete state[key];
   }
   const chosen = `${new URLSearchParams(Object.entries(state))}`;
-  history.replaceState(null, "", location.href.split("#")[0] + (chosen && `#${chosen}`));
+  const address = location.href.split("#")[0] + (chosen && `#${chosen}`);
+  const run = RUNS_OF_CHOICES.find((key) => key in changes) ?? null;
+  const isNew = isAStep && address !== location.href && (!run || run !== history.state);
+  if (isNew) history.pushState(run, "", address);
+  else history.replaceState(history.state, "", address);
 }
 
 function choose(changes) {
-  remember(changes);
+  remember(changes, true);
   draw();
 }
 
 // Take the reader to a section, whichever way they are reading.
 function goTo(id) {
-  const heading = document.querySelector(`#${id} h2`);
-  if (!heading) return;
-  fill(heading, { tabindex: -1 }, []).focus({ preventScroll: true });
-  heading.parentNode.scrollIntoView();
+  focusOn(id)?.scrollIntoView();
+}
+
+function focusOn(id) {
+  const section = document.getElementById(id), heading = section?.querySelector("h2");
+  if (heading) fill(heading, { tabindex: -1 }, []).focus({ preventScroll: true });
+  return section;
 }
 
 function openAddress() {
@@ -78,6 +87,7 @@ function draw() {
   const keyed = () => [...main.querySelectorAll("[data-key]")];
   const scrolled = new Map(keyed().map((node) => [node.dataset.key, [node.scrollLeft, node.scrollTop]]));
   const focused = document.activeElement?.dataset.key, top = scrollY;
+  const within = document.activeElement?.closest("section")?.id;
   Object.assign(page, { width: sectionWidth(), isPaused: false });
   const parts = [heading(page.data), views.map((view) => view(page.data, page.width))];
   main.replaceChildren(...parts.flat(Infinity).filter(isShown));
@@ -87,6 +97,7 @@ function draw() {
     if (left || down) node.scrollTo(left, down);
     if (node.dataset.key === focused) node.focus({ preventScroll: true });
   }
+  if (within && document.activeElement === document.body) focusOn(within); // what had it is gone
   scrollTo(scrollX, top);
 }
 
@@ -103,9 +114,14 @@ async function refresh() {
   }
   setTimeout(refresh, REFRESH_MS);
   // A redraw would drop the text that the reader is about to copy, but a new finding matters more.
-  page.isPaused = !getSelection().isCollapsed && page.data.badge === shown;
+  page.isPaused = hasSelection() && page.data.badge === shown;
   if (page.isPaused) document.getElementById("freshness").replaceWith(freshness());
   else draw();
+}
+
+// What the focus has selected does not count, since a redraw selects it again.
+function hasSelection() {
+  return !getSelection().isCollapsed && !document.activeElement?.matches("code, input");
 }
 
 function start() {
@@ -114,7 +130,7 @@ function start() {
   addEventListener("resize", () => sectionWidth() !== page.width && draw());
   // Not in the midst of a click, which the redraw would swallow.
   for (const type of ["click", "keyup"]) {
-    addEventListener(type, () => setTimeout(() => page.isPaused && getSelection().isCollapsed && draw()));
+    addEventListener(type, () => setTimeout(() => page.isPaused && !hasSelection() && draw()));
   }
   if (page.data.live) setTimeout(refresh, REFRESH_MS);
 }

@@ -21,7 +21,7 @@ function hopsSection(data) {
 function tracesButton({ cause_clock, clock }, drawn) {
   const key = hopKey([cause_clock, clock]);
   const onclick = () => {
-    choose({ hop: key, trace: null, at: "traces" });
+    openTraces({ hop: key });
     goTo("traces");
   };
   return drawn.has(key) && html("button", { "data-key": `hop-${key}`, "aria-label": `Worst traces of ${key}`, onclick }, "Worst");

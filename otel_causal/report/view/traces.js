@@ -8,13 +8,17 @@ function tracesSection(data, width) {
   const all = reading && reading.trace_id === state.trace ? [...data.witnesses, reading] : data.witnesses;
   const onHop = all.filter((one) => hopKey(one.hop) === state.hop);
   const once = [...groups(onHop.length ? onHop : all, (one) => one.trace_id).values()].map(([first]) => first);
-  if (!once.length) return null;
-  const trace = (reading = once.find((one) => one.trace_id === state.trace) ?? once[0]);
+  const asked = [...once, ...all].find((one) => one.trace_id === state.trace);
+  const gone = state.trace && !asked ? `trace ${state.trace}` : state.hop && !onHop.length && `any trace of ${state.hop}`;
+  const notice = gone && absence(gone, data.live, once.length > 0);
+  if (!once.length) return notice ? section("traces", "Worst traces", null, notice) : null;
+  const trace = (reading = asked ?? once[0]);
   const listed = once.filter((one, index) => index < MOST_LISTED || one === trace);
-  const isRepaired = state.times === "repaired" && !trace.unrepaired;
-  const showAll = () => choose({ hop: null, trace: null });
+  const isRepaired = state.times === "repaired" && trace === asked && !trace.unrepaired;
+  const showAll = () => openTraces({ hop: null });
   return section(
     "traces", onHop.length ? `Worst traces of ${state.hop}` : "Worst traces", null,
+    notice || null,
     listed.length > 1 && choices("trace", "Trace", listed.map((one) => traceOption(one, trace, listed))),
     onHop.length > 0 && html("button", { "data-key": "all-traces", onclick: showAll }, "Show every hop's"),
     html("p", { class: "witness" }, trace.sentence.replace(` (trace ${trace.trace_id})`, "")),
@@ -24,6 +28,16 @@ function tracesSection(data, width) {
   );
 }
 
+function absence(what, isLive, hasOthers) {
+  const told = isLive ? `This page no longer has ${what}: it keeps only the worst recent traces.` : `This report does not have ${what}.`;
+  return html("p", { id: "absent", role: "status" }, html("span", { class: "warning" }, told, hasOthers && " Another is shown below."));
+}
+
+// A trace opens as it was reported, whatever was chosen for the last one.
+function openTraces(changes) {
+  choose({ trace: null, times: null, at: "traces", ...changes });
+}
+
 // Ids may be padded with zeros, so the label has as much of the end as tells them apart.
 function traceOption(one, chosen, listed) {
   const isOwn = (digits) => listed.filter(({ trace_id: id }) => id.endsWith(one.trace_id.slice(-digits))).length < 2;
@@ -31,7 +45,7 @@ function traceOption(one, chosen, listed) {
   return {
     label: `${one.hop[0] === one.hop[1] ? `within ${one.hop[0]}` : hopKey(one.hop)}, ${duration(one.by_ns)} (…${id})`,
     checked: one === chosen,
-    pick: () => choose({ trace: one.trace_id, at: "traces" }),
+    pick: () => openTraces({ trace: one.trace_id }),
   };
 }
 
@@ -42,7 +56,7 @@ function traceLink({ url }) {
 
 function traceFigure(trace, isRepaired, width) {
   const services = [...new Set(trace.spans.map((span) => span.service))], colour = palette(services);
-  const remark = (id) => id === trace.blamed && "wrong clock";
+  const remark = (id) => trace.wrong.includes(id) && "wrong clock";
   return [
     html("div", { class: "spread" },
       timeSwitch(trace, isRepaired), legend(services.map((name) => [name, colour(name)]))),
