@@ -52,6 +52,7 @@ ORDER = "causal.order"
 # Set by repair.
 SHIFT_NS = "causal.shift_ns"
 NOTE = "causal.note"  # for a person to read, in a backend's UI
+NOTE_OPENING = "otel-causal "  # by which a note is known among Jaeger's warnings
 
 # Resource attributes that name a clock ahead of `causal.host`, best first.
 MACHINE_KEYS = (CLOCK, "k8s.node.name", "host.name", "hostname")

@@ -14,7 +14,7 @@
   {{- if and $given $values.gateway.enabled }}true{{ end }}
 {{- else if or (kindIs "bool" $given) (eq (last .) "proxy") }}
   {{- if $given }}true{{ end }}
-{{- else if or $values.agent.hostPorts $values.kafka.url (not (or $values.gateway.enabled $values.from)) }}true{{ end }}
+{{- else if or $values.agent.hostPorts $values.kafka.url (and (not $values.gateway.enabled) $values.export) }}true{{ end }}
 {{- end }}
 
 {{- define "causal.name" -}}

@@ -2,7 +2,7 @@
 {{- $hasAgents := include "causal.runs" (list . "agent") }}
 {{- $hasProxy := include "causal.runs" (list . "proxy") }}
 {{- with .Values }}
-{{- if not (or .export .from) }}
+{{- if not (or .export .from (and $hasProxy .proxy.from (not .gateway.enabled) (not $hasAgents))) }}
   {{- fail "Set from to a backend to follow, as in --set from=http://jaeger:16686. Or set export to forward spans, as in --set 'export={grpc://tempo:4317}'." }}
 {{- end }}
 {{- if and .from (or .export .kafka.url $hasAgents (dig "repair" false (.gateway.settings | default dict))) }}
@@ -10,6 +10,9 @@
 {{- end }}
 {{- if and $hasProxy (not (or .from .proxy.from)) }}
   {{- fail "Set proxy.from to the backend's query API, such as http://tempo:3200." }}
+{{- end }}
+{{- if and $hasProxy (contains "@" (.proxy.from | default .from)) }}
+  {{- fail "The proxy passes on each user's own login. Set proxy.from to an address without one." }}
 {{- end }}
 {{- if not (or $hasAgents .gateway.enabled $hasProxy) }}
   {{- fail "Nothing would run. Set agent.enabled or gateway.enabled to true." }}

@@ -13,7 +13,8 @@ spec:
           args:
             - proxy
             {{- $flags := dict "from" (.Values.proxy.from | default .Values.from) "listen" ":16680" }}
-            {{- include "causal.arguments" (merge $flags (.Values.proxy.settings | default dict)) | trim | nindent 12 }}
+            {{- $shared := pick (.Values.gateway.settings | default dict) "reference" "ignore" "threshold" "resolution" "backdated" }}
+            {{- include "causal.arguments" (merge $flags (.Values.proxy.settings | default dict) $shared) | trim | nindent 12 }}
           env: {{ toJson .Values.proxy.extraEnv }}
           ports: [{name: proxy, containerPort: 16680}]
           readinessProbe:

@@ -30,7 +30,7 @@ def load(source: Input, capture: Capture, progress: Progress) -> Capture:
     capture.close()
     for note in library.notes_on(capture):
         progress.tell(note)
-    if not capture.spans:
+    if not capture.spans and not capture.other_signals:
         names = [*map(str, source.paths), *(fetched.url for fetched in capture.fetched)]
         raise InputError(f"{', '.join(names)}: no spans found")
     return capture

@@ -59,11 +59,20 @@ def repair(source: Input, output: Path, output_format: str, undo: bool, settings
     capture = load(source, Capture(settings, keep_bytes=True, raw_times=True), progress)
     for fetched in capture.fetched:
         progress.tell(" ".join([what_was_read(fetched), *what_is_missing(fetched)]))
+    if capture.other_signals and (trace or output_format in WRITERS):
+        progress.tell(
+            "Logs and metrics are left out: they are written only as OTLP, with no --trace."
+        )
+        capture.other_signals.clear()
     if undo:
         if trace:
             capture.one(trace)  # which refuses one that is not there
-        lines, left, notes = [f"Restored {counted(take_back(capture), 'span')}."], 0, {}
+        spans, records = take_back(capture)
+        others = f", and {records:,} of the log records and exemplars" * bool(records)
+        lines, left, notes = [f"Restored {counted(spans, 'span')}{others}."], 0, {}
     else:
+        if not capture.spans:
+            raise InputError("there are only logs or metrics; give the files with their spans too")
         findings = examine(capture, progress, Scope(trace=trace))
         with progress.over_spans("Repairing", capture.spans) as advance:
             done = CaptureRepair(capture, findings, advance)
@@ -74,10 +83,6 @@ def repair(source: Input, output: Path, output_format: str, undo: bool, settings
         write_whole(output, WRITERS[output_format](requests, notes))
     else:
         write_whole(output, _otlp_lines(requests, capture, is_whole=not trace))
-    if capture.other_signals and (trace or output_format in WRITERS):
-        lines.append(
-            "Logs and metrics are left out: they are written only as OTLP, with no --trace."
-        )
     is_piped = output == STANDARD_OUTPUT or not output.is_file()
     click.echo("\n".join(map(printable, lines)), err=is_piped)
     return 1 if left > settings.threshold else 0
@@ -116,7 +121,8 @@ def _summary(survey: Survey, done: CaptureRepair) -> Iterator[str]:
     moved = Counter(survey.name_of(span.origin) for span in done.moved)
     if guessed := [clock for clock, _ in moved.most_common() if clock in doubted]:
         advice = "" if survey.references else " If you know a good clock, name it with --reference."
-        yield f"Spans on {listed(guessed)} moved to fit, though those clocks may be right.{advice}"
+        which = "that clock" if len(guessed) == 1 else "those clocks"
+        yield f"Spans on {listed(guessed)} moved to fit, though {which} may be right.{advice}"
     if done.unmendable:
         left = counted(done.unmendable, "violation")
         yield f"Not moved, since no clock is shown to be wrong for them: {left}."

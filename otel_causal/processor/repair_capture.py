@@ -13,7 +13,6 @@ from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.spans.annotate import is_ranked, set_attributes, witnesses
 from otel_causal.spans.model import Span
-from otel_causal.spans.schema import Signal
 from otel_causal.spans.shift import shift, shift_of, unshifted
 from otel_causal.spans.table import SHIFTED, has
 
@@ -71,7 +70,8 @@ class CaptureRepair:
         self._shifts.update((key, clocks) for key, to in self._outcomes.items() if to != "repaired")
         count, processor = 0, capture.processor
         for number, (signal, data) in enumerate(capture.other_signals):
-            moved = processor.shift_signal(signal, _restored(signal, data), self._repairer)
+            raw = signals.unshifted(signal, data).request
+            moved = processor.shift_signal(signal, raw, self._repairer)
             capture.other_signals[number] = signal, moved.request
             count += moved.records * (moved.request != data)
         return count
@@ -135,17 +135,14 @@ class CaptureRepair:
                 self.moved[span] = by
 
 
-def take_back(capture: Capture) -> int:
-    """Restore the times that repair moved. Returns how many spans that was."""
+def take_back(capture: Capture) -> tuple[int, int]:
+    """Restore the times that repair moved. Returns how many spans, and other records, that was."""
     restored = 0
     for request in capture.processor.hold.requests:
         for index in range(request.spans):
             if (by := shift_of(record := request.layout.get(index)[1])) is not None:
                 request.layout.put(index, unshifted(record, by))
                 restored += bool(by)
-    capture.other_signals = [(one, _restored(one, data)) for one, data in capture.other_signals]
-    return restored
-
-
-def _restored(signal: Signal, data: bytes) -> bytes:
-    return signals.unshifted(signal, data).request
+    others = [(signal, signals.unshifted(signal, data)) for signal, data in capture.other_signals]
+    capture.other_signals = [(signal, moved.request) for signal, moved in others]
+    return restored, sum(moved.records for _, moved in others)

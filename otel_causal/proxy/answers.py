@@ -22,6 +22,7 @@ _ROUTE = re.compile(
     r"(?P<base>.*?)/api(?P<version>/v[23])?/(?:traces|traceMany|traces?/[0-9a-fA-F]{1,32})/?"
 )
 _RAW_KEYS = "raw", "raw_traces", "rawTraces", "query.raw_traces", "query.rawTraces"
+_SCOPES = "scopeSpans", "instrumentationLibrarySpans"  # the second in older releases
 _TRUE = "true", "t", "1"  # as Go reads one
 
 _UNREADABLE = (
@@ -88,7 +89,7 @@ def _of_json(document: Any) -> Answer:
     else:
         request = document.get("result") or document.get("trace") or document
         groups = request.get("resourceSpans") or request["batches"]
-        scopes = (scope for group in groups for scope in group.get("scopeSpans", ()))
+        scopes = (scope for group in groups for key in _SCOPES for scope in group.get(key, ()))
         records = (record for scope in scopes for record in scope.get("spans", ()))
         backend, spans = (
             "jaeger" if "result" in document else "tempo",

@@ -157,4 +157,6 @@ class Proxy:
         return None
 
     def _failure(self, status: int, cause: str) -> web.Response:
-        return web.Response(status=status, text=f"otel-causal cannot reach {self.root}: {cause}\n")
+        return web.Response(
+            status=status, text=f"otel-causal has no answer from {self.root}: {cause}\n"
+        )

@@ -16,7 +16,7 @@ _NO_ONES = re.compile(
     r"accept(-.*)?|content-.*|if-.*|range|sec-.*|user-agent|referer|origin|cache-control|pragma"
     r"|dnt|priority|upgrade-insecure-requests|x-requested-with|x-request-(id|start)"
     r"|traceparent|tracestate|b3|x-b3-.*|uber-trace-id|x-amzn-trace-id|x-cloud-trace-context"
-    r"|x-(panel|dashboard)-.*|x-query-group-id"
+    r"|x-(panel|dashboard)-.*|x-query-group-id|cf-ray|x-azure-ref|x-amz-cf-id|sentry-trace"
 )
 
 

@@ -212,6 +212,8 @@ class Repairer:
                 for name in sorted(firsts, key=lambda name: firsts[name].origin.device)
             ]
             if (shifts := choose_shifts(demands, freedoms)) is not None:
+                if not settled and _refutes_its_wishes(constraints, wishes, shifts):
+                    return "untouched", None
                 # A trace whose cause moved is marked too, or its raw stamp would be judged again.
                 if settled or any(shifts.values()) or any(map(self.can_mend, trace.violations)):
                     return "repaired", settled | shifts
@@ -250,6 +252,13 @@ class Repairer:
         if span.turn < turn and span.end:
             return self._moved.get(span.trace, {}).get(self.name(span), 0)
         return corrections(self.survey, span)[0] if self.name(span) in self._off else 0
+
+
+def _refutes_its_wishes(constraints: list[Constraint], wishes: Wishes, shifts: Shifts) -> bool:
+    """A trace that is in order, and allows under half of each correction, had right clocks."""
+    wished = {name: min(map(abs, own)) for name, own in wishes.items() if all(own)}
+    is_refuted = bool(wished) and all(abs(shifts[name]) < by / 2 for name, by in wished.items())
+    return is_refuted and all(found.slack >= 0 for found in constraints)
 
 
 def _key_of(trace_id: bytes) -> int | None:

@@ -34,7 +34,7 @@ _EVENTS = {
 }
 SETTLE = (
     "A call to it or from it, whose client outlasts its server, would settle it. So would"
-    " `otel-causal probe` on that machine."
+    " a probe on that machine."
 )
 SETTLE_RIVALS = (
     "Quick calls between either side and a third clock would settle it, as would probes,"

@@ -10,6 +10,7 @@ from functools import partial
 from ipaddress import IPv4Address
 from typing import Any
 
+from otel_causal import attributes as names
 from otel_causal.basics import InputError
 from otel_causal.sources.fields import (
     Record,
@@ -111,8 +112,8 @@ def _resource(process: Record) -> Tags:
 
 def _span(resources: dict[str, Tags], record: Record) -> TaggedSpan:
     tags, warnings = _tags(record, "tags"), optional(record, "warnings", list)
-    if warnings:
-        tags["jaeger.warnings"] = warnings
+    if jaegers := [one for one in warnings if not str(one).startswith(names.NOTE_OPENING)]:
+        tags["jaeger.warnings"] = jaegers
     moved = adjustment(warnings)
     start = _time(record, "startTime", moved)
     span = TaggedSpan(

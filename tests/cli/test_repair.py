@@ -288,8 +288,17 @@ def test_a_backends_json_reads_back_as_the_repaired_spans(tmp_path, output_forma
         written.read_text().count("moved this span 2.00 s earlier. The clock of price-1") == count
     )
     assert otel_causal.check(written).summary.startswith("No violations, because these traces were")
+    assert "moved this span" not in repaired(written, "--undo").read_text()
     if output_format == "zipkin":  # in Jaeger's, a link within a trace may be read as the parent
         ours, theirs = facts(written), facts(traffic.requests())
         assert ours.keys() == theirs.keys()
         pairs = (pair for key in ours for pair in zip(ours[key], theirs[key], strict=True))
         assert max(abs(one - other) for one, other in pairs) < 2 * US
+
+
+def test_a_trace_that_shows_its_clock_right_is_not_moved_part_of_the_way():
+    traffic, _ = skewed_fleet()
+    ask = Sketch("ask", 30_000, 30_003, "cart-0", kind=CLIENT)
+    answer = Sketch("answer", 30_000.5, 30_002.5, "price-1", "ask", kind=SERVER)
+    spans = spans_of(*otel_causal.repair(traffic.requests(), wire(ask, answer)))
+    assert [attributes_of(span) for span in spans if span.name == "answer"] == [{}]

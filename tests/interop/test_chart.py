@@ -132,8 +132,8 @@ def flags_of(workload):
 
 
 def test_the_proxy_can_run_alone_with_its_own_settings():
-    own = ON | {"settings": {"reference": ["a", "b"]}}
-    objects = rendered({"from": "http://tempo:3200", "gateway": OFF, "proxy": own})
+    own = ON | {"from": "http://tempo:3200", "settings": {"reference": ["a", "b"]}}
+    objects = rendered({"gateway": OFF, "proxy": own})
     assert objects.keys() == {("Deployment", "proxy"), ("Service", "proxy")}
     found = flags_of(objects["Deployment", "proxy"])
     assert (found.from_, found.listen.port, len(found.reference)) == ("http://tempo:3200", 16680, 2)

@@ -213,7 +213,7 @@ def test_a_backend_that_is_down_is_named():
     with proxying(backend := f"http://{free_address()}") as proxy:
         began, reply = time.monotonic(), get(proxy)
     assert (reply.status_code, time.monotonic() - began < 30) == (502, True)
-    assert f"cannot reach {backend}: cannot connect" in reply.text
+    assert f"has no answer from {backend}: cannot connect" in reply.text
 
 
 @pytest.mark.parametrize(
