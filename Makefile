@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PAGES := $(wildcard tests/interop/test_*page.py) tests/interop/test_firefox.py
+BACKEND ?= gloo
+PYTORCH ?= $$($(BIN)/python -c 'from tests.interop import programs; print(programs.pytorch())')
 OLDEST := .cache/oldest
 OLDEST_TOOLS := pytest pytest-timeout requests trustme zstandard opentelemetry-exporter-otlp-proto-common
 OLDEST_TESTS := tests/released tests/sources tests/spans tests/sdk/test_spans.py tests/cli/test_from.py \
@@ -23,9 +25,9 @@ demo: $(READY)
 	$(BIN)/python examples/inference_pipeline/run.py
 
 # Four gloo ranks. Needs Linux, a C compiler, and micromamba, which installs PyTorch in .cache/.
+# On one GPU: make training BACKEND=nccl PYTORCH=a/python/with/torch
 training: $(READY)
-	$(BIN)/python examples/training/run.py \
-		--python "$$($(BIN)/python -c 'from tests.interop import programs; print(programs.pytorch())')"
+	$(BIN)/python examples/training/run.py --backend $(BACKEND) --python "$(PYTORCH)"
 
 test: $(READY)
 	$(BIN)/pytest -q
@@ -85,6 +87,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.replay
 	$(BIN)/python -m tests.bench.stragglers
 	$(BIN)/python -m tests.bench.marking
+	$(BIN)/python -m tests.bench.recorders
 	$(BIN)/python -m tests.bench.pods
 
 # Rewrites the results in docs/experiment.md. Needs Linux, a JDK, Maven and a C compiler.

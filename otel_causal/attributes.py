@@ -37,6 +37,7 @@ COLLECTIVE_STEP = "causal.collective.step"
 COLLECTIVE_PEER = "causal.collective.peer"
 COLLECTIVE_BLOCKED_NS = "causal.collective.blocked_ns"
 COLLECTIVE_PENDING = "causal.collective.pending"
+RECORDER = "causal.recorder"  # a rank's report from PyTorch's Flight Recorder, as JSON
 SEND, RECV = "send", "recv"  # the operations that have a peer
 
 # Set by the processor.

@@ -17,6 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_causal import units
 from otel_causal.basics import InputError
+from otel_causal.fields import at
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.objects import Report, report_of
@@ -24,7 +25,6 @@ from otel_causal.report.source_words import NO_TIME_SERVICES, nothing_found
 from otel_causal.report.words import counted, listed, moment
 from otel_causal.settings import Settings
 from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of, trace_in
-from otel_causal.sources.fields import at
 from otel_causal.sources.files import files_in
 from otel_causal.sources.spans import Scope, read_backend, read_files, read_time_services
 from otel_causal.spans.encode import Run, whole

@@ -34,6 +34,7 @@ class Plan:
     work_ms: int
     slow_ms: int = 0
     ahead_ms: int = 0
+    backend: str = "gloo"
 
 
 @dataclass
@@ -98,11 +99,19 @@ def running(python: str, folder: Path, plan: Plan) -> Iterator[Running]:
         )
         for rank in range(RANKS):
             work = f"--work-ms={plan.work_ms + plan.slow_ms * (rank == SLOW_RANK)}"
-            script = [python, HERE / "train.py", plan.kind, folder, work]
+            script = [
+                python,
+                HERE / "train.py",
+                plan.kind,
+                folder,
+                work,
+                f"--backend={plan.backend}",
+            ]
             clock = (
                 _clock_ahead(folder, plan.ahead_ms) if plan.ahead_ms and rank == AHEAD_RANK else {}
             )
             variables = environment(rank, RANKS) | _telemetry(rank, http) | clock
+            variables |= _sharing_a_gpu(rank) if plan.backend == "nccl" else {}
             start(f"rank-{rank}", [SCRIPTS / "opentelemetry-instrument", *script], variables)
         yield job
         # First, or the ranks' ending one by one would look like a fault.
@@ -119,6 +128,18 @@ def environment(rank: int, ranks: int) -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "RANK": str(rank),
         "WORLD_SIZE": str(ranks),
+    }
+
+
+def _sharing_a_gpu(rank: int) -> dict[str, str]:
+    """NCCL refuses two ranks on one GPU, unless it takes them for hosts that only sockets join."""
+    return {
+        "NCCL_HOSTID": f"node-{rank}",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_P2P_DISABLE": "1",
+        "NCCL_SHM_DISABLE": "1",
+        "NCCL_IB_DISABLE": "1",
+        "NCCL_RAS_ENABLE": "0",
     }
 
 

@@ -1,4 +1,4 @@
-"""Runs three unmarked jobs on four gloo ranks, and shows what `otel-causal serve` names, live."""
+"""Runs three unmarked jobs on four ranks, and shows what `otel-causal serve` names, live."""
 
 import argparse
 import shutil
@@ -11,8 +11,10 @@ from pathlib import Path
 from job import AHEAD_RANK, HUNG_RANK, SCRIPTS, SLOW_RANK, Failure, Plan, Running, running
 
 # The clock is further ahead than the slow rank is late, so start times blame the wrong rank.
-FAULTS = {"slow_ms": 20, "ahead_ms": 80}
-AT_FAULT = {SLOW_RANK: "slow", AHEAD_RANK: "ahead"}
+# Ranks that share a GPU take turns on it, which would hide a few milliseconds.
+FAULTS = {"gloo": {"slow_ms": 20, "ahead_ms": 80}, "nccl": {"slow_ms": 100, "ahead_ms": 400}}
+# On NCCL a slow rank is found with no clock, so no clock is judged.
+AT_FAULT = {"gloo": {SLOW_RANK: "slow", AHEAD_RANK: "ahead"}, "nccl": {SLOW_RANK: "slow"}}
 
 
 def wait_for(job: Running, expected: dict[int, str]) -> None:
@@ -33,24 +35,26 @@ def show(path: Path) -> None:
     print(*(f"    {line}" for line in done.stdout.splitlines()), sep="\n")
 
 
-def main(python: str, folder: Path) -> None:
+def main(python: str, folder: Path, backend: str) -> None:
     if not shutil.which(python):
         raise Failure(f"--python {python}: no such program")
-    print(f"DDP with steps of 20 ms, healthy until rank {HUNG_RANK} hangs", flush=True)
-    with running(python, folder / "hang", Plan("ddp", 16)) as job:
+    print(f"DDP, healthy until rank {HUNG_RANK} hangs", flush=True)
+    with running(python, folder / "hang", Plan("ddp", 16, backend=backend)) as job:
         wait_for(job, {})
         time.sleep(5)
         (job.folder / f"hang-{HUNG_RANK}").touch()
         wait_for(job, {HUNG_RANK: "absent"})
     show(folder / "hang" / "spans.jsonl")
-    faults = f"rank {SLOW_RANK} slow, and rank {AHEAD_RANK}'s clock {FAULTS['ahead_ms']} ms ahead"
-    print(f"\nDDP with {faults}", flush=True)
-    with running(python, folder / "faulty", Plan("ddp", 16, **FAULTS)) as job:
-        wait_for(job, AT_FAULT)
-    show(folder / "faulty" / "profiles")
-    print(f"\nTwo copies of a two-stage pipeline, with {faults}", flush=True)
-    with running(python, folder / "pipeline", Plan("pipeline", 40, **FAULTS)) as job:
-        wait_for(job, AT_FAULT)
+    faults, at_fault = FAULTS[backend], AT_FAULT[backend]
+    told = f"rank {SLOW_RANK} slow, and rank {AHEAD_RANK}'s clock {faults['ahead_ms']} ms ahead"
+    print(f"\nDDP with {told}", flush=True)
+    with running(python, folder / "faulty", Plan("ddp", 16, **faults, backend=backend)) as job:
+        wait_for(job, at_fault)
+    show(folder / "faulty" / ("profiles" if backend == "gloo" else "spans.jsonl"))
+    print(f"\nTwo copies of a two-stage pipeline, with {told}", flush=True)
+    plan = Plan("pipeline", 40, **faults, backend=backend)
+    with running(python, folder / "pipeline", plan) as job:
+        wait_for(job, at_fault)
     show(folder / "pipeline" / "spans.jsonl")
 
 
@@ -60,10 +64,11 @@ if __name__ == "__main__":
         "--python", default=sys.executable, help="a Python of this version that has PyTorch"
     )
     parser.add_argument("--out", type=Path, default="build/training", help="folder for captures")
+    parser.add_argument("--backend", choices=FAULTS, default="gloo", help="nccl needs one GPU")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, and so stops the ranks
     try:
-        main(arguments.python, arguments.out)
+        main(arguments.python, arguments.out, arguments.backend)
     except Failure as failure:
         sys.exit(f"\nThe example failed: {failure}")
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""One rank of an ordinary PyTorch job on gloo. It knows nothing of OpenTelemetry or otel-causal."""
+"""One rank of an ordinary PyTorch job. It knows nothing of OpenTelemetry or otel-causal."""
 
 import argparse
 import itertools
@@ -40,7 +40,7 @@ def pipeline(layer: Layer) -> Callable[[torch.Tensor], None]:
     along, _ = dist.new_subgroups_by_enumeration([[first, first + 1] for first in ranks[::2]])
     across, _ = dist.new_subgroups_by_enumeration([list(ranks[::2]), list(ranks[1::2])])
     layer.work_ms /= MICROBATCHES
-    own = PipelineStage(layer, stage, 2, torch.device("cpu"), group=along)
+    own = PipelineStage(layer, stage, 2, layer.weight.device, group=along)
     plan = Schedule1F1B(own, MICROBATCHES, nn.functional.mse_loss)
 
     def step(batch: torch.Tensor) -> None:
@@ -61,24 +61,28 @@ def profiler_for(folder: Path, rank: int) -> profile:
     return profile(activities=[ProfilerActivity.CPU], schedule=plan, on_trace_ready=save)
 
 
-def main(kind: str, folder: Path, work_ms: float) -> None:
+def main(kind: str, folder: Path, work_ms: float, backend: str) -> None:
     """Trains until it is stopped. A file named hang-RANK makes that rank hang."""
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     # The ranks meet in a file, since a TCP store would listen on every interface.
     store = dist.FileStore(str(folder / "rendezvous"), ranks)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
-    layer = Layer(work_ms)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+    device = torch.device("cuda:0" if backend == "nccl" else "cpu")
+    layer = Layer(work_ms).to(device)
     step = {"ddp": data_parallel, "pipeline": pipeline}[kind](layer)
     optimizer = torch.optim.SGD(layer.parameters(), lr=0.05)
-    profiler = profiler_for(folder / "profiles", rank) if kind == "ddp" else None
+    profiler = (
+        profiler_for(folder / "profiles", rank) if (kind, backend) == ("ddp", "gloo") else None
+    )
     for number in itertools.count():
         if profiler:
             profiler.step() if number else profiler.start()
         while (folder / f"hang-{rank}").exists():
             time.sleep(0.1)
         optimizer.zero_grad()
-        step(torch.randn(BATCH, FEATURES))
+        step(torch.randn(BATCH, FEATURES, device=device))
         optimizer.step()
+        layer.bias.sum().item()  # as logging a loss does, this keeps the host in step with its GPU
 
 
 if __name__ == "__main__":
@@ -86,4 +90,5 @@ if __name__ == "__main__":
     parser.add_argument("kind", choices=["ddp", "pipeline"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--work-ms", type=float, required=True)
+    parser.add_argument("--backend", choices=["gloo", "nccl"], default="gloo")
     main(**vars(parser.parse_args()))

@@ -1,12 +1,10 @@
 from __future__ import annotations
 
 import json
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from otel_causal.basics import InputError, printable
 from otel_causal.cli import options
@@ -14,7 +12,7 @@ from otel_causal.cli.input import Input
 from otel_causal.cli.loading import load
 from otel_causal.cli.output import check_target, write_whole
 from otel_causal.cli.progress import Progress
-from otel_causal.processor.capture import Capture, overlaps
+from otel_causal.processor.capture import Capture
 from otel_causal.report import words
 from otel_causal.report.page import render_page
 from otel_causal.report.words import listed
@@ -23,13 +21,13 @@ from otel_causal.sources.files import STANDARD_INPUT, files_in
 from otel_causal.stragglers import data as straggler_data
 from otel_causal.stragglers import words as straggler_words
 from otel_causal.stragglers.attribution import Attribution, attribute, counters_from, waste
+from otel_causal.stragglers.captured import chosen_job
 from otel_causal.stragglers.diagnose import diagnose
 from otel_causal.stragglers.diagnosis import Diagnosis
 from otel_causal.stragglers.dump_files import is_dump
 from otel_causal.stragglers.dumps import diagnose_dumps
-from otel_causal.stragglers.job import Job, jobs_in
 from otel_causal.stragglers.pytorch import aligned_profile, is_profile, read_profiles
-from otel_causal.stragglers.pytorch_matching import JOB
+from otel_causal.stragglers.reported import Reported
 from otel_causal.stragglers.topology import read_topology
 
 _PATH = click.Path(path_type=Path)
@@ -72,8 +70,8 @@ _PATH = click.Path(path_type=Path)
 def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, **given: Any) -> int:
     """Name what slows or hangs a training job: a rank, a stage, the fabric, or only a clock.
 
-    FILE is an OTLP capture with collectives in it, a folder of PyTorch profiler traces, or, after
-    a hang, a folder of PyTorch Flight Recorder dumps.
+    FILE is an OTLP capture with collectives in it, a folder of PyTorch profiler traces, or a folder
+    of PyTorch Flight Recorder dumps.
     """
     counters = counters_from(given["prometheus"], given["counter"], given["counter_label"])
     if counters.url and not given["topology"]:
@@ -86,13 +84,11 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     others = [file for file in files if file not in profiles]
     if any(map(is_dump, others)):
         with Progress().reading(files) as advance:
-            found, notes = diagnose_dumps(files, advance)
+            found = diagnose_dumps(files, advance, settings.slow_percent)
     else:
-        job, notes = _load(others, profiles, settings, given)
-        judging = settings.threshold, settings.slow_percent, settings.reference, settings.ignore
-        found = diagnose(job, *judging)
-        notes += [] if profiles and notes else straggler_words.caveats(found)
-        notes += [words.left_out(settings.ignore)] if settings.ignore else []
+        found = _diagnose(others, profiles, settings, given)
+    notes = found.notes if profiles and found.notes else [*straggler_words.caveats(found)]
+    notes += [words.left_out(settings.ignore)] if settings.ignore else []
     if given["align"]:
         _write_aligned(found, profiles, given["align"])
 
@@ -115,43 +111,29 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     return finding.exit_status
 
 
-def _load(
+def _diagnose(
     others: list[Path], profiles: list[Path], settings: Settings, given: dict[str, Any]
-) -> tuple[Job, list[str]]:
-    progress, capture, period = (
-        Progress(),
-        Capture(settings, raw_times=True),
-        (given["since"], given["until"]),
-    )
-    spans = load(Input(others), capture, progress).narrow(*period).collectives if others else []
+) -> Diagnosis:
+    progress, period = Progress(), (given["since"], given["until"])
     with progress.reading(profiles) as advance:
         read = read_profiles(profiles, advance)
-    times = np.array([(span.start, span.end) for span in read.spans]).reshape(-1, 2)
-    jobs = jobs_in([*spans, *compress(read.spans, overlaps(times[:, 0], times[:, 1], *period))])
-    job, left_out = _chosen(jobs, given["job"])
+    capture = Capture(settings, raw_times=True)
+    if others:
+        load(Input(others), capture, progress).narrow(*period)
+    job, notes = chosen_job(capture, read, given["job"], period)
+    del capture
     if {one.clock for one in settings.reference} - (hosts := set(job.hosts.values())):
         raise InputError(f"--reference is not among the hosts: {listed(sorted(hosts))}")
-    if profiles and job.name == JOB:
-        read.work["name"] = np.array([*map(job.number, read.names)], int)[read.work["name"]]
-        job.work.append(read.work)
-    for rows in capture.processor.memory.spans.parts:
-        job.add_work(rows, capture.processor.memory.labels, spans)
-    return job, read.notes + left_out
-
-
-def _chosen(jobs: list[Job], name: str | None) -> tuple[Job, list[str]]:
-    """A script that names its job itself still has its first few collectives marked for it."""
-    if not jobs:
-        raise InputError(
-            "no collectives found: call otel_causal.instrument() in the job, or give PyTorch's"
-            " profiles or Flight Recorder dumps"
-        )
-    wanted = [job for job in jobs if name in (None, job.name)]
-    most = max((len(job.chunks[0]) for job in wanted), default=0)
-    slight = [job.name for job in wanted if not job.has_steps and 4 * len(job.chunks[0]) < most]
-    if len(wanted := [job for job in wanted if job.name not in slight]) != 1:
-        raise InputError(f"choose a job with --job: {listed([job.name for job in jobs], 10)}")
-    return wanted[0], [f"Left out: the few collectives of the job {name}." for name in slight]
+    if isinstance(job, Reported):
+        found = job.diagnose(settings.slow_percent)
+    else:
+        judging = settings.threshold, settings.slow_percent, settings.reference, settings.ignore
+        found = diagnose(job, *judging)
+    found.notes += [*read.notes, *notes]
+    if read.blind_spot:
+        found.blind_spot = read.blind_spot
+        found.notes += [f"Some waits are not seen, since {read.blind_spot}."] * bool(found.cause)
+    return found
 
 
 def _write_aligned(found: Diagnosis, profiles: list[Path], folder: Path) -> None:

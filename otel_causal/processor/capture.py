@@ -18,12 +18,12 @@ from otel_causal.skew.solve import solve
 from otel_causal.skew.survey import Survey
 from otel_causal.skew.time_services import TimeServices
 from otel_causal.spans.encode import Run, by_trace, runs_of
-from otel_causal.spans.kernels import Column, Records, distinct, medians_in, run_starts
-from otel_causal.spans.model import Origin, Span, Violation
+from otel_causal.spans.kernels import Column, Records, distinct, is_in, medians_in, run_starts
+from otel_causal.spans.model import Origin, Violation
 from otel_causal.spans.request import read_request
 from otel_causal.spans.scan import BYTES_AT_ONCE
 from otel_causal.spans.schema import Signal
-from otel_causal.spans.table import SPAN, trace_key, trace_keys
+from otel_causal.spans.table import COLLECTIVE, SPAN, trace_key, trace_keys
 
 _MOST_ROWS = 250_000
 _SPANS_AT_ONCE = 2**16
@@ -85,7 +85,8 @@ class Capture:
         self.settings, self.keep_bytes = settings, keep_bytes
         self.processor = Processor(settings, _MOST_ROWS, raw_times)
         self.origins: set[Origin] = set()
-        self.collectives: list[Span] = []
+        self.collectives = [np.zeros(0, COLLECTIVE)]
+        self.reports: list[tuple[int, bytes]] = []
         self.bad_spans: list[Run] = []
         self.other_signals: list[tuple[Signal, bytes]] = []  # kept with the bytes, for repair
         self.bad_stamps = self.partial_traces = self.broken_spans = 0
@@ -108,7 +109,8 @@ class Capture:
 
     def _scan(self) -> None:
         for table in self.processor.scan(self.processor.take_unscanned()):
-            self.collectives += table.collectives
+            self.collectives.append(table.collectives)
+            self.reports += table.reports
             self.bad_stamps += table.bad_stamps
         if not self.keep_bytes:
             self.processor.hold.pop(len(self.processor.hold.requests))
@@ -146,8 +148,7 @@ class Capture:
             )
             inside = np.append(inside, np.array([_key(also)] if also else [], np.uint64))
             self.processor.memory.keep_only(inside := distinct(inside))
-            kept = set(inside.tolist())
-            self.collectives = [span for span in self.collectives if span.trace in kept]
+            self.collectives = [one[is_in(one["trace"], inside)] for one in self.collectives]
             self.close()
         return self
 

@@ -75,7 +75,8 @@ class Memory:
         return self._references.cost + self._parts.cost
 
     def add(self, found: Table) -> None:
-        spans, references, parts = found.spans, found.references, parts_of(found.collectives)
+        spans, references = found.spans, found.references
+        parts = parts_of(found.collectives, self.labels)
         serials = int(spans["serial"][0]), int(spans["serial"][-1]) + 1
         self.spans.add(span_keys(trace_keys(spans), spans["id"]), spans, *serials)
         self._references.add(references["owner_key"], references, *serials)

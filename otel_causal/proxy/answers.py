@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from otel_causal.basics import InputError
+from otel_causal.fields import Record
 from otel_causal.proxy.records import JaegerSpan, OtlpJsonSpan, ProtobufSpan, Stored, ZipkinSpan
-from otel_causal.sources.fields import Record
 from otel_causal.sources.formats import converted
 from otel_causal.sources.machines import with_machines
 from otel_causal.spans.schema import WHOLE, TempoAnswer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from otel_causal.attributes import RECV
+from otel_causal.attributes import RECV, SEND
 from otel_causal.spans import table
 from otel_causal.spans.kernels import (
     Column,
@@ -15,8 +15,7 @@ from otel_causal.spans.kernels import (
     least_of_each,
     marked,
 )
-from otel_causal.spans.model import Span
-from otel_causal.spans.table import FROM_ANCHOR, REFERENCE, ROUND, TO_ANCHOR
+from otel_causal.spans.table import FROM_ANCHOR, REFERENCE, ROUND, TO_ANCHOR, Labels, is_among
 
 # One rank's part in a round, which is one performance of a collective.
 PART = np.dtype(
@@ -37,34 +36,54 @@ PART = np.dtype(
 )
 # Who must have entered before whom can leave, for the operations that have a root.
 _FROM_ROOT, _TO_ROOT = ("broadcast", "scatter"), ("reduce", "gather")
+_BINDING = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
 
 
-def parts_of(spans: list[Span]) -> Records:
-    return np.array([_part(span) for span in spans if not _is_a_notice(span)], PART)
+def parts_of(rows: Records, labels: Labels) -> Records:
+    """A notice only says that a rank is still waiting, and is no part."""
+    rows = rows.compress(~rows["pending"])
+    parts = np.zeros(len(rows), PART)
+    if not len(rows):
+        return parts
+    for field in ("serial", "trace", "id", "rank", "start", "end"):
+        parts[field] = rows[field]
+    roles = Roles(rows, labels)
+    job, group, operation = (
+        _hashes(rows[field], labels) for field in ("job", "group", "operation")
+    )
+    keys = job, group, operation * ~roles.is_routed, roles.sender, roles.receiver, rows["sequence"]
+    parts["round"], parts["follows"] = hashed(*keys).view(np.int64), -1
+    parts["is_awaited"], parts["waits"] = roles.is_awaited, roles.waits
+    parts["binds_all"] = roles.binds_all
+    return parts
 
 
-def _is_a_notice(span: Span) -> bool:
-    return span.collective is not None and span.collective.pending
+def _hashes(column: Column, labels: Labels) -> Column:
+    """Of the texts, since a label's number may be given again."""
+    firsts, numbers = factorize(column)
+    found: Column = np.array([hash(labels.values[n]) for n in column[firsts].tolist()])[numbers]
+    return found
 
 
-def _part(span: Span) -> tuple[int, ...]:
-    part = span.collective
-    assert part
-    round_ = hash((part.job, part.group, part.route or part.operation, str(part.sequence)))
-    ids = span.serial, span.trace, int.from_bytes(span.span_id, "little"), part.rank
-    is_awaited = part.rank == part.root or part.operation not in (*_FROM_ROOT, RECV)
-    return round_, *ids, span.start, span.end, -1, is_awaited, waits(span), part.binds_all
+class Roles:
+    """For rows of COLLECTIVE, who must wait for whom."""
 
+    def __init__(self, rows: Records, labels: Labels) -> None:
+        def is_a(*operations: str) -> Column:
+            return is_among(labels, rows["operation"], operations)
 
-def waits(span: Span) -> bool:
-    """Whether its end follows other ranks' entries."""
-    part = span.collective
-    if part is None or not part.completes or part.failed or span.end < span.start:
-        return False
-    if part.operation in _FROM_ROOT or part.operation in _TO_ROOT:
-        is_root = part.rank == part.root
-        return part.root is not None and is_root == (part.operation in _TO_ROOT)
-    return part.binds_all or (part.operation == RECV and part.peer is not None)
+        self.is_message, self.is_recv = is_a(SEND, RECV), is_a(RECV)
+        self.is_routed = self.is_message & (rows["peer"] >= 0)
+        ends = np.where(self.is_recv, [rows["peer"], rows["rank"]], [rows["rank"], rows["peer"]])
+        self.sender, self.receiver = np.where(self.is_routed, ends, -1)
+        # Whether every rank's exit follows every rank's entry.
+        self.binds_all = is_a(*_BINDING) | (is_a("all_to_all") & rows["dense"])
+        has_root, is_root = rows["root"] >= 0, rows["rank"] == rows["root"]
+        self.is_awaited = (has_root & is_root) | ~(is_a(*_FROM_ROOT) | self.is_recv)
+        # Whether its end follows other ranks' entries.
+        self.waits = self.binds_all | (self.is_recv & self.is_routed)
+        self.waits |= has_root & np.where(is_root, is_a(*_TO_ROOT), is_a(*_FROM_ROOT))
+        self.waits &= rows["completes"] & ~rows["failed"] & (rows["end"] >= rows["start"])
 
 
 def references_among(parts: Records, is_fresh: Column) -> Records:

@@ -42,11 +42,9 @@ class Call(Part):
     error: BaseException | None = None
     work: Callable[[], Any] | None = None  # weakly held, if it has no future
 
-    def __init__(
-        self, provider: Any, group: Group, operation: str, step: int, completes: bool
-    ) -> None:
+    def __init__(self, provider: Any, group: Group, operation: str, step: int) -> None:
         self.provider, self.group, self.operation, self.step = provider, group, operation, step
-        self.completes, self.context, self.start = completes, context.get_current(), time.time_ns()
+        self.completes, self.context, self.start = True, context.get_current(), time.time_ns()
         self.waits_since = self.stopped_at = time.monotonic_ns()  # 0 while the rank goes on working
 
     def count(self, peer: int | None = None) -> None:

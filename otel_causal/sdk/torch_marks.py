@@ -1,4 +1,4 @@
-"""A span for each operation of torch.distributed, which stays as asynchronous as it was.
+"""Mark the operations of torch.distributed. On the CPU, each gets a span and stays asynchronous.
 
 DDP issues its collectives from C++, so no Python function sees them all. PyTorch's dispatcher does:
 every process group calls its backend through the operators of the `c10d` library.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -21,6 +20,7 @@ from torch.optim import optimizer
 from otel_causal import attributes as names
 from otel_causal.sdk import collective, faults
 from otel_causal.sdk.torch_calls import Call, Group, record_before_every_flush
+from otel_causal.sdk.torch_recorder import Pace, Reporter, nccl_groups
 from otel_causal.sdk.waits import WATCH
 
 _OPERATORS = {
@@ -47,24 +47,60 @@ _OPERATORS = {
 }
 _BETWEEN = ("otel_causal.", "torch._compile", "torch._dynamo.")  # us and our caller
 _KEYS = torch._C.DispatchKey
-# An enqueue shows little but the job's pace, and tensor parallelism makes thousands of them.
-_MOST_ENQUEUES = 16  # for each group and step
 
 
 class Marker:
+    """How it marks depends on the backend, so it waits for the default process group."""
+
     def __init__(self) -> None:
         self.provider: Any = None
         self._undo: ExitStack | None = None
-        self._job, self._step, self._marked = collective.launcher_job(), 0, Counter[Group]()
+        self._job, self._step, self._has_marked = collective.launcher_job(), 0, False
         self._groups: weakref.WeakKeyDictionary[Any, Group | None] = weakref.WeakKeyDictionary()
         self._calls: weakref.WeakKeyDictionary[Any, Call] = weakref.WeakKeyDictionary()
         self._latest_work: Any = None  # kept, so that the caller is handed the very same object
-        self._outer_optimizer = 0
+        self._outer_optimizer, self._pace = 0, Pace()
+        self._marking = ExitStack()  # for the present default group
 
     def enable(self) -> None:
         if self._undo:
             return
-        undo = self._undo = ExitStack()
+        undo, c10d = ExitStack(), dist.distributed_c10d
+        self._undo, set_default = undo, c10d._update_default_pg
+
+        def set_and_mark(group: Any) -> None:
+            set_default(group)
+            self._mark(group)
+
+        undo.callback(setattr, c10d, "_update_default_pg", set_default)
+        c10d._update_default_pg = set_and_mark
+        undo.callback(self._mark, None)
+        undo.enter_context(optimizer.register_optimizer_step_pre_hook(self._before_a_step))
+        undo.enter_context(optimizer.register_optimizer_step_post_hook(self._after_a_step))
+        self._mark(dist.group.WORLD)
+
+    def disable(self) -> None:
+        if self._undo:
+            self._undo.close()
+        self._undo, self._outer_optimizer = None, 0
+
+    def _mark(self, world: Any) -> None:
+        """Its caller is PyTorch, which no fault of ours may reach."""
+        try:
+            self._marking.close()
+            if not isinstance(world, dist.ProcessGroup):
+                return
+            if (is_nccl := world in nccl_groups(dist)) or dist.is_nccl_available():
+                dump = torch._C._distributed_c10d._dump_nccl_trace
+                reporter = Reporter(dist, world, dump, self._pace, self.provider)
+                self._marking.callback(reporter.stop)
+                reporter.start()
+            if not is_nccl:
+                self._mark_each_operation(self._marking)
+        except Exception:
+            faults.report("mark PyTorch's collectives")
+
+    def _mark_each_operation(self, undo: ExitStack) -> None:
         library = torch.library.Library("c10d", "IMPL")
         undo.callback(library._destroy)
         for operation, operators in _OPERATORS.items():
@@ -73,13 +109,6 @@ class Marker:
                 library.impl(name, kernel, "BackendSelect", with_keyset=True)
         undo.callback(setattr, dist.Work, "wait", vars(dist.Work)["wait"])
         dist.Work.wait = _uncompiled(self._timed(dist.Work.wait))
-        undo.enter_context(optimizer.register_optimizer_step_pre_hook(self._before_a_step))
-        undo.enter_context(optimizer.register_optimizer_step_post_hook(self._after_a_step))
-
-    def disable(self) -> None:
-        if self._undo:
-            self._undo.close()
-        self._undo, self._outer_optimizer = None, 0
 
     def _before_a_step(self, which: Any, *_: object) -> None:
         if not torch.compiler.is_compiling():
@@ -89,8 +118,8 @@ class Marker:
         """Optimizers that wrap one another, or take their turns together, make one step."""
         if not torch.compiler.is_compiling() and self._outer_optimizer == id(which):
             self._outer_optimizer = 0
-            self._step += bool(self._marked)
-            self._marked.clear()
+            self._step, self._has_marked = self._step + self._has_marked, False
+            self._pace.count()
 
     def _kernel(self, operation: str, name: str) -> Callable[..., Any]:
         operator = getattr(torch.ops.c10d, name).default
@@ -130,22 +159,18 @@ class Marker:
         return self._groups[group]
 
     def _begin(self, operation: str, given: dict[str, Any], keys: Any) -> Call | None:
-        is_on_cpu = keys.has(_KEYS.CPU)
-        if keys.has(_KEYS.Meta) or not (group := self._group(given["process_group"])):
+        """On a device, the host would time only the enqueue."""
+        if not keys.has(_KEYS.CPU) or not (group := self._group(given["process_group"])):
             return None
-        call = Call(self.provider, group, operation, self._step, is_on_cpu)
+        call = Call(self.provider, group, operation, self._step)
         call.root, call.tag = given.get("root_rank"), given.get("tag", 0)
         call.count(given.get("dst", given.get("src")))
-        self._marked[group] += 1
-        if not is_on_cpu and self._marked[group] > _MOST_ENQUEUES:
-            return None
+        self._has_marked = True
         WATCH.add(call)
         return call
 
     def _follow(self, call: Call, name: str, is_async: bool, result: Any) -> None:
         try:
-            if not call.completes:
-                return call.finish()
             boxed = result[-1] if isinstance(result, tuple) else result
             work = self._latest_work = dist.Work.unbox(boxed)
             self._calls[work] = call

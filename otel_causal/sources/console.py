@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from otel_causal import units
-from otel_causal.sources.fields import Record, at, each, hex_id, optional, unexpected
+from otel_causal.fields import Record, at, each, hex_id, optional, unexpected
 from otel_causal.sources.tagged import Event, Link, TaggedSpan
 
 MARK = re.compile(r'"kind": ?"SpanKind\.')

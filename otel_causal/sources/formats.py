@@ -10,10 +10,10 @@ from typing import Any
 
 from otel_causal.basics import InputError
 from otel_causal.compression import decompressed
+from otel_causal.fields import at
 from otel_causal.sources import saved
 from otel_causal.sources.console import MARK, PART, console_span, is_console
 from otel_causal.sources.documents import documents, is_json, lines_of, text_of
-from otel_causal.sources.fields import at
 from otel_causal.sources.files import HEAD, ZSTD_MAGIC
 from otel_causal.sources.jaeger import is_jaeger, jaeger_requests
 from otel_causal.sources.logs import Broken, objects_in

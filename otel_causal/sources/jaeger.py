@@ -12,7 +12,7 @@ from typing import Any
 
 from otel_causal import attributes as names
 from otel_causal.basics import InputError
-from otel_causal.sources.fields import (
+from otel_causal.fields import (
     Record,
     at,
     each,

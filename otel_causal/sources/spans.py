@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from otel_causal.basics import SECOND
+from otel_causal.fields import at
 from otel_causal.processor.capture import Capture
 from otel_causal.skew.time_services import TimeServices
 from otel_causal.sources.backends.backend import Backend
-from otel_causal.sources.fields import at
 from otel_causal.sources.files import Progress, opened
 from otel_causal.sources.formats import BrokenSpan, OtherSignal, PartialTrace, requests_in
 from otel_causal.sources.saved import Coverage

@@ -11,7 +11,7 @@ from typing import Any
 
 from otel_causal import attributes as names
 from otel_causal.basics import US
-from otel_causal.sources.fields import Record
+from otel_causal.fields import Record
 from otel_causal.sources.tagged import KINDS, Tags
 from otel_causal.spans.schema import WHOLE
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_causal.basics import InputError
-from otel_causal.sources.fields import (
+from otel_causal.fields import (
     Record,
     at,
     each,

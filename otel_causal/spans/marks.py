@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from otel_causal.basics import MS, SECOND
 from otel_causal.spans import table
 from otel_causal.spans.attribute_columns import AttributeColumns, Keys
 from otel_causal.spans.kernels import Column, Records, joined
-from otel_causal.spans.model import CLIENT, Collective
+from otel_causal.spans.model import CLIENT, YEAR_2000
 
 ERROR = 2
 PAGE_LOADS = ("documentload", "documentfetch")  # Zipkin stores names in lower case
@@ -46,23 +45,27 @@ _OWN = (
     names.HOST,
     names.ALIAS,
 )
-_WORDS = (
-    names.COLLECTIVE_JOB,
-    names.COLLECTIVE_GROUP,
-    names.COLLECTIVE_OPERATION,
-    names.COLLECTIVE_COMPLETES,
-    names.COLLECTIVE_DENSE,
-    names.COLLECTIVE_PENDING,
-)
-_NUMBERS = (
-    names.COLLECTIVE_SEQUENCE,
-    names.COLLECTIVE_RANK,
-    names.COLLECTIVE_WORLD_SIZE,
-    names.COLLECTIVE_ROOT,
-    names.COLLECTIVE_STEP,
-    names.COLLECTIVE_PEER,
-    names.COLLECTIVE_BLOCKED_NS,
-)
+_WORDS = {
+    "job": names.COLLECTIVE_JOB,
+    "group": names.COLLECTIVE_GROUP,
+    "operation": names.COLLECTIVE_OPERATION,
+}
+_SWITCHES = {
+    "completes": names.COLLECTIVE_COMPLETES,
+    "dense": names.COLLECTIVE_DENSE,
+    "pending": names.COLLECTIVE_PENDING,
+}
+# Each with its value if it is absent, or None if it is needed.
+_NUMBERS = {
+    "sequence": (names.COLLECTIVE_SEQUENCE, None),
+    "rank": (names.COLLECTIVE_RANK, None),
+    "size": (names.COLLECTIVE_WORLD_SIZE, 0),
+    "root": (names.COLLECTIVE_ROOT, -1),
+    "step": (names.COLLECTIVE_STEP, table.NO_STEP),
+    "peer": (names.COLLECTIVE_PEER, -1),
+    "blocked": (names.COLLECTIVE_BLOCKED_NS, -1),
+}
+_OF_JOBS = *_WORDS.values(), *_SWITCHES.values(), *(key for key, _ in _NUMBERS.values())
 # In seconds. The first four are vLLM's; the last is OpenTelemetry's convention for clients.
 _TIMINGS = {
     "gen_ai.latency.time_in_queue": table.QUEUE,
@@ -72,7 +75,9 @@ _TIMINGS = {
     "gen_ai.server.time_to_first_token": table.FIRST_TOKEN,
     "gen_ai.response.time_to_first_chunk": table.FIRST_TOKEN,
 }
-KEYS = Keys([*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN, *_WORDS, *_NUMBERS, *_TIMINGS])
+KEYS = Keys(
+    [*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN, *_OF_JOBS, names.RECORDER, *_TIMINGS]
+)
 
 
 def backdated(attributes: AttributeColumns, count: int) -> Column:
@@ -119,26 +124,25 @@ def _nanoseconds(seconds: str) -> float:
 
 
 def collectives(
-    attributes: AttributeColumns, statuses: Column, rows: Column
-) -> Iterator[Collective | None]:
-    """One for each of these rows. A span that lacks a part of the marking stays an ordinary one."""
-    columns: list[list[Any]] = []
-    for key in _WORDS:
-        texts, numbers = attributes.text_column(key, len(statuses))
-        columns.append([texts[number] for number in numbers[rows].tolist()])
-    for key in _NUMBERS:
-        values, is_set = attributes.integers(key, len(statuses))
-        columns.append(np.ma.array(values[rows], mask=~is_set[rows]).tolist())
-    for row, failed in zip(
-        zip(*columns, strict=True), (statuses[rows] == ERROR).tolist(), strict=True
-    ):
-        job, group, operation, completes, dense, pending, *given = row
-        sequence, rank, size, root, step, peer, blocked = given
-        size = size if peer is None else 2
-        if not job or not operation or sequence is None or rank is None or not size:
-            yield None
-        else:
-            more = root, dense == "true", step, failed, peer, blocked, pending == "true"
-            yield Collective(
-                job, group, operation, sequence, rank, size, completes == "true", *more
-            )
+    attributes: AttributeColumns,
+    spans: Records,
+    statuses: Column,
+    labelled: Callable[[list[str]], Column],
+) -> Records:
+    """A span that lacks a part of the marking stays an ordinary one."""
+    found, is_whole = np.zeros(len(spans), table.COLLECTIVE), spans["start"] >= YEAR_2000
+    for field in ("serial", "id", "start", "end", "origin"):
+        found[field] = spans[field]
+    found["trace"], found["failed"] = table.trace_keys(spans), statuses == ERROR
+    for field, key in _WORDS.items():
+        texts, numbers = attributes.text_column(key, len(spans))
+        found[field] = labelled(texts)[numbers]
+        is_whole &= np.array([bool(text) or field == "group" for text in texts])[numbers]
+    for field, key in _SWITCHES.items():
+        found[field][attributes.rows_where(key, "true".__eq__)] = True
+    for field, (key, absent) in _NUMBERS.items():
+        values, is_set = attributes.integers(key, len(spans))
+        found[field] = np.where(is_set, values, absent or 0)
+        is_whole &= is_set | (absent is not None)
+    found["size"][found["peer"] >= 0] = 2
+    return found.compress(is_whole & (found["size"] != 0))

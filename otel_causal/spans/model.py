@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from otel_causal.attributes import RECV, SEND
 from otel_causal.basics import SECOND
 
 YEAR_2000 = 946_684_800 * SECOND
@@ -43,40 +41,6 @@ class Origin:
         return hash((self.clock, self.process))
 
 
-class Collective(NamedTuple):
-    """One rank's part in an operation that the ranks of a group perform together."""
-
-    job: str
-    group: str
-    operation: str
-    sequence: int  # the same on every rank, and rising within the group
-    rank: int  # in the job, not in the group
-    world_size: int  # of the group
-    completes: bool  # False if the span times only the enqueue
-    root: int | None = None  # of a broadcast, reduce, scatter or gather
-    dense: bool = False  # an all_to_all in which no split is empty
-    step: int | None = None
-    failed: bool = False
-    peer: int | None = None  # the other end of a send or a receive, in the job
-    blocked_ns: int | None = None  # for how much of the span the rank stood still; None for all
-    pending: bool = False  # the span only reports that the rank is still waiting
-
-    @property
-    def route(self) -> tuple[int, int] | None:
-        """A message's sender and receiver."""
-        if self.peer is None or self.operation not in (SEND, RECV):
-            return None
-        return (self.rank, self.peer) if self.operation == SEND else (self.peer, self.rank)
-
-    @property
-    def binds_all(self) -> bool:
-        """Whether every rank's exit follows every rank's entry."""
-        return self.operation in _BINDING or (self.operation == "all_to_all" and self.dense)
-
-
-_BINDING = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
-
-
 @dataclass(slots=True, eq=False)
 class Span:
     trace_id: bytes
@@ -93,7 +57,6 @@ class Span:
     shift: float = 0  # what an earlier repair added to these times
     resolution: int = 0  # how far its times may be from what its clock read
     turn: int = 0  # its trace's place among those judged together; -1 if it was judged before
-    collective: Collective | None = None
     # Its wire bytes, and its resource's and scope's, while its request is held.
     raw: bytes = b""
     envelope: tuple[bytes, bytes] = (b"", b"")

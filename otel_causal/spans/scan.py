@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from otel_causal.spans import marks, table
 from otel_causal.spans.attribute_columns import AttributeColumns
 from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined, run_starts
 from otel_causal.spans.layout import Layout
-from otel_causal.spans.model import CONSUMER, SERVER, YEAR_2000, Origin, Span
+from otel_causal.spans.model import CONSUMER, SERVER, YEAR_2000, Origin
 from otel_causal.spans.origin import Origins
 from otel_causal.spans.schema import WholeSpan
 from otel_causal.spans.span_columns import SpanColumns
@@ -129,7 +130,8 @@ class _Scan:
         leads = self._leads(stamps, origins, origin_of_row)
         references = self._owned(joined([self._read_links(), stamps]))
         collectives, timings = self._collectives(statuses), marks.timings(self._attributes, spans)
-        return Table(spans, references, collectives, timings, counts, bad_stamps, leads)
+        reports = self._reports()
+        return Table(spans, references, collectives, reports, timings, counts, bad_stamps, leads)
 
     def _mark(self, mark: int, rows: Column) -> None:
         self._spans["marks"][rows] |= mark
@@ -248,13 +250,15 @@ class _Scan:
         by_lead = sorted(zip(most.tolist(), origins, strict=True), key=itemgetter(0))
         return {origin.clock: lead for lead, origin in by_lead if lead >= 0 and origin.named}
 
-    def _collectives(self, statuses: Column) -> list[Span]:
-        rows = np.sort(self._attributes.rows(names.COLLECTIVE_JOB))
-        rows = rows[self._spans["start"][rows] >= YEAR_2000]
-        if not len(rows):
+    def _collectives(self, statuses: Column) -> Records:
+        if names.COLLECTIVE_JOB not in self._attributes:
+            return np.zeros(0, table.COLLECTIVE)
+        labelled = partial(self._labels, cost=_NAME_COST)
+        return marks.collectives(self._attributes, self._spans, statuses, labelled)
+
+    def _reports(self) -> list[tuple[int, bytes]]:
+        if names.RECORDER not in self._attributes:
             return []
-        spans = table.objects(self._spans.take(rows), self._scanner.labels)
-        parts = marks.collectives(self._attributes, statuses, rows)
-        for span, part in zip(spans, parts, strict=True):
-            span.collective = part
-        return [span for span in spans if span.collective]
+        texts = self._attributes.strings(names.RECORDER)
+        origins = self._spans["origin"][texts.row].tolist()
+        return list(zip(origins, self._buffer.texts(texts), strict=True))

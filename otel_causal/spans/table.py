@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from operator import add
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from otel_causal.spans.kernels import Column, Records, hashed
+from otel_causal.spans.kernels import Column, Records, distinct, hashed
 from otel_causal.spans.model import Origin, Span
 
 # The year 2116. Later times are read as this, so that no difference of two can overflow.
@@ -67,6 +67,20 @@ REFERENCE = np.dtype(
 PARENT, LINK, ROUND, STAMP, FROM_ANCHOR, TO_ANCHOR = range(6)
 # Its states, which change only while it waits for its cause.
 NEW, COUNTED, FOR_REPAIR, SETTLED = range(4)
+
+# One rank's part in a collective or a message, as `Collective` describes it.
+COLLECTIVE = np.dtype(
+    [
+        *((name, "i8") for name in ("serial", "start", "end", "sequence", "rank", "size", "step")),
+        *((name, "i8") for name in ("root", "peer", "blocked")),  # each -1 if it is not given
+        ("trace", "u8"),
+        ("id", "<u8"),
+        *((name, "u4") for name in ("origin", "job", "group", "operation")),  # labels
+        *((name, "?") for name in ("completes", "dense", "failed", "pending")),
+    ],
+    align=True,
+)
+NO_STEP = -(2**63)
 
 # How long a part of a span took, as an inference server's attributes say.
 TIMING = np.dtype([("serial", "i8"), ("ns", "f8"), ("kind", "u1")], align=True)
@@ -145,7 +159,8 @@ class Table:
 
     spans: Records
     references: Records
-    collectives: list[Span]
+    collectives: Records
+    reports: list[tuple[int, bytes]]  # from Flight Recorders, each after its origin's label
     timings: Records
     origins: dict[Origin, int]  # with how many spans each has
     bad_stamps: int
@@ -178,6 +193,11 @@ def objects(spans: Records, labels: Labels, *more: Column) -> list[Span]:
         *(column.tolist() for column in (spans["shift"], *more)),
     )
     return list(map(Span, *columns))
+
+
+def is_among(labels: Labels, column: Column, texts: Collection[str]) -> Column:
+    """For a column of labels, which are one of these."""
+    return np.isin(column, [n for n in distinct(column).tolist() if labels.values[n] in texts])
 
 
 def _as_bytes(ids: Column) -> list[bytes]:

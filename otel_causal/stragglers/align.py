@@ -21,14 +21,18 @@ from otel_causal.spans.kernels import (
     medians_in,
     rows_by_group,
 )
+from otel_causal.spans.kernels import ranks as places_among
 from otel_causal.spans.model import Origin
 from otel_causal.units import Reference
+
+_MOST_EXITS = 400  # of a pair of ranks, spread over the job
 
 
 def clocks_of(
     parts: Records, hosts: dict[int, str], threshold: int, references: Sequence[Reference]
 ) -> dict[int, Clock]:
     """By rank. Each counts as a clock, since a profiler may keep a time of its own."""
+    parts = parts.compress(~parts["is_muddled"])
     ranks, process = np.unique(parts["rank"], return_inverse=True)
     cause, effect = np.concatenate([_exits(parts), _deliveries(parts)], axis=1)
     if not len(cause):
@@ -64,6 +68,9 @@ def _exits(parts: Records) -> Column:
     rows = (parts["waits"] & parts["binds_all"]).nonzero()[0]
     anchors = rows[parts["round"][rows].searchsorted(parts["round"][rows])]
     pairs = np.array([anchors, rows])[:, anchors != rows]
+    pair = factorize(hashed(*parts["rank"][pairs]))[1]
+    strides = -(-np.bincount(pair) // _MOST_EXITS)
+    pairs = pairs[:, places_among(pair) % strides[pair] == 0]
     return np.append(pairs, pairs[::-1], axis=1)
 
 

@@ -23,6 +23,7 @@ from otel_causal.stragglers.work import Work
 
 _MOST_PRICED = 5  # of the ranks and of the stages, since each takes a replay
 _UNEXPLAINED = 0.02  # of the job's time
+_FELT = 1 / 8  # of a rank's extra work. What fits in its idle time holds nobody up
 
 
 class Causes:
@@ -107,34 +108,38 @@ class Causes:
         like_peers = savings.evened(self._timeline, self._work, self._stages, ~is_slow)
         scaled = self._timeline.scaled(self._work, self._usual, is_slow)
         calm = np.where(like_peers >= 0, like_peers, scaled)
-        if not self._is_felt(calm, is_slow, [*named.values()]):
-            return self._work
         fixed = np.where(is_slow[self._timeline.rank], calm, self._work)
-        self._found.savings["rank"] = self._saving(fixed)
+        saving, felt = self._saving(fixed), _FELT * max(late.total for late in named.values())
+        if saving * self._length < felt and self._delay_among(calm, is_slow) < felt:
+            return self._work
+        self._found.savings["rank"] = saving
         for turn, place in enumerate(sorted(named, key=lambda place: -self._caused[place])):
             self._ranks[place].verdict, self._ranks[place].lateness = "slow", named[place]
             if turn < _MOST_PRICED and not self._by.live:
                 peers = self._peers[self._stages[place]]
-                self._price(place, fixed, peers[~is_slow[peers]], named[place])
+                alone = np.where(self._timeline.rank == place, fixed, self._work)
+                own = saving if len(named) == 1 else self._saving(alone)
+                self._explain(place, own, peers[~is_slow[peers]], named[place])
         return fixed
 
-    def _is_felt(self, calm: Column, is_slow: Column, named: list[Lateness]) -> bool:
-        """Extra work that fits in a rank's idle time holds nobody up. This is judged among calm
-        peers, since in a large job their own pauses would hide it."""
+    def _delay_among(self, calm: Column, is_slow: Column) -> float:
+        """What the slow ranks cost among calm peers, whose own pauses hide that in a large job."""
         timeline, length = self._timeline, self._player.length
         only_theirs = np.where(is_slow[timeline.rank], self._work, calm)
-        delay = length(only_theirs, timeline.transfer) - length(calm, timeline.transfer)
-        return delay >= max(late.total for late in named) / 8
+        return length(only_theirs, timeline.transfer) - length(calm, timeline.transfer)
 
-    def _price(self, place: int, fixed: Column, peers: Column, late: Lateness) -> float:
+    def _explain(self, place: int, saving: float, peers: Column, late: Lateness) -> None:
         rank = self._ranks[place]
-        rank.saving = self._saving(np.where(self._timeline.rank == place, fixed, self._work))
-        rank.longer = self._longer(np.array([place]), peers, late)
-        return rank.saving
+        rank.saving, rank.longer = saving, self._longer(np.array([place]), peers, late)
 
     def _longer(self, own: Column, peers: Column, late: Lateness) -> list[Longer]:
+        """Also notes their slow part. If that is the host, no kernel is to blame."""
         extra = late.total / len(self._found.steps)
-        return self._recorded.longer(own, peers, extra, list(self._job.names))
+        part = self._recorded.slow_part(own, peers, extra)
+        for place in own.tolist():
+            self._ranks[place].slow_part = self._ranks[place].slow_part or part
+        names = list(self._job.names)
+        return [] if part == "host" else self._recorded.longer(own, peers, extra, names)
 
     def _name_stages(self) -> None:
         found, timeline, work = self._found, self._timeline, self._work
@@ -157,7 +162,7 @@ class Causes:
             if len(own) == 1 and np.nanquantile(self._ranks[own[0]].late, 0.2) < late.typical / 4:
                 # It has no peer, but what comes and goes is no matter of design.
                 fixed = timeline.scaled(work, usual, self._stages == stage)
-                alone = self._price(int(own[0]), fixed, lighter, late)
+                self._explain(int(own[0]), alone := self._saving(fixed), lighter, late)
                 found.savings["rank"] = max(found.savings.get("rank", 0), alone)
             else:
                 alone = self._saving(
@@ -173,6 +178,9 @@ class Causes:
         found.slow_groups, found.uneven_groups = slow_groups(self._timeline, job, self._by)
         needed = {job.names[name]: usual / slow for name, slow, usual in found.slow_groups}
         transfer = savings.usual_transfers(self._timeline, needed, self._by.step / 4)
-        if needed:
-            found.savings["fabric"] = self._saving(self._work, transfer)
+        saving = self._saving(self._work, transfer) if needed else 0
+        if saving * self._by.step >= self._by.least / 2:
+            found.savings["fabric"] = saving
+        else:  # they run behind the ranks' work, or within their waits
+            found.slow_groups = []
         return transfer

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from otel_causal.stragglers.diagnosis import Diagnosis, Longer, Rank
-from otel_causal.stragglers.words import why_not_judged
+from otel_causal.stragglers.strays import Stray
+from otel_causal.stragglers.words import where_it_waits, why_not_judged
 
 _MOST_ROWS, _MOST_CELLS = 4096, 400_000
 
@@ -20,6 +21,7 @@ def job_report(found: Diagnosis) -> dict[str, Any]:
         "lost_ratio": found.lost,
         "saving_ratios": found.savings,
         "steps": len(found.steps),
+        "unit": found.unit,
         "step_ns": found.step_time,
         "baseline_step_ns": found.baseline,
         "wait_ratio": found.wait_ratio,
@@ -43,11 +45,22 @@ def job_report(found: Diagnosis) -> dict[str, Any]:
             }
             for wait in (found.hang.waits if found.hang else [])
         ],
+        "out_of_step": _stray(found.hang.stray) if found.hang and found.hang.stray else None,
         "stalled_groups": found.stalled_groups,
         "slow_groups": [
             {"group": name, "transfer_ns": transfer, "usual_ns": usual}
             for name, transfer, usual in found.slow_groups
         ],
+    }
+
+
+def _stray(stray: Stray) -> dict[str, Any]:
+    return {
+        "group": stray.group,
+        "sequence": stray.sequence,
+        "ranks": sorted(stray.ranks),
+        "operation": stray.entered[0],
+        "expected": stray.expected[0],
     }
 
 
@@ -66,6 +79,8 @@ def _rank(found: Diagnosis, rank: Rank) -> dict[str, Any]:
         "late_steps": len(rank.lateness.steps) if rank.lateness else 0,
         "saving_ratio": rank.saving,
         "longer": _kinds(rank.longer),
+        "slow_part": rank.slow_part,
+        "waits_in": where_it_waits(found, rank),
         "caused_wait_ns": rank.caused_wait,
         "offset_ns": rank.clock.offset,
         "clock_verdict": rank.clock.verdict,
@@ -81,6 +96,7 @@ def heat_map(found: Diagnosis, sentences: list[str]) -> dict[str, Any]:
     return {
         "job": found.job,
         "steps": steps,
+        "unit": found.unit,
         "rows": [
             _rank(found, rank) | {"late_ns": _latest(rank, len(steps))}
             for rank in sorted(worst[:_MOST_ROWS], key=lambda rank: rank.rank)

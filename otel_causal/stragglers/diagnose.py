@@ -15,11 +15,12 @@ import numpy as np
 from otel_causal.basics import SECOND
 from otel_causal.skew.survey import Clock
 from otel_causal.spans.kernels import Column, Records, factorize, joined, rows_by_group
+from otel_causal.spans.table import NO_STEP
 from otel_causal.stragglers import align
 from otel_causal.stragglers.causes import Causes
 from otel_causal.stragglers.diagnosis import Diagnosis, Rank
 from otel_causal.stragglers.hangs import hang_in
-from otel_causal.stragglers.job import NO_STEP, Job, matched, members_of
+from otel_causal.stragglers.job import Job, matched, members_of
 from otel_causal.stragglers.timeline import Timeline
 from otel_causal.units import Reference
 
@@ -35,8 +36,10 @@ def diagnose(
     live: bool = False,
 ) -> Diagnosis:
     """With `live`, only what still goes on in the latest steps is named.
-    The clocks of `ignored` hosts are aligned like the others, but get no verdict."""
+    The clocks of `ignored` hosts are aligned like the others, but get no verdict.
+    It takes the job's parts away, since they are most of the memory."""
     parts, names = matched(joined(job.chunks)), list(job.names)
+    job.chunks = []
     members = members_of(parts)
     found = Diagnosis(
         job.name,
@@ -44,7 +47,7 @@ def diagnose(
         {names[channel]: ranks for channel, ranks in members.items()},
         (int(parts["entry"].min()), int(parts["entry"].max())),
     )
-    clocks = align.clocks_of(parts[~parts["is_muddled"]], job.hosts, threshold, references)
+    clocks = align.clocks_of(parts, job.hosts, threshold, references)
     parts = align.aligned(parts, clocks)
     is_unfit = parts["is_muddled"] | align.is_unfit(parts, threshold)
     _count_rounds(found, parts, is_unfit)
@@ -54,17 +57,21 @@ def diagnose(
     for number, clock in clocks.items():
         is_ignored = job.hosts[number] in ignored
         found.ranks[number].clock = Clock(clock.id, offset=clock.offset) if is_ignored else clock
-    is_doubted = is_unfit | parts["failed"] | parts["pending"]
-    sound = parts[~is_doubted & (parts["step"] != NO_STEP)]
-    if _fills_a_table(sound):
-        timeline = Timeline(sound)
+    hang, is_doubted = (
+        hang_in(parts, names, threshold),
+        is_unfit | parts["failed"] | parts["pending"],
+    )
+    doubted = joined([parts[is_doubted], holes])
+    parts = parts.compress(~is_doubted & (parts["step"] != NO_STEP))
+    if _fills_a_table(parts):
+        parts = parts.take(np.lexsort((parts["entry"], parts["round"])))
+        timeline = Timeline(parts)
         lengths = zip(timeline.steps.tolist(), timeline.step_lengths().tolist(), strict=True)
         found.step_lengths = {step: round(length) for step, length in lengths if length >= 0}
         # A span that times only the enqueue shows no waiting.
-        if found.rounds and 2 * sound["ended"].sum() >= len(sound):
-            is_whole = timeline.is_whole(joined([parts[is_doubted], holes]))
-            Causes(job, timeline, is_whole, found).name(slow_percent, live)
-    found.note_hang(hang_in(parts, names, threshold))
+        if found.rounds and 2 * parts["ended"].sum() >= len(parts):
+            Causes(job, timeline, timeline.is_whole(doubted), found).name(slow_percent, live)
+    found.note_hang(hang)
     return found
 
 

@@ -15,6 +15,7 @@ from otel_causal.stragglers.hangs import Hang
 from otel_causal.stragglers.slowness import WINDOW, Lateness, SlowGroup, quickest_stretch
 
 Cause = Literal["rank", "stage", "uneven-work", "fabric", "hang", "none"]
+Part = Literal["gpu", "host"]
 
 _MOST_UNFIT = 0.25
 
@@ -39,6 +40,8 @@ class Rank:
     late: Column = field(default_factory=lambda: np.zeros(0))  # by step; NaN where it is not known
     clock: Clock = field(default_factory=lambda: Clock(""))
     longer: list[Longer] = field(default_factory=list)
+    slow_part: Part | None = None
+    inside: tuple[float, float] | None = None  # its share of time in operations, and its peers'
 
 
 @dataclass
@@ -73,6 +76,9 @@ class Diagnosis:
     uneven_groups: int = 0  # slower than most like them, but too many to call it a fault
     hang: Hang | None = None
     from_dumps: bool = False
+    is_timed: bool = False  # by the Flight Recorder, so that its `steps` are periods of time
+    notes: list[str] = field(default_factory=list)
+    blind_spot: str | None = None  # a clause, which rules out an all-clear
     missing_ranks: int = 0
     unseen: set[int] = field(default_factory=set)  # those of them whose numbers are known
     missing_events: Counter[int] = field(default_factory=Counter)  # by rank
@@ -87,7 +93,11 @@ class Diagnosis:
             return "hang"
         if self.savings:
             return max(self.savings, key=self.savings.__getitem__)
-        return None if self.lost is None else "none"
+        return None if self.lost is None or self.blind_spot else "none"
+
+    @property
+    def unit(self) -> str:
+        return "period" if self.is_timed else "step"
 
     @property
     def step_time(self) -> int | None:
@@ -103,7 +113,8 @@ class Diagnosis:
     def wait_ratio(self) -> float | None:
         """Of the ranks' time, the share spent waiting for one another."""
         spent = sum(len(rank.late) > 0 for rank in self.ranks.values()) * self.duration
-        return float(np.clip(self.waited / spent, 0, 1)) if self.step_lengths and spent else None
+        is_known = self.step_lengths or self.is_timed
+        return float(np.clip(self.waited / spent, 0, 1)) if is_known and spent else None
 
     @property
     def stalled_groups(self) -> list[str]:

@@ -1,47 +1,110 @@
-"""From a job's Flight Recorder dumps to the operations in which its ranks wait."""
+"""From a job's Flight Recorder dumps to the rank that hangs it, or that slows it as it runs."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
-from otel_causal.attributes import SEND
 from otel_causal.basics import SECOND, InputError
+from otel_causal.recorder.entries import WORLD, Entry, Groups, stage_in
+from otel_causal.recorder.reports import Report, time_inside
 from otel_causal.report.words import listed
+from otel_causal.settings import Settings
 from otel_causal.sources.files import Progress
 from otel_causal.stragglers.diagnosis import Diagnosis, Rank
-from otel_causal.stragglers.dump_files import Dump, Entry, Refused, is_dump, rank_in, read_dump
-from otel_causal.stragglers.hangs import Hang, Wait, hang_of
+from otel_causal.stragglers.dump_files import Dump, Refused, is_dump, rank_in, read_dump
+from otel_causal.stragglers.positions import Positions
+from otel_causal.stragglers.strays import History, are_of_one_job, histories_of
+from otel_causal.stragglers.timed import Timed
 from otel_causal.stragglers.words import numbered
 
 _APART = 3600 * SECOND  # the ranks of one job stop within moments of each other
-_NEED_EVERYONE = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "all_to_all")
+_JOB = "dumps"
+_PERIODS, _LEAST_A_PERIOD = 10, 8  # operations
+_STALLED = 3 * SECOND  # or thrice the longest of the recent operations
+_NO_TIMING = (
+    "These dumps have no durations, so they cannot show a slow rank. Start the job with"
+    " TORCH_NCCL_ENABLE_TIMING=1."
+)
 
 
 def diagnose_dumps(
-    files: list[Path], progress: Progress | None = None
-) -> tuple[Diagnosis, list[str]]:
-    """Also says what was left out."""
+    files: list[Path], progress: Progress | None = None, slow_percent: float = Settings.slow_percent
+) -> Diagnosis:
     notes: list[str] = []
     job = _one_job(_read(files, progress, notes), notes)
-    state = _State(job.dumps, job.groups)
+    positions = Positions(job.dumps, job.groups)
     times = [entry.created for dump in job.dumps.values() for entry in dump.entries] or [0]
     ranks = {rank: Rank(rank, "") for rank in sorted(job.dumps)}
-    members = {state.title(name): ranks for name, ranks in state.members.items()}
-    found = Diagnosis("dumps", ranks, members, (min(times), max(times)), from_dumps=True)
-    found.unseen = set().union(*members.values()) - ranks.keys()
-    found.note_hang(state.hang(frozenset(found.unseen)))
+    found = Diagnosis(_JOB, ranks, {}, (min(times), max(times)), from_dumps=True, notes=notes)
+    found.unseen = set().union(*positions.members.values()) - ranks.keys()
+    if positions.is_of_different_moments or _was_running(job):
+        found.note_hang(positions.out_of_step())
+    else:
+        found.note_hang(positions.hang(frozenset(found.unseen)))
+    if not found.hang and (reports := _reports(job)):
+        Timed(reports, found, slow_percent, live=False).name()
+    else:
+        found.members = {positions.title(name): own for name, own in positions.members.items()}
+    notes += _doubts(job, found)
+    return found
+
+
+def _doubts(job: _Job, found: Diagnosis) -> Iterator[str]:
     if found.unseen:
-        notes.append(
-            f"There is no usable dump of {numbered(found.unseen)}, which may be at fault too."
-        )
+        yield f"There is no usable dump of {numbered(found.unseen)}, which may be at fault too."
     if found.hang and any(dump.hides_messages for dump in job.dumps.values()):
-        notes.append(
-            "gloo records no sends or receives, so a rank that is named may be waiting in one."
-        )
-    return found, notes
+        yield "gloo records no sends or receives, so a rank that is named may be waiting in one."
+    if not found.hang and not any(dump.timed for dump in job.dumps.values()):
+        yield _NO_TIMING
+
+
+def _was_running(job: _Job) -> bool:
+    """A running job always has operations under way. One that is not yet retired is looked at as
+    the dump is taken, which shows for how long nothing had happened."""
+    waits, usual = [], [0]
+    for dump in job.dumps.values():
+        last = max((entry.noticed for entry in dump.entries if entry.is_retired), default=0)
+        live = (entry for entry in dump.entries if entry.noticed and not entry.is_retired)
+        waits += [entry.noticed - max(entry.created, last) for entry in live]
+        usual += [entry.duration or 0 for entry in dump.timed[len(dump.timed) // 2 :]]
+    return max(waits) < max(_STALLED, 3 * max(usual)) if waits else any(usual)
+
+
+def _reports(job: _Job) -> dict[int, dict[int, Report]]:
+    """Peers perform the same operations, so cutting each into equal parts gives them one period."""
+    common = _in_every_dump({rank: dump.timed for rank, dump in job.dumps.items() if dump.timed})
+    periods = min([_PERIODS, *(len(entries) // _LEAST_A_PERIOD for entries in common.values())])
+    found: dict[int, dict[int, Report]] = {}
+    for rank, entries in common.items() if periods else ():
+        blank = Report(_JOB, rank, len(job.dumps), 0, stage_in(job.dumps[rank].entries) or 0)
+        cuts = [(len(entries) - 1) * part // periods for part in range(periods + 1)]
+        found[rank] = {
+            period: blank._replace(
+                elapsed=max(entries[last].created - entries[first].created, 0),
+                inside=time_inside(entries[first:last], job.groups),
+            )
+            for period, (first, last) in enumerate(pairwise(cuts))
+        }
+    return found
+
+
+def _in_every_dump(timed: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
+    """Each rank's entries from the stretch of which the others in its groups have theirs too."""
+    ranges: dict[str, tuple[int, int]] = {}
+    for entries in timed.values():
+        for name, history in histories_of(entries).items():
+            first, last = ranges.get(name, (min(history), max(history)))
+            ranges[name] = max(first, min(history)), min(last, max(history))
+    found = {}
+    for rank, entries in timed.items():
+        own = [(at, e.sequence, *ranges[e.group]) for at, e in enumerate(entries) if not e.is_p2p]
+        start = max((at + 1 for at, number, first, _ in own if number < first), default=0)
+        end = min((at for at, number, _, last in own if number > last), default=len(entries))
+        found[rank] = entries[start:end]
+    return found
 
 
 def _read(files: list[Path], progress: Progress | None, notes: list[str]) -> list[Dump]:
@@ -66,19 +129,18 @@ def _read(files: list[Path], progress: Progress | None, notes: list[str]) -> lis
 @dataclass
 class _Job:
     dumps: dict[int, Dump] = field(default_factory=dict)
-    groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    groups: Groups = field(default_factory=dict)
     stopped: int = 0
-    history: dict[int, tuple[str, int]] = field(default_factory=dict)  # of the group of all ranks
+    history: History = field(default_factory=dict)  # of the group of all ranks
 
     def admit(self, dump: Dump) -> bool:
         """Unless its rank is taken, or its groups, its past or its end are another job's."""
         groups = {name: ranks for name, ranks in dump.groups.items() if name and ranks}
         stopped = dump.entries[-1].created if dump.entries else self.stopped
-        own = (entry for entry in dump.entries if entry.title == "default_pg" and not entry.is_p2p)
-        history = {entry.sequence: (entry.operation, entry.values) for entry in own}
-        shared = history.keys() & self.history.keys()
+        own = histories_of([entry for entry in dump.entries if entry.title == WORLD])
+        history = next(iter(own.values()), {})
         if (
-            sum(history[n] != self.history[n] for n in shared) > max(2, len(shared) / 2)
+            not are_of_one_job(history, self.history)
             or self.dumps.get(dump.rank, dump).entries != dump.entries
             or any(self.groups.get(name, ranks) != ranks for name, ranks in groups.items())
             or abs(stopped - (self.stopped or stopped)) > _APART
@@ -105,121 +167,3 @@ def _one_job(dumps: list[Dump], notes: list[str]) -> _Job:
         )
     notes += (f"Left out, for being of a different job: {job}." for job in jobs[1:])
     return jobs[0]
-
-
-class _State:
-    """Where each rank stands."""
-
-    def __init__(self, dumps: dict[int, Dump], groups: dict[str, tuple[int, ...]]) -> None:
-        self.members = defaultdict(set, {name: set(ranks) for name, ranks in groups.items()})
-        self._groups, self._titles = groups, dict[str, str]()
-        self._entered: dict[str, dict[int, int]] = defaultdict(dict)  # the last, by group and rank
-        self._finished: dict[str, int] = defaultdict(int)  # the last that some rank got through
-        self._started: set[tuple[str, int]] = set()
-        self._retired: set[tuple[str, int]] = set()
-        self._kinds: dict[tuple[str, int], set[tuple[str, int]]] = defaultdict(set)
-        listed_ranks = (rank for dump in dumps.values() for g in dump.groups.values() for rank in g)
-        world = set(range(max(*dumps, *listed_ranks, 0) + 1))
-        for dump in dumps.values():
-            self._note(dump)
-        for name, entered in self._entered.items():
-            if self._titles[name] == "default_pg":  # gloo's dumps list members under no name
-                self.members[name] |= world
-            all_but_the_last = dict.fromkeys(
-                self.members[name] & dumps.keys(), max(entered.values()) - 1
-            )
-            self._entered[name] = all_but_the_last | entered
-        self._by_all = {name: min(entered.values()) for name, entered in self._entered.items()}
-        self._lagging: dict[int, Entry] = {}
-        self._stuck = {rank: self._unfinished(dump) for rank, dump in dumps.items()}
-
-    def _note(self, dump: Dump) -> None:
-        open_: dict[str, int] = {}
-        for entry in dump.entries:
-            self.members[entry.group].add(dump.rank)
-            self._titles[entry.group] = entry.title
-            if not entry.is_p2p:
-                self._entered[entry.group][dump.rank] = entry.sequence
-                self._kinds[round_ := (entry.group, entry.sequence)].add(
-                    (entry.operation, entry.values)
-                )
-                if entry.state in ("started", "retired"):
-                    (self._started if entry.state == "started" else self._retired).add(round_)
-                if entry.state != "completed":
-                    open_.setdefault(entry.group, entry.sequence)
-        # A group's collectives finish in order.
-        for name in {entry.group for entry in dump.entries if not entry.is_p2p}:
-            done = open_[name] - 1 if name in open_ else self._entered[name][dump.rank]
-            self._finished[name] = max(self._finished[name], done)
-
-    def _is_over(self, entry: Entry) -> bool:
-        """gloo retires one that failed as it does one that finished, and a moment after its end."""
-        if entry.is_p2p or (round_ := (entry.group, entry.sequence)) not in self._retired:
-            return entry.state == "completed"
-        last = self._by_all[entry.group]
-        return entry.sequence < last or (entry.sequence == last and len(self._kinds[round_]) == 1)
-
-    def _unfinished(self, dump: Dump) -> list[Entry]:
-        found: list[Entry] = []
-        for entry in dump.entries:
-            if self._is_over(entry):
-                continue
-            found.append(entry)
-            if entry.operation in _NEED_EVERYONE and entry.sequence <= self._finished[entry.group]:
-                self._lagging.setdefault(dump.rank, entry)
-                found = []  # it did its part in this one, so nothing before that holds it
-        # With timing on, one that has started elsewhere shows a GPU that is stuck before it.
-        first = found[0] if found and not found[0].is_p2p else None
-        if first and first.state == "scheduled" and (first.group, first.sequence) in self._started:
-            return []
-        return found
-
-    def title(self, group: str) -> str:
-        title = self._titles.get(group, "")
-        return group if title in ("", "undefined") else f"{group} ({title})"
-
-    def hang(self, unknown: frozenset[int]) -> Hang | None:
-        hang = hang_of(self._waits(), unknown)
-        lagging = [
-            Wait(
-                self.title(e.group),
-                e.operation,
-                e.sequence,
-                set(),
-                {rank},
-                has_finished_elsewhere=True,
-            )
-            for rank, e in sorted(self._lagging.items())
-        ]
-        if hang and lagging and (not hang.absent or hang.absent <= unknown):
-            return Hang(lagging, set(self._lagging), hang.waiting)
-        if hang:
-            hang.lagging = self._lagging.keys() - hang.absent
-        return hang
-
-    def _waits(self) -> Iterable[Wait]:
-        waits: dict[object, Wait] = {}
-        for rank, entries in self._stuck.items():
-            for entry in entries:
-                key, members = self._identity(rank, entry)
-                if key not in waits:
-                    what = self.title(entry.group), entry.operation, entry.sequence
-                    waits[key] = Wait(*what, set(), set(members), values=entry.values)
-                wait = waits[key]
-                wait.is_first &= entry is entries[0] or rank in wait.waiting
-                wait.waiting.add(rank)
-                wait.missing.discard(rank)
-        return waits.values()
-
-    def _identity(self, rank: int, entry: Entry) -> tuple[object, set[int]]:
-        """A key that all the parts of one operation share, and who must take part."""
-        if entry.place_of_peer is None:
-            return (entry.group, entry.sequence, entry.operation, entry.values), self.members[
-                entry.group
-            ]
-        ranks = self._groups.get(entry.group, ())
-        peer = (
-            ranks[entry.place_of_peer] if entry.place_of_peer < len(ranks) else entry.place_of_peer
-        )
-        route = (rank, peer) if entry.operation == SEND else (peer, rank)
-        return (entry.group, route), {rank, peer}

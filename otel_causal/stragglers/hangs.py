@@ -10,6 +10,7 @@ import numpy as np
 from otel_causal.spans.kernels import Records, factorize, least_in, marked, rows_by_group
 from otel_causal.stragglers.align import needs_everyone
 from otel_causal.stragglers.job import members_of
+from otel_causal.stragglers.strays import Stray
 
 _MOST_RANKS = 2**16
 
@@ -32,12 +33,13 @@ class Wait:
 class Hang:
     waits: list[Wait]  # those that show who is at fault, the largest first
     absent: set[int] = field(default_factory=set)  # nobody, if the fabric is at fault
-    waiting: set[int] = field(default_factory=set)
+    waiting: dict[int, Wait] = field(default_factory=dict)  # by rank, its first wait
     instead: list[Wait] = field(default_factory=list)  # in a deadlock, where the absent wait
     lagging: set[int] = field(default_factory=set)  # others, that lack what their peers finished
     lasted: int = 0  # the longest wait, if that is known
     since: float = 0  # when `serve` first heard of it
     has_failed: bool = False  # the ranks have given up
+    stray: Stray | None = None  # then the absent are out of step
 
     @property
     def stalled_groups(self) -> list[str]:
@@ -49,8 +51,8 @@ def hang_of(waits: Iterable[Wait], unknown: frozenset[int] = frozenset()) -> Han
     waits = sorted(waits, key=lambda wait: (not wait.is_first, -len(wait.waiting), wait.sequence))
     if not waits:
         return None
-    waiting = set().union(*(wait.waiting for wait in waits))
-    at_large = set().union(*(wait.missing for wait in waits)) - waiting
+    waiting = {rank: wait for wait in reversed(waits) for rank in wait.waiting}
+    at_large = set[int]().union(*(wait.missing for wait in waits)) - waiting.keys()
     if absent := at_large - unknown or at_large:
         return Hang(_showing(absent, waits), absent, waiting)
     if stalled := [wait for wait in waits if wait.is_first and not wait.missing]:

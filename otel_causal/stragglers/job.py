@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from otel_causal.attributes import RECV, SEND
-from otel_causal.rules.collectives import waits
-from otel_causal.spans.kernels import Column, Records, factorize, hashed, marked, run_starts
-from otel_causal.spans.model import Span
-from otel_causal.spans.table import Labels
+from otel_causal.rules.collectives import Roles
+from otel_causal.spans.kernels import (
+    Column,
+    Records,
+    factorize,
+    hashed,
+    is_in,
+    marked,
+    rows_by_group,
+    run_starts,
+)
+from otel_causal.spans.table import NO_STEP, Labels
 
 # A channel is a group, or one direction between two of its ranks. A round is one use of a channel.
 PART = np.dtype(
@@ -46,7 +52,6 @@ PART = np.dtype(
 WORK = np.dtype(
     [("rank", "i8"), ("start", "i8"), ("end", "i8"), ("name", "i4"), ("is_kernel", "?")]
 )
-NO_STEP = -(2**63)
 
 
 @dataclass
@@ -58,11 +63,54 @@ class Job:
     hosts: dict[int, str] = field(default_factory=dict)  # by rank
     processes: dict[int, int] = field(default_factory=dict)  # by rank, the key of its origin
 
-    def add(self, spans: Iterable[Span], seen: float = 0) -> None:
-        self.chunks.append(np.array([self._part(span, seen) for span in spans], PART))
+    def add(self, rows: Records, labels: Labels, seen: float = 0) -> None:
+        """From rows of COLLECTIVE."""
+        parts, roles = np.zeros(len(rows), PART), Roles(rows, labels)
+        for name in ("rank", "sequence", "step", "pending"):
+            parts[name] = rows[name]
+        parts["entry"], parts["exit"], parts["seen"] = rows["start"], rows["end"], seen
+        parts["peer"] = np.where(roles.is_routed, rows["peer"], -1)
+        parts["size"] = np.select([roles.is_routed, roles.is_message], [2, 1], rows["size"])
+        whole = (rows["end"] - rows["start"]).clip(0)
+        parts["blocked"] = np.where(rows["blocked"] < 0, whole, rows["blocked"])
+        parts["channel"] = self._channels(rows, roles, labels)
+        parts["operation"] = self._numbers(rows["operation"], labels)
+        parts["failed"] = rows["failed"] | (rows["end"] == 0)
+        parts["ended"] = rows["completes"] & ~parts["failed"] & ~rows["pending"]
+        for name in ("waits", "binds_all", "is_message", "is_recv"):
+            parts[name] = getattr(roles, name)
+        self.chunks.append(parts)
+        firsts = factorize(hashed(rows["rank"], rows["origin"]))[0]
+        for rank, number in rows[["rank", "origin"]][firsts].tolist():
+            origin = labels.values[number]
+            self.hosts[rank], self.processes[rank] = origin.clock, origin.key
 
-    def add_work(self, spans: Records, labels: Labels, parts: list[Span]) -> None:
-        """From rows of the span table: those of a process that is one rank, less its parts."""
+    def _channels(self, rows: Records, roles: Roles, labels: Labels) -> Column:
+        is_blind = roles.is_message & ~roles.is_routed  # its peer is not known
+        own = np.where(is_blind, [rows["operation"], rows["rank"]], -1)
+        firsts, channel = factorize(hashed(rows["group"], roles.sender, roles.receiver, *own))
+        numbers = []
+        for first in firsts.tolist():
+            name = labels.values[rows["group"][first]]
+            if roles.is_routed[first]:
+                name = f"{name} {roles.sender[first]}->{roles.receiver[first]}".lstrip()
+            elif is_blind[first]:
+                name = f"{name} {labels.values[own[0, first]]} on {own[1, first]}"
+            numbers.append(self.number(name))
+        found: Column = np.array(numbers, int)[channel]
+        return found
+
+    def _numbers(self, column: Column, labels: Labels) -> Column:
+        firsts, label = factorize(column)
+        texts = (labels.values[number] for number in column[firsts].tolist())
+        texts = (text if isinstance(text, str) else text.decode(errors="replace") for text in texts)
+        found: Column = np.array([*map(self.number, texts)], int)[label]
+        return found
+
+    def add_work(self, spans: Records, labels: Labels, parts: Column) -> None:
+        """From rows of the span table: those of a process that is one rank, less the `parts`,
+        which are serials."""
+        spans = spans.compress(~is_in(spans["serial"], parts))
         ranks: dict[int, int] = {}
         for rank, process in self.processes.items():
             ranks[process] = -1 if process in ranks else rank
@@ -70,11 +118,8 @@ class Job:
         keys = (labels.values[number].key for number in spans["origin"][firsts].tolist())
         rank_of = np.array([ranks.get(key, -1) for key in keys], np.int64)[origin]
         is_work = (rank_of >= 0) & (spans["start"] < spans["end"]) & (spans["start"] > 0)
-        is_work &= ~np.isin(spans["serial"], [span.serial for span in parts])
         spans, work = spans[is_work], np.zeros(is_work.sum(), WORK)
-        firsts, name = factorize(spans["name"])
-        texts = (labels.values[n].decode(errors="replace") for n in spans["name"][firsts].tolist())
-        work["name"] = np.array([*map(self.number, texts)], int)[name]
+        work["name"] = self._numbers(spans["name"], labels)
         work["rank"], work["start"], work["end"] = rank_of[is_work], spans["start"], spans["end"]
         self.work.append(work)
 
@@ -85,37 +130,19 @@ class Job:
     def number(self, name: str) -> int:
         return self.names.setdefault(name, len(self.names))
 
-    def _part(self, span: Span, seen: float) -> tuple[Any, ...]:
-        part = span.collective
-        assert part
-        self.hosts[part.rank], self.processes[part.rank] = span.origin.clock, span.origin.key
-        route, is_message = part.route, part.operation in (SEND, RECV)
-        channel, size = part.group, part.world_size
-        if route:
-            channel, size = f"{channel} {route[0]}->{route[1]}".lstrip(), 2
-        elif is_message:  # with an unknown peer
-            channel, size = f"{channel} {part.operation} on {part.rank}", 1
-        blocked = span.end - span.start if part.blocked_ns is None else part.blocked_ns
-        failed = part.failed or not span.end
-        return (
-            *(part.rank, part.peer if route else -1, part.sequence),
-            *(NO_STEP if part.step is None else part.step, size),
-            *(span.start, span.end, max(0, blocked), 0, seen),
-            *map(self.number, (channel, part.operation)),
-            *(part.completes and not failed and not part.pending, waits(span), part.binds_all),
-            *(is_message, part.operation == RECV, failed, part.pending, 0, False),
-        )
+
+def by_job(rows: Records, labels: Labels) -> Iterator[tuple[str, Records]]:
+    firsts, job = factorize(rows["job"])
+    for first, own in zip(firsts.tolist(), rows_by_group(job), strict=True):
+        yield labels.values[rows["job"][first]], rows if len(firsts) == 1 else rows.take(own)
 
 
-def jobs_in(spans: Iterable[Span]) -> list[Job]:
-    by_name: dict[str, list[Span]] = defaultdict(list)
-    for span in spans:
-        if span.collective:
-            by_name[span.collective.job].append(span)
-    jobs = [Job(name) for name in sorted(by_name)]
-    for job in jobs:
-        job.add(by_name[job.name])
-    return jobs
+def jobs_in(chunks: Iterable[Records], labels: Labels) -> list[Job]:
+    """From rows of COLLECTIVE."""
+    jobs: dict[str, Job] = {}
+    for name, rows in (found for chunk in chunks for found in by_job(chunk, labels)):
+        jobs.setdefault(name, Job(name)).add(rows, labels)
+    return [jobs[name] for name in sorted(jobs)]
 
 
 def matched(parts: Records) -> Records:

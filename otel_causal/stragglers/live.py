@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from heapq import nlargest
 
@@ -17,12 +16,15 @@ from prometheus_client.registry import Collector
 from otel_causal.basics import SECOND, printable
 from otel_causal.report.limiter import Limiter
 from otel_causal.settings import Settings
-from otel_causal.spans.model import Span
+from otel_causal.spans.kernels import Records
 from otel_causal.spans.table import Labels, Table
+from otel_causal.stragglers.captured import reports_in
 from otel_causal.stragglers.diagnose import diagnose
 from otel_causal.stragglers.diagnosis import Diagnosis
 from otel_causal.stragglers.hangs import Hang
+from otel_causal.stragglers.job import by_job
 from otel_causal.stragglers.recent import SETTLE_SECONDS, Recent
+from otel_causal.stragglers.reported import Reported
 from otel_causal.stragglers.words import findings
 
 log = logging.getLogger(__name__)
@@ -46,26 +48,36 @@ class Jobs(Collector):
     def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
         self._settings, self._now = settings, now
         self._watched: dict[str, Recent] = {}
+        self._reported: dict[str, Reported] = {}
         self._parts, self._most_parts = 0, settings.max_memory // _BUDGET_A_PART
         self._telling = Limiter(50, 600, now)
 
     def add(self, table: Table, labels: Labels) -> None:
-        by_job: dict[str, list[Span]] = defaultdict(list)
-        for span in table.collectives:
-            assert span.collective
-            by_job[span.collective.job].append(span)
-        for name, spans in by_job.items():
-            if self._parts <= 2 * self._most_parts and (recent := self._recent(name, spans)):
-                recent.seen, self._parts = self._now(), self._parts + len(spans)
-                recent.job.add(spans, recent.seen)
-                recent.job.add_work(table.spans, labels, table.collectives)
+        for report, host in reports_in(table.reports, labels):
+            if self._has_room_for(report.job, self._reported):
+                self._parts += 1 + len(report.tail.entries if report.tail else ()) // 4
+                job = self._reported.setdefault(report.job, Reported(report.job))
+                job.add(report, host, self._now())
+        for name, rows in by_job(table.collectives, labels) if len(table.collectives) else ():
+            if self._has_room_for(name, self._watched):
+                recent = self._recent(name, rows, labels)
+                recent.seen, self._parts = self._now(), self._parts + len(rows)
+                recent.job.add(rows, labels, recent.seen)
+                recent.job.add_work(table.spans, labels, table.collectives["serial"])
 
-    def _recent(self, name: str, spans: list[Span]) -> Recent | None:
-        known = self._watched.get(name)
-        if known.is_another_run(spans) if known else len(self._watched) < _MOST_JOBS:
+    def _has_room_for(self, name: str, jobs: Collection[str]) -> bool:
+        return self._parts <= 2 * self._most_parts and (name in jobs or len(jobs) < _MOST_JOBS)
+
+    def _recent(self, name: str, rows: Records, labels: Labels) -> Recent:
+        if name not in self._watched or self._watched[name].is_another_run(rows, labels):
             self._watched[name] = Recent(name)
-            self._watched[name].is_another_run(spans)
-        return self._watched.get(name)
+            self._watched[name].is_another_run(rows, labels)
+        return self._watched[name]
+
+    @property
+    def _jobs(self) -> dict[str, Recent | Reported]:
+        """Where a job's ranks report, its other marks are only of its work on the CPU."""
+        return {**self._watched, **self._reported}
 
     async def run(self) -> None:
         """It takes a tenth of the time, but a hang must not wait long to be named."""
@@ -76,23 +88,33 @@ class Jobs(Collector):
 
     async def refresh(self) -> None:
         self._forget()
-        for recent in list(self._watched.values()):
+        for name, recent in self._jobs.items():
             try:
-                if found := await asyncio.to_thread(self._diagnose, recent):
+                if found := await self._diagnose(recent):
                     if recent.diagnosis and recent.diagnosis.hang and not found.hang:
                         log.info("The job %s goes on again.", printable(found.job))
                     recent.note(found)
                     self._tell(found)
             except Exception:  # a fault of ours must not stop the spans
                 if self._telling.allows("failure"):
-                    log.exception("Could not analyse the job %s.", printable(recent.job.name))
+                    log.exception("Could not analyse the job %s.", printable(name))
 
-    def _diagnose(self, recent: Recent) -> Diagnosis | None:
+    async def _diagnose(self, recent: Recent | Reported) -> Diagnosis | None:
+        if isinstance(recent, Reported):
+            return await asyncio.to_thread(
+                recent.copy().diagnose, self._settings.slow_percent, True
+            )
+        return await asyncio.to_thread(self._diagnose_spans, recent)
+
+    def _diagnose_spans(self, recent: Recent) -> Diagnosis | None:
         job, settings = recent.settled(self._now()), self._settings
         judging = settings.threshold, settings.slow_percent, settings.reference, settings.ignore
         return diagnose(job, *judging, live=True) if job else None
 
     def _tell(self, found: Diagnosis) -> None:
+        for note in found.notes:
+            if self._telling.allows((found.job, note.partition(" on ")[0])):
+                log.warning("%s", printable(f"Job {found.job}: {note}"))
         named = tuple(rank.rank for rank in found.ranks.values() if rank.verdict != "ok")
         if (found.hang or named or found.slow_groups) and self._telling.allows(
             (found.job, found.cause, named)
@@ -103,20 +125,23 @@ class Jobs(Collector):
 
     def _forget(self) -> None:
         oldest = self._now() - self._settings.remember / SECOND
-        self._watched = {name: one for name, one in self._watched.items() if one.seen > oldest}
-        share = self._most_parts // max(1, len(self._watched))
-        for name, recent in list(self._watched.items()):
-            recent.trim(share)
-            if recent.size > 4 * share:  # ever new names
-                del self._watched[name]
+        share = self._most_parts // max(1, len(self._watched) + len(self._reported))
+
+        def is_kept(job: Recent | Reported) -> bool:
+            job.trim(share)
+            return job.seen > oldest and job.size <= 4 * share  # as ever new names would not be
+
+        self._watched = {name: job for name, job in self._watched.items() if is_kept(job)}
+        self._reported = {name: job for name, job in self._reported.items() if is_kept(job)}
         self._parts = sum(len(recent.job.chunks[0]) for recent in self._watched.values())
+        self._parts += sum(job.size for job in self._reported.values())
 
     def collect(self) -> Iterator[Metric]:
         gauges = {
             name: Gauge(f"causal_{name}", help, labels=["job_name", *labels])
             for name, (help, labels) in _GAUGES.items()
         }
-        for job_name, watched in self._watched.items():
+        for job_name, watched in self._jobs.items():
             for name, labels, value in _samples(watched, self._now()):
                 if value is not None and len(gauges[name].samples) < self._settings.max_series:
                     gauges[name].add_metric([job_name, *labels], value)
@@ -127,7 +152,9 @@ def _waited(hang: Hang, now: float) -> int:
     return hang.lasted + round((now - hang.since) * SECOND)
 
 
-def _samples(watched: Recent, now: float) -> Iterator[tuple[str, list[str], float | None]]:
+def _samples(
+    watched: Recent | Reported, now: float
+) -> Iterator[tuple[str, list[str], float | None]]:
     if (found := watched.diagnosis) is None:
         return
     yield "job_matched", [], found.matched
@@ -137,8 +164,10 @@ def _samples(watched: Recent, now: float) -> Iterator[tuple[str, list[str], floa
     yield "job_lost_ratio", [], found.lost
     if (hang := found.hang) and not hang.has_failed:
         yield "job_waiting_seconds", [], _waited(hang, now) / SECOND
-    # A stage whose ranks are all alike is heavy by design, and pages nobody.
-    by_design = {r for stage in found.heavy_stages if len(stage.ranks) > 1 for r in stage.ranks}
+    # A stage whose ranks are all alike is heavy by design, and pages nobody. Nor does any stage by
+    # its time inside operations, since some overlap those with their work and others do not.
+    stages = [stage for stage in found.heavy_stages if len(stage.ranks) > 1 or found.is_timed]
+    by_design = {rank for stage in stages for rank in stage.ranks}
     by_design -= {rank.rank for rank in found.slow_alone}
     for rank in found.named("absent") + found.named("slow"):
         kind = "stage" if rank.verdict == "slow" and rank.rank in by_design else rank.verdict

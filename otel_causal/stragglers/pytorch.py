@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -16,26 +16,62 @@ import numpy as np
 
 from otel_causal.attributes import SEND
 from otel_causal.basics import InputError
-from otel_causal.sources.fields import Record, at, each, optional, unexpected
+from otel_causal.fields import Record, at, each, optional, unexpected
 from otel_causal.sources.files import Progress, opened
 from otel_causal.spans.kernels import Records, joined
-from otel_causal.spans.model import INTERNAL, Collective, Origin, Span
+from otel_causal.spans.model import Origin
+from otel_causal.spans.table import COLLECTIVE, NO_STEP, Labels
 from otel_causal.stragglers.job import WORK
 from otel_causal.stragglers.pytorch_events import Part, count, events_in, nanoseconds_of
-from otel_causal.stragglers.pytorch_matching import Group, matched, unequal_counts
+from otel_causal.stragglers.pytorch_matching import JOB, Group, Matched, matched, unequal_counts
 from otel_causal.stragglers.words import numbered
 
 _PROFILE_KEY = re.compile(r'"(traceEvents|distributedInfo|deviceProperties)"\s*:')
 _BASE = "baseTimeNanoseconds"
 _MOST_RANKS = 2**24
+# By a part of their kernels' names. They communicate without NCCL.
+_LIBRARIES = {
+    "deep_ep::": "DeepEP",
+    "nvshmem": "NVSHMEM",
+    "mscclpp": "MSCCL++",
+    "userbuffers_": "Transformer Engine's userbuffers",
+    "cross_device_reduce": "vLLM's own all-reduce",
+    "_shot_all_reduce": "symmetric memory",
+    "multimem_all_": "symmetric memory",
+}
 
 
 @dataclass
 class Profiles:
-    spans: list[Span]
+    parts: list[Matched]
+    origins: dict[int, Origin]  # by rank
+    blind_spot: str | None
     notes: list[str]
     work: Records
     names: list[str]  # to which the work refers
+
+    def rows(self, labels: Labels) -> Records:
+        """Of COLLECTIVE."""
+        rows = np.zeros(len(self.parts), COLLECTIVE)
+        if not self.parts:
+            return rows
+
+        def labelled(values: Iterable[object]) -> list[int]:
+            return [labels.number(value, 0, 0) for value in values]
+
+        rows["rank"], parts = zip(*self.parts, strict=True)
+        columns = dict(zip(Part._fields, zip(*parts, strict=True), strict=True))
+        for field in ("start", "end", "sequence", "completes", "dense"):
+            rows[field] = columns[field]
+        for field, absent in (("step", NO_STEP), ("peer", -1), ("blocked", -1)):
+            rows[field] = [absent if value is None else value for value in columns[field]]
+        rows["size"], rows["root"], rows["job"] = columns["group_size"], -1, labelled([JOB])
+        rows["group"], rows["operation"] = (
+            labelled(columns["group"]),
+            labelled(columns["operation"]),
+        )
+        rows["origin"] = labelled(self.origins[rank] for rank in rows["rank"].tolist())
+        return rows
 
 
 class _File(NamedTuple):
@@ -57,7 +93,7 @@ def is_profile(path: Path) -> bool:
 
 
 def read_profiles(files: list[Path], progress: Progress | None = None) -> Profiles:
-    """One span for each rank's part in each collective. The files must be of one job."""
+    """The files must be of one job."""
     names: dict[str, int] = {}
     read = [_read(path, names, progress) for path in files]
     _check_one_job(read)
@@ -65,15 +101,17 @@ def read_profiles(files: list[Path], progress: Progress | None = None) -> Profil
     world_size = max((max(file.world_size, file.rank + 1) for file in read), default=0)
     origins = {file.rank: _origin(file) for file in read}
     groups = _groups(read)
-    spans: list[Span] = []
-    for (name, _), group in groups.items():
-        for part, collective in matched(name, group, world_size):
-            spans.append(_span(len(spans) + 1, part, collective, origins[collective.rank]))
+    parts = [one for (name, _), group in groups.items() for one in matched(name, group, world_size)]
     notes += _gaps(read, world_size)
     notes += filter(None, (unequal_counts(name, group) for (name, _), group in groups.items()))
-    return Profiles(
-        spans, notes, joined([np.zeros(0, WORK), *(file.work for file in read)]), list(names)
-    )
+    work = joined([np.zeros(0, WORK), *(file.work for file in read)])
+    return Profiles(parts, origins, _unknown_communication(names), notes, work, list(names))
+
+
+def _unknown_communication(kernels: Iterable[str]) -> str | None:
+    found = (library for name in kernels for key, library in _LIBRARIES.items() if key in name)
+    library = next(found, None)
+    return library and f"the ranks communicate through {library}, whose waiting looks like work"
 
 
 def aligned_profile(path: Path, offsets_ns: Mapping[int, int]) -> str:
@@ -214,11 +252,3 @@ def _gaps(files: list[_File], world_size: int) -> Iterator[str]:
 def _origin(file: _File) -> Origin:
     name = f"rank {file.rank}"
     return Origin(service=name, clock=file.host or name, process=file.rank)
-
-
-def _span(number: int, part: Part, collective: Collective, origin: Origin) -> Span:
-    trace_id, span_id = number.to_bytes(16), number.to_bytes(8)
-    name = part.name.encode(errors="replace")
-    return Span(
-        trace_id, span_id, b"", name, INTERNAL, part.start, part.end, origin, collective=collective
-    )

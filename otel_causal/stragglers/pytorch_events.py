@@ -13,7 +13,8 @@ import numpy as np
 
 from otel_causal.attributes import RECV, SEND
 from otel_causal.basics import InputError
-from otel_causal.sources.fields import Record, each, optional, unexpected, whole
+from otel_causal.fields import Record, each, optional, unexpected, whole
+from otel_causal.recorder.operations import operation_named
 from otel_causal.stragglers.work import coverage
 
 _KERNEL = re.compile(r"nccl\w*?Kernel_?(\w*)")
@@ -26,21 +27,6 @@ _LONGEST_NAME = 80
 
 # From a peer's place in its group, if the file gives that, to its rank in the job, if that is sure.
 Peers = Callable[[int | None], int | None]
-
-# By how a name begins, in lower case and without underscores. The first that fits wins.
-_OPERATIONS = {
-    "allreducebarrier": "barrier",
-    "allreduce": "all_reduce",
-    "sparseallreduce": "all_reduce",
-    "allgather": "all_gather",
-    "reducescatter": "reduce_scatter",
-    "alltoall": "all_to_all",
-    "barrier": "barrier",
-    "broadcast": "broadcast",
-    "reduce": "reduce",
-    "gather": "gather",
-    "scatter": "scatter",
-}
 
 
 class Part(NamedTuple):
@@ -275,12 +261,6 @@ def count(record: Record, key: str) -> int | None:
     value = record.get(key)
     number = whole({key: str(value) if isinstance(value, Decimal) else value}, key)
     return None if value is None or number < 0 else number
-
-
-def operation_named(name: str) -> str | None:
-    """None for a send, a receive, and whatever else binds no group."""
-    plain = name.lower().replace("_", "")
-    return next((found for start, found in _OPERATIONS.items() if plain.startswith(start)), None)
 
 
 def _kernel_operation(name: str, host: _Host) -> str | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from otel_causal.spans.model import Collective
 from otel_causal.stragglers.pytorch_events import Part
 from otel_causal.stragglers.words import numbered
 
@@ -15,7 +15,12 @@ JOB = "profile"
 Group = dict[int, list[Part]]
 
 
-def matched(name: str, group: Group, world_size: int) -> Iterator[tuple[Part, Collective]]:
+class Matched(NamedTuple):
+    rank: int
+    part: Part  # with its group and its sequence number
+
+
+def matched(name: str, group: Group, world_size: int) -> Iterator[Matched]:
     sequences = _sequences(group)
     in_order = [
         (rank, sequence, part)
@@ -25,14 +30,9 @@ def matched(name: str, group: Group, world_size: int) -> Iterator[tuple[Part, Co
     # Only the ranks at an empty split's two ends see it.
     sparse = {(sequence, part.operation) for _, sequence, part in in_order if not part.dense}
     for rank, sequence, part in in_order:
-        size = part.group_size or world_size
-        collective = Collective(JOB, name, part.operation, sequence, rank, size, part.completes)
-        dense = (sequence, part.operation) not in sparse
-        yield (
-            part,
-            collective._replace(
-                dense=dense, step=part.step, peer=part.peer, blocked_ns=part.blocked
-            ),
+        dense, size = (sequence, part.operation) not in sparse, part.group_size or world_size
+        yield Matched(
+            rank, part._replace(group=name, group_size=size, sequence=sequence, dense=dense)
         )
 
 

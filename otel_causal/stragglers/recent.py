@@ -8,8 +8,8 @@ import numpy as np
 
 from otel_causal.attributes import RECV, SEND
 from otel_causal.basics import SECOND
-from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined, least_in
-from otel_causal.spans.model import Span
+from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined, least_in, marked
+from otel_causal.spans.table import Labels
 from otel_causal.stragglers.diagnosis import Diagnosis
 from otel_causal.stragglers.hangs import Hang, hang_in
 from otel_causal.stragglers.job import Job, matched
@@ -28,13 +28,15 @@ class Recent:
         self._first_heard: dict[object, int] = {}
         self._kept_from = -np.inf
 
-    def is_another_run(self, spans: list[Span]) -> bool:
+    def is_another_run(self, rows: Records, labels: Labels) -> bool:
         """A rank counts from zero again, later than it was first heard from in that group."""
-        for span in spans:
-            part = span.collective
-            assert part
-            key = part.rank, part.group, part.peer, part.operation == SEND, part.operation == RECV
-            if span.start > self._first_heard.setdefault(key, span.start) and not part.sequence:
+        channels = hashed(rows["rank"], rows["group"], rows["peer"], rows["operation"])
+        is_telling = marked(len(rows), factorize(channels)[0]) | (rows["sequence"] == 0)
+        fields = ["rank", "group", "peer", "operation", "start", "sequence"]
+        for rank, group, peer, operation, start, sequence in rows[fields][is_telling].tolist():
+            operation = labels.values[operation]
+            key = rank, labels.values[group], peer, operation == SEND, operation == RECV
+            if start > self._first_heard.setdefault(key, start) and not sequence:
                 return True
         return False
 

@@ -10,22 +10,27 @@ from otel_causal.stragglers.timeline import Timeline
 
 class Player:
     def __init__(self, timeline: Timeline) -> None:
-        self._order = np.lexsort((timeline.is_entry, timeline.time))
+        self._order = order = np.lexsort((timeline.is_entry, timeline.time))
         rounds = timeline.parts["round"][timeline.part]
-        self._events = [c[self._order].tolist() for c in (timeline.rank, rounds, timeline.is_entry)]
+        self._events = [c[order].data for c in (timeline.rank, rounds, timeline.is_entry)]
         self._ranks, self._rounds = len(timeline.ranks), int(rounds.max()) + 1
 
     def length(self, work: Column, transfer: Column) -> float:
         """Events go in their real order, so an exit waits for the entries that it followed."""
         now, stopped, ready = [0.0] * self._ranks, [0.0] * self._ranks, [0.0] * self._rounds
-        lengths = work[self._order].tolist(), transfer[self._order].tolist()
+        lengths = work[self._order].data, transfer[self._order].data
+        # This runs for every event, and comparisons are much quicker than `max`.
         for rank, round_, is_entry, worked, moved in zip(*self._events, *lengths, strict=True):
+            time = now[rank]
             if is_entry or worked:
-                now[rank] = stopped[rank] = now[rank] + worked
-            if not is_entry:
-                now[rank] = max(now[rank], max(stopped[rank], ready[round_]) + moved)
-            elif now[rank] > ready[round_]:
-                ready[round_] = now[rank]
+                now[rank] = stopped[rank] = time = time + worked
+            if is_entry:
+                if time > ready[round_]:
+                    ready[round_] = time
+                continue
+            begins = stopped[rank] if stopped[rank] > ready[round_] else ready[round_]
+            if begins + moved > time:
+                now[rank] = begins + moved
         return max(now)
 
 

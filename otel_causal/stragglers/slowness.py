@@ -49,7 +49,7 @@ def standing_out(work: Column, by: Yardstick) -> dict[int, Lateness]:
     """The columns of a table of work that exceed the other columns."""
     late = np.nan_to_num(work - lower_medians(work, axis=1)[:, None])
     hits = late > max(by.least, 3 * _jitter_among(work))
-    persistent = _persists(hits, by)
+    persistent = persists(hits, by)
     sums, counts = (late * hits).sum(axis=0), hits.sum(axis=0) * ~persistent
     others = int((~persistent).sum())
     now_and_then = sums > by.least * len(work)
@@ -92,7 +92,7 @@ def _is_beyond_chance(hits: int, all_hits: int, ranks: int) -> bool:
     return hits >= max(3, 3 * rate) and log_chance + math.log(ranks) < math.log(_BY_CHANCE)
 
 
-def _persists(hits: Column, by: Yardstick) -> Column:
+def persists(hits: Column, by: Yardstick) -> Column:
     """By column, whether four fifths of some window of steps are hits."""
     window = min(by.window, len(hits))
     so_far = np.insert(hits[-window if by.live else 0 :].cumsum(axis=0), 0, 0, axis=0)
@@ -108,6 +108,13 @@ def slow_groups(timeline: Timeline, job: Job, by: Yardstick) -> tuple[list[SlowG
     names = list(job.names)
     for channel, shape, series in _transfers(timeline, job.hosts):
         peers[shape][names[channel]] = series
+    return slow_among(peers, by)
+
+
+def slow_among(
+    peers: dict[object, dict[str, list[int]]], by: Yardstick
+) -> tuple[list[SlowGroup], int]:
+    """From each group's transfers, step by step, among the groups that are like it."""
     found, uneven = list[SlowGroup](), 0
     for alike in peers.values():
         best = {name: quickest_stretch(one) or median_low(one) for name, one in alike.items()}
@@ -119,7 +126,7 @@ def slow_groups(timeline: Timeline, job: Job, by: Yardstick) -> tuple[list[SlowG
         for name, series in alike.items():
             usual, values = min(best[name], norm) if is_norm else best[name], np.c_[series]
             hits = values > usual + max(by.least, usual, 4 * _jitter(values))
-            if _persists(hits, by)[0]:
+            if persists(hits, by)[0]:
                 found.append(SlowGroup(name, round(np.median(values[hits])), usual))
     return sorted(found, key=lambda group: group.usual - group.transfer), uneven
 

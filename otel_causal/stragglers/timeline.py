@@ -27,8 +27,8 @@ class Timeline:
     """
 
     def __init__(self, parts: Records) -> None:
-        """The parts are aligned, and each round is sound."""
-        self.parts = parts = parts.take(np.lexsort((parts["entry"], parts["round"])))
+        """The parts are aligned, and stand by round and entry. Each round is sound."""
+        self.parts = parts
         self.ranks, self.rank_of = np.unique(parts["rank"], return_inverse=True)
         self.steps, self.step_of = np.unique(parts["step"], return_inverse=True)
         self.shape = len(self.steps), len(self.ranks)

@@ -10,11 +10,17 @@ import numpy as np
 from otel_causal.attributes import RECV, SEND
 from otel_causal.report.finding import Finding
 from otel_causal.report.words import counted, duration, listed, moment
-from otel_causal.stragglers.diagnosis import Diagnosis, Longer, Rank
+from otel_causal.stragglers.diagnosis import Diagnosis, Longer, Part, Rank
 from otel_causal.stragglers.hangs import Hang, Wait
 from otel_causal.stragglers.slowness import LEAST_STEPS, SERIOUS, Lateness
+from otel_causal.stragglers.strays import Stray
 
 _MOST_NAMED, _MOST_RUNS = 5, 12
+_PARTS: dict[Part | None, str] = {
+    "gpu": " Its kernels take longer.",
+    "host": " Its GPU stands idle for that time.",
+}
+_TO_LOOK_AT: dict[Part | None, str] = {"gpu": "GPU", "host": "host, and first at the data loader"}
 
 
 def finding_of(found: Diagnosis) -> Finding:
@@ -31,15 +37,21 @@ def why_not_judged(found: Diagnosis, rank: Rank) -> str | None:
     """Its verdict is ok only in that nothing was found."""
     if rank.verdict != "ok" or (found.hang and rank.rank in found.hang.waiting):
         return None
-    if found.from_dumps:
+    if found.hang and rank.rank in found.hang.lagging:
+        return "its GPU has not finished what its peers have"
+    if found.hang and found.hang.stray:
+        return None if rank.rank in found.hang.stray.others else "it is not in that group"
+    if found.from_dumps and not found.is_timed:
         return "its dump shows nothing unfinished, and no rank waits for it alone"
     if not found.matched:
         return "the collectives could not be matched"
+    if not len(rank.late) and found.is_timed:
+        return "it has no timed operations, or no rank is like it"
     if not len(rank.late):
         return "none of its collectives is seen to complete with another rank's"
     steps = int(np.isfinite(rank.late).sum())
     is_enough = steps >= max(LEAST_STEPS, 0.8 * len(found.steps) - 2)
-    return None if is_enough else f"its work is known in only {counted(steps, 'step')}"
+    return None if is_enough else f"its work is known in only {counted(steps, found.unit)}"
 
 
 def findings(found: Diagnosis) -> list[str]:
@@ -84,6 +96,9 @@ def _share(ratio: float) -> str:
 
 
 def _hang(found: Diagnosis, hang: Hang) -> Iterator[str]:
+    if hang.stray:
+        yield from _stray(hang.stray)
+        return
     state = "gave up" if hang.has_failed else "waited"
     after = f" {'after' if hang.has_failed else 'for'} {duration(hang.lasted)}" * (hang.lasted > 0)
     for wait in hang.waits[:_MOST_NAMED]:
@@ -114,6 +129,27 @@ def _hang(found: Diagnosis, hang: Hang) -> Iterator[str]:
         yield "Look at the log and the stack of each rank named. The others only wait."
 
 
+def _stray(stray: Stray) -> Iterator[str]:
+    def kind(operation: str, values: int) -> str:
+        return f"{operation} of {counted(values, 'value')}" if values else operation
+
+    who, is_one = numbered(stray.ranks).capitalize(), len(stray.ranks) == 1
+    yield (
+        f"{who} {'is' if is_one else 'are'} out of step: {'it' if is_one else 'they'} entered"
+        f" {kind(*stray.entered)} as number {stray.sequence} of group {stray.group}, where"
+        f" {numbered(stray.others)} entered {kind(*stray.expected)}."
+    )
+    if stray.is_first_recorded:
+        yield "That is the first operation on record, so they may have parted earlier."
+    yield "NCCL paired those up and went on, so the results since then cannot be trusted."
+    yield "Look for a branch in the training code that the ranks do not all take."
+
+
+def where_it_waits(found: Diagnosis, rank: Rank) -> str | None:
+    wait = found.hang.waiting.get(rank.rank) if found.hang else None
+    return _what(wait) if wait else None
+
+
 def _what(wait: Wait) -> str:
     return f"{wait.operation} number {wait.sequence} of group {wait.group}"
 
@@ -121,9 +157,19 @@ def _what(wait: Wait) -> str:
 def _when(found: Diagnosis, late: Lateness) -> str:
     steps = [found.steps[row] for row in late.steps]
     if len(steps) <= _MOST_NAMED:
-        return f"in {numbered(steps, 'step')}"
-    share = f"{len(steps):,} of {counted(len(found.steps), 'step')}"
-    return f"in {share}, from step {steps[0]} to {steps[-1]}"
+        return f"in {numbered(steps, found.unit)}"
+    share = f"{len(steps):,} of {counted(len(found.steps), found.unit)}"
+    return f"in {share}, from {found.unit} {steps[0]} to {steps[-1]}"
+
+
+def _how(found: Diagnosis, rank: Rank, late: Lateness, others: str) -> str:
+    if not rank.inside:
+        return f"it works {duration(late.typical)} longer than {others} {_when(found, late)}."
+    own, usual = rank.inside
+    return (
+        f"{others} wait for it. They spend {usual:.0%} of their time inside NCCL's operations, and"
+        f" it spends {own:.0%}, {_when(found, late)}."
+    )
 
 
 def _where(kinds: list[Longer]) -> str:
@@ -138,8 +184,9 @@ def _slow(found: Diagnosis) -> Iterator[str]:
         assert late
         saving = found.savings["rank"] if len(slow) == 1 else None
         yield (
-            f"{_who(rank)} is slow{'' if late.persistent else ' now and then'}: it works"
-            f" {duration(late.typical)} longer than its peers {_when(found, late)}."
+            f"{_who(rank)} is slow{'' if late.persistent else ' now and then'}: "
+            + _how(found, rank, late, "its peers")
+            + _PARTS.get(rank.slow_part, "")
             + _where(rank.longer)
             + (
                 ""
@@ -153,8 +200,9 @@ def _slow(found: Diagnosis) -> Iterator[str]:
         alone = [rank.saving for rank in slow if rank.saving is not None]
         best = f", and fixing one alone at most {_share(max(alone))}" if alone else ""
         yield f"Fixing them all would save {_share(found.savings['rank'])} of the job's time{best}."
-    whose = "its" if len(slow) == 1 else "their"
-    yield f"Look at {whose} host and GPU, unless the extra work is by design."
+    whose, parts = "its" if len(slow) == 1 else "their", {rank.slow_part for rank in slow}
+    where = _TO_LOOK_AT.get(parts.pop() if len(parts) == 1 else None, "host and GPU")
+    yield f"Look at {whose} {where}, unless the extra work is by design."
 
 
 def _stages(found: Diagnosis) -> Iterator[str]:
@@ -164,10 +212,10 @@ def _stages(found: Diagnosis) -> Iterator[str]:
             numbered(ranks) if len(ranks) > 1 else _who(found.ranks[ranks[0]]).replace("R", "r", 1)
         )
         yield (
-            f"Pipeline stage {stage.number} ({who}) is heavy: it works"
-            f" {duration(stage.lateness.typical)} longer than the other stages"
-            f" {_when(found, stage.lateness)}.{_where(stage.longer)} Spreading that over the"
-            f" stages would save {_share(stage.saving)} of the job's time."
+            f"Pipeline stage {stage.number} ({who}) is heavy:"
+            f" {_how(found, found.ranks[ranks[0]], stage.lateness, 'the other stages')}"
+            f"{_where(stage.longer)} Spreading that over the stages would save"
+            f" {_share(stage.saving)} of the job's time."
         )
     if len(found.heavy_stages) > 1:
         yield f"Balancing all the stages would save {_share(found.savings['stage'])}."
@@ -190,7 +238,7 @@ def _fabric(found: Diagnosis) -> Iterator[str]:
         what = (
             f"are slow once all ranks have arrived, in {counted(len(groups), 'group')}"
             f" ({listed([group.name for group in groups])}): up to {duration(groups[0].transfer)}"
-            f" a step, against {duration(groups[0].usual)}"
+            f" a {'second' if found.is_timed else 'step'}, against {duration(groups[0].usual)}"
         )
     else:
         what = "stall now and then, after all ranks have arrived"
@@ -205,14 +253,18 @@ def _worst(found: Diagnosis) -> tuple[Rank, float]:
 
 
 def _nobody(found: Diagnosis) -> str:
-    if found.from_dumps:
-        return "Cannot tell: these dumps show no operation that is unfinished."
+    if found.blind_spot:
+        return f"Cannot tell: {found.blind_spot}."
+    if found.from_dumps and not found.steps:
+        return "Cannot tell: these dumps show no hang, and too few timed operations."
+    if found.is_timed and not found.steps:
+        return "Cannot tell: no rank has reported a timed operation."
     if not found.steps:
         return (
             "Cannot tell: too few collectives are seen to complete on two ranks. Either the job"
-            " ended early, or its spans time only the enqueue, as on GPUs: give PyTorch's profiles."
+            " ended early, or its spans time only the enqueue."
         )
-    steps = counted(len(found.steps), "step")
+    steps = duration(found.duration) if found.is_timed else counted(len(found.steps), "step")
     if len(found.steps) < LEAST_STEPS:
         worst, share = _worst(found)
         return (
@@ -261,11 +313,13 @@ def pace(found: Diagnosis) -> Iterator[str]:
         worst, share = _worst(found)
         mostly = f", {share:.0%} of it for rank {worst.rank}" if share > 2 / 3 else ""
         yield f"Ranks wait for one another {ratio:.1%} of the time{mostly}."
-    if found.lost is not None and len(found.steps) >= LEAST_STEPS:
+    is_whole = not (found.unseen or found.missing_ranks or found.blind_spot or found.is_timed)
+    if found.lost is not None and len(found.steps) >= LEAST_STEPS and is_whole:
         yield f"With everything at its typical length, the job would save {_share(found.lost)}."
 
 
 def caveats(found: Diagnosis) -> Iterator[str]:
+    yield from found.notes
     if found.missing_ranks:
         who = numbered(found.unseen) if found.unseen else counted(found.missing_ranks, "rank")
         yield f"There is no data from {who}."
@@ -273,7 +327,7 @@ def caveats(found: Diagnosis) -> Iterator[str]:
         events = counted(found.missing_events.total(), "event")
         yield f"{events} missing, of {numbered(found.missing_events)}."
     if found.steps and 0 < len(unjudged := _unjudged(found)) < len(found.ranks):
-        yield f"Not judged, for being seen in too few steps: {numbered(unjudged)}."
+        yield f"Not judged, for being seen in too few {found.unit}s: {numbered(unjudged)}."
     if found.uneven_groups:
         yield (
             f"Transfers take over twice as long in {counted(found.uneven_groups, 'group')} as in"

@@ -8,8 +8,8 @@ from statistics import median_low
 
 import numpy as np
 
-from otel_causal.spans.kernels import Column, Records, rows_by_group
-from otel_causal.stragglers.diagnosis import Longer
+from otel_causal.spans.kernels import Column, Records, factorize, hashed, rows_by_group
+from otel_causal.stragglers.diagnosis import Longer, Part
 from otel_causal.stragglers.timeline import Timeline, lower_medians
 
 _MOST_KINDS, _MOST_PEERS = 3, 16
@@ -19,6 +19,9 @@ class Work:
     def __init__(self, records: Records, timeline: Timeline) -> None:
         self._timeline, ranks = timeline, timeline.ranks
         records = records[np.isin(records["rank"], ranks)]
+        # A capture may have been given twice.
+        keys = hashed(*(records[field] for field in ("rank", "start", "end", "name")))
+        records = records.take(factorize(keys)[0])
         self.is_recorded = bool(len(records))
         self._own = [
             records[r] for r in rows_by_group(ranks.searchsorted(records["rank"]), len(ranks))
@@ -60,6 +63,13 @@ class Work:
             if sum(one.time - one.usual for one in found) < 0.75 * extra:
                 found.append(kind)
         return found
+
+    def slow_part(self, ranks: Column, peers: Column, extra: float) -> Part | None:
+        """The GPU, if longer kernels make up most of the `extra` time. Otherwise it stood idle."""
+        if not len(peers) or not all(self._own[r]["is_kernel"].any() for r in (ranks[0], peers[0])):
+            return None
+        own, usual = (self._typical(some).total() for some in (ranks, peers))
+        return "gpu" if own - usual >= extra / 2 else "host"
 
     def _typical(self, ranks: Column) -> Counter[int]:
         totals = [self._by_name(rank) for rank in ranks[:: len(ranks) // _MOST_PEERS + 1].tolist()]

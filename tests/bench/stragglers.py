@@ -8,17 +8,16 @@ from pathlib import Path
 
 from otel_causal.basics import MS
 from otel_causal.stragglers.diagnose import diagnose
-from otel_causal.stragglers.job import jobs_in
 from otel_causal.stragglers.locate import Topology
 from tests.bench.meter import timed_run
-from tests.support.jobs import Job
+from tests.support.jobs import Job, job_of
 from tests.support.pipelines import Pipeline
 
 
 def located(seed, **faults):
     """The slow ranks, and the element that the slow groups share."""
     job = Job(seed, 1024, 20, skew_ms=50, **faults)
-    found = diagnose(jobs_in(job.spans)[0], MS, 3)
+    found = diagnose(job_of(job.spans), MS, 3)
     groups = {group.name for group in found.slow_groups}
     shared = str(Topology(job.topology(), found).shared_by_groups(groups)) if groups else None
     return [rank.rank for rank in found.named("slow")], shared

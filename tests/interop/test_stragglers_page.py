@@ -9,9 +9,9 @@ from otel_causal.report.finding import Finding
 from otel_causal.report.page import render_page
 from otel_causal.stragglers import data
 from otel_causal.stragglers.diagnose import diagnose
-from otel_causal.stragglers.job import jobs_in
-from tests.interop.browser import chromium, faint_texts, overflows, visit
-from tests.support.jobs import Job, request
+from tests.interop.browser import chromium, faint_texts, nonsense, off_to_one_side, overflows, visit
+from tests.support.jobs import Job, job_of, request
+from tests.support.nccl import FOLDER
 from tests.support.running import eventually, run
 
 MS = 10**6
@@ -47,6 +47,7 @@ def job(ranks, steps, slow=None, absent=None, ahead=None):
     ]
     return {
         "job": "pretrain",
+        "unit": "step",
         "steps": list(range(1000, 1000 + steps)),
         "rows": rows,
         "step_ns": [(130 if slow and s >= onset else 100) * MS for s in range(steps)],
@@ -168,7 +169,7 @@ def test_a_long_or_a_wide_job_is_shown_whole(browser, tmp_path, ranks, steps):
 def test_a_job_that_is_too_large_says_what_is_left_out(browser, tmp_path, monkeypatch):
     monkeypatch.setattr(data, "_MOST_ROWS", 10)
     monkeypatch.setattr(data, "_MOST_CELLS", 100)
-    (simulated,) = jobs_in(Job(ranks=16, steps=30).spans)
+    simulated = job_of(Job(ranks=16, steps=30).spans)
     with visit(browser, written(tmp_path, data.heat_map(diagnose(simulated, MS, 3), []))) as page:
         expect(page.locator("#heat")).to_contain_text("the latest 10 of 30 steps")
         expect(page.locator("#ranks")).to_contain_text("Not shown: 6 more ranks")
@@ -195,3 +196,30 @@ def test_a_rank_that_was_not_judged_is_not_ok(browser, tmp_path, options, badge,
         first, second, *_ = column_of_table(page, 3)
     assert first.startswith(f"Not judged {unjudged}")
     assert (second == "ok") == (not {"steps", "completes"} & options.keys())
+
+
+def page_of(folder, name):
+    assert run("stragglers", FOLDER / name, "--html", folder / "page.html").returncode == 1
+    return (folder / "page.html").as_uri()
+
+
+def test_a_hangs_table_says_where_each_rank_waits_and_nothing_that_was_not_measured(
+    browser, tmp_path
+):
+    with visit(browser, page_of(tmp_path, "hang-pipeline"), width=375) as page:
+        expect(page.locator("#ranks th")).to_have_text(["Rank", "Verdict", "Waits in"])
+        expect(page.locator("#ranks tbody tr").nth(1)).to_contain_text("number 32 of group 1")
+        expect(page.locator("#ranks .badge")).to_have_text(["absent", *["waiting"] * 3])
+        expect(page.locator("#ranks .badge.ok")).to_have_count(0)
+        assert not off_to_one_side(page)
+
+
+def test_a_pipelines_table_has_its_stages_and_the_maps_readout_stays_in_view(browser, tmp_path):
+    with visit(browser, page_of(tmp_path, "timed-pipeline-slow-gpu") + "#ranks-by=Rank") as page:
+        assert column_of_table(page, 2) == ["0", "1", "0", "1"]
+        assert not nonsense(page)
+    with visit(browser, written(tmp_path, job(128, 50, slow=3))) as page:
+        page.set_viewport_size({"width": 1200, "height": 400})
+        page.locator(".heat").hover()
+        expect(page.locator("#cell")).to_contain_text("Rank")
+        expect(page.locator("#cell")).to_be_in_viewport(ratio=1)

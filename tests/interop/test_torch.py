@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from otel_causal.basics import MS
 from tests.interop.torch_job import on_ranks
-from tests.support.running import run
+from tests.support.running import Sidecar, eventually, run
 
 USES = "ddp", "fsdp", "pipeline", "compiled", "overlapped", "from anyone"
 
@@ -78,3 +79,21 @@ def test_a_real_pipelines_profiles_name_the_stage_and_its_work(tmp_path):
     report, named = judged(tmp_path / "profiles")
     assert (report["cause"], list(named), named[1]["stage"]) == ("stage", [1], 1)
     assert report["heavy_stages"][0]["longer"][0]["name"] == "load a batch"
+
+
+def test_on_nccl_the_add_ons_thread_gets_a_slow_rank_named_within_30_s(tmp_path):
+    with Sidecar() as sidecar, ThreadPoolExecutor() as thread:
+        ranks = thread.submit(on_ranks, 4, "as_if_on_nccl", tmp_path, sidecar.grpc, 10)
+        try:
+            named = eventually(lambda: ranks.done() or sidecar.samples("causal_straggler"), 180)
+        finally:
+            (tmp_path / "stop").touch()
+        seconds, is_hooked = ranks.result()[0]
+        assert [(one.labels["rank"], one.labels["kind"]) for one in named] == [("2", "slow")]
+        assert (0 < seconds < 30, is_hooked) == (True, False), seconds
+        assert 0.2 < sidecar.total("causal_job_step_seconds") < 2
+
+
+def test_other_private_names_cost_a_warning_and_not_the_job(tmp_path):
+    warnings = on_ranks(2, "with_other_private_names", tmp_path)[0]
+    assert warnings == ["otel-causal could not mark PyTorch's collectives"]

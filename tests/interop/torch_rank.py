@@ -5,9 +5,12 @@ What the function returns is written to FOLDER/RANK.json.
 
 import datetime
 import json
+import logging
 import os
+import pickle
 import sys
 import time
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import torch
@@ -155,6 +158,46 @@ def timed(kind, address):
     dist.broadcast(length := torch.tensor(pair()[0]), 0)
     work_s += 0.05 - float(length)
     return [pair() for _ in range(15)]
+
+
+def as_if_on_nccl(address, onset):
+    """A real DDP job, whose recorder is that of real NCCL ranks: healthy, and then with one slow.
+
+    Returns the seconds from the onset until it was told to stop, and whether any of our Python
+    lies on an operation's path.
+    """
+    sys.path.append(str(Path(__file__).parents[1] / "support"))
+    from nccl import SECOND, played
+
+    dist.barrier()
+    acts = ("timed-ddp-healthy", int(onset) * SECOND), ("timed-ddp-slow-gpu", 120 * SECOND)
+    ring, began = played(RANK, *acts), time.monotonic_ns()
+    dist.distributed_c10d._world.pg_backend_config[dist.group.WORLD] = "cuda:nccl"
+    torch._C._distributed_c10d._dump_nccl_trace = lambda includeStackTraces: pickle.dumps(
+        ring.at(time.monotonic_ns() - began)
+    )
+    instrument(BatchSpanProcessor(OTLPSpanExporter(address, insecure=True)))
+    step, is_told = trainer("ddp"), torch.zeros(1)
+    while not is_told:
+        time.sleep(0.2)
+        step()
+        dist.all_reduce(is_told := torch.tensor([float((FOLDER / "stop").exists())]))
+    is_hooked = torch._C._dispatch_has_kernel_for_dispatch_key("c10d::allreduce_", "BackendSelect")
+    return (time.monotonic_ns() - began) / SECOND - int(onset), is_hooked
+
+
+def with_other_private_names():
+    """This PyTorch has no NCCL, and so no way to dump its recorder. Returns the warnings."""
+    logging.getLogger("otel_causal").addHandler(warnings := BufferingHandler(100))
+    dist.distributed_c10d._world.pg_backend_config[dist.group.WORLD] = "cuda:nccl"
+    instrument(SimpleSpanProcessor(InMemorySpanExporter()))
+    trainer("ddp")()
+    otel_causal.uninstrument()
+    del dist.distributed_c10d._world.pg_backend_config[dist.group.WORLD]
+    del dist.distributed_c10d._update_default_pg
+    otel_causal.instrument()
+    dist.barrier()
+    return [record.getMessage() for record in warnings.buffer]
 
 
 def meet():

@@ -18,11 +18,11 @@ def judged(tmp_path):
     def judged(job=None, **how):
         if job:
             job.write(tmp_path, **how)
-        found, notes = diagnose_dumps(sorted(tmp_path.iterdir()))
+        found = diagnose_dumps(sorted(tmp_path.iterdir()))
         return (
             found,
             {rank.rank for rank in found.named("absent")},
-            " ".join(findings(found) + notes),
+            " ".join(findings(found) + found.notes),
         )
 
     return judged
@@ -66,7 +66,7 @@ def test_a_pipeline_is_followed_back_to_the_stage_that_never_sent(judged):
     job.batch(7, "odd", ["recv 3<-2"], "scheduled")
     job.enter([5], "odd", "recv 2<-1")
     found, absent, told = judged(job)
-    assert (absent, found.hang.waiting) == ({3}, {5, 7})
+    assert (absent, found.hang.waiting.keys()) == ({3}, {5, 7})
     assert told.startswith("Rank 3 never answered recv number 1 of group odd, in which rank 5")
 
 
@@ -148,8 +148,11 @@ def test_a_pickle_that_names_a_function_is_refused_and_runs_nothing(tmp_path, pr
 def test_a_field_of_the_wrong_type_is_no_crash(judged, seed):
     draw, job = random.Random(seed), without(5)
     entry = draw.choice(job.entries[2])
-    entry[draw.choice(list(entry))] = draw.choice([None, -1, "x", [], {}, 1.5, [[None]], 2**80])
-    assert 5 in judged(job)[1]
+    entry[key := draw.choice(list(entry))] = draw.choice(
+        [None, -1, "x", [], {}, 1.5, [[None]], 2**80]
+    )
+    may_seem_a_stray = key in ("profiling_name", "input_sizes", "collective_seq_id")
+    assert judged(job)[1] & {5, 2 if may_seem_a_stray else 5}
 
 
 def as_gloo(job, *retired):

@@ -3,8 +3,8 @@ from collections import defaultdict
 import pytest
 
 from otel_causal.basics import MS, SECOND
-from otel_causal.spans.model import Collective, Origin, Span
-from tests.support.jobs import Job, request
+from otel_causal.spans.model import Origin
+from tests.support.jobs import Collective, Job, Span, request
 from tests.support.pipelines import Pipeline
 from tests.support.spans import START
 from tests.support.stepped import Stepped

@@ -6,6 +6,7 @@ import pytest
 
 from otel_causal.basics import InputError
 from otel_causal.stragglers.pytorch import aligned_profile, is_profile, read_profiles
+from tests.support.running import run
 
 BASE = 1_790_000_000_000_000_001
 SEND_RECV = "ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)"
@@ -45,7 +46,7 @@ def write(tmp_path):
 
 
 def parts(*files):
-    return [span.collective for span in read_profiles(list(files)).spans]
+    return [part for _, part in read_profiles(list(files)).parts]
 
 
 def test_a_profile_is_known_by_its_content(write, tmp_path):
@@ -55,30 +56,31 @@ def test_a_profile_is_known_by_its_content(write, tmp_path):
     assert [is_profile(path) for path in (write([]), packed, other)] == [True, True, False]
 
 
-def test_times_are_exact_and_ids_unique(write):
+def test_times_are_exact(write):
     first = write([event("gloo:barrier", 1.5, 0.001)], baseTimeNanoseconds=BASE, host_name="h")
     second = write([event("gloo:barrier", "1694128201429795.001")], rank=1)
-    ours, theirs = read_profiles([first, second]).spans
+    read = read_profiles([first, second])
+    (_, ours), (_, theirs) = read.parts
     assert (ours.start, ours.end, theirs.start) == (BASE + 1500, BASE + 1501, 1694128201429795001)
-    assert (ours.origin.clock, theirs.origin.clock) == ("h", "rank 1")
-    assert ours.span_id != theirs.span_id
+    assert [origin.clock for origin in read.origins.values()] == ["h", "rank 1"]
 
 
 def test_kernels_take_their_order_and_step_from_their_launch(write):
     events = [event("ProfilerStep#4", 0, 60), event("ProfilerStep#5", 61, 900)]
     events += launched("nccl:_all_gather_base", SEND_RECV, 10, delay=500)
     events += launched("nccl:all_reduce_barrier", ALL_REDUCE, 30)
-    spans = read_profiles([write(events)]).spans
-    found = [(span.start, *span.collective[2:4], span.collective.step) for span in spans]
+    read = parts(write(events))
+    found = [(part.start, part.operation, part.sequence, part.step) for part in read]
     assert found == [(510_000, "all_gather", 0, 4), (130_000, "barrier", 1, 4)]
-    assert all(span.collective.completes for span in spans)
+    assert all(part.completes for part in read)
 
 
 def test_without_kernels_the_host_spans_only_enqueue(write):
     details = {"Process Group Name": "3", "Seq": 9, "Group size": 4}
     events = [event("record_param_comms", 0, 20, "cpu_op", details), event("nccl:reduce", 5)]
     profiles = read_profiles([write(events, world_size=8)])
-    assert profiles.spans[0].collective[1:7] == ("3", "reduce", 9, 0, 4, False)
+    ((_, part),) = profiles.parts
+    assert (part.group, part.sequence, part.group_size, part.completes) == ("3", 9, 4, False)
     assert "rank 0 have no NCCL kernels" in profiles.notes[1]
 
 
@@ -103,33 +105,32 @@ def test_one_ranks_empty_split_makes_an_all_to_all_sparse_for_all(write, splits,
 def test_a_batch_of_messages_takes_the_times_of_its_one_kernel(write):
     calls = [event("nccl:send 1->2", 0, 4), event("nccl:recv 1<-0", 5, 4)]
     events = [*calls, *launched("nccl:coalesced", SEND_RECV, 10)]
-    spans = read_profiles([write(events, rank=1, world_size=3)]).spans
-    found = [(s.collective.operation, s.collective.route, s.start, s.end) for s in spans]
-    assert found == [("send", (1, 2), 110_000, 160_000), ("recv", (0, 1), 110_000, 160_000)]
+    found = [(p.operation, p.peer, p.start, p.end) for p in parts(write(events, 1, 3))]
+    assert found == [("send", 2, 110_000, 160_000), ("recv", 0, 110_000, 160_000)]
 
 
 def test_a_gloo_send_begins_with_the_call_that_made_it(write):
     events = [event("c10d::send", 0, 3000, "cpu_op"), event("gloo:send", 2900, 500)]
-    (span,) = read_profiles([write(events)]).spans
-    assert (span.start, span.end, span.collective.peer) == (0, 3_400_000, 1)
+    (part,) = parts(write(events))
+    assert (part.start, part.end, part.peer) == (0, 3_400_000, 1)
 
 
 def test_a_message_with_an_unknown_peer_is_kept_and_told(write):
     profiles = read_profiles([write([event("gloo:recv", 900)], world_size=3)])
-    assert [(s.collective.operation, s.collective.peer) for s in profiles.spans] == [("recv", None)]
+    assert [(part.operation, part.peer) for _, part in profiles.parts] == [("recv", None)]
     assert "do not say with whom they send and receive" in profiles.notes[-1]
 
 
 def test_a_collective_blocks_only_while_no_other_kernel_runs(write):
     events = [*launched("nccl:all_reduce", ALL_REDUCE, 10), event("gemm<f>", 100, 40, "kernel")]
     profiles = read_profiles([write(events)])
-    assert (profiles.spans[0].collective.blocked_ns, profiles.names) == (20_000, ["gemm"])
+    assert (profiles.parts[0].part.blocked, profiles.names) == (20_000, ["gemm"])
 
 
 def test_cycles_join_in_time_order_and_a_copy_is_left_out(write):
     later, earlier, copy = write(gloo_step(7)), write(gloo_step(2)), write(gloo_step(2))
     profiles = read_profiles([later, earlier, copy])
-    found = [(span.collective.sequence, span.collective.step) for span in profiles.spans]
+    found = [(part.sequence, part.step) for _, part in profiles.parts]
     assert found == [(0, 2), (1, 2), (2, 7), (3, 7)]
     assert profiles.notes[0] == f"{copy} repeats {earlier}, and was left out."
 
@@ -138,7 +139,7 @@ def test_a_lost_event_displaces_no_later_step(write):
     whole = write(gloo_step(1) + gloo_step(2), world_size=6)
     short = write(gloo_step(1, collectives=1) + gloo_step(2), rank=2, world_size=6)
     profiles = read_profiles([whole, short])
-    assert [span.collective.sequence for span in profiles.spans] == [0, 1, 2, 3, 0, 2, 3]
+    assert [part.sequence for _, part in profiles.parts] == [0, 1, 2, 3, 0, 2, 3]
     missing, unequal = profiles.notes
     assert missing == "There is no profile of ranks 1, 3-5, in a job of 6 ranks."
     assert "3 on rank 2; 4 on rank 0" in unequal
@@ -189,7 +190,35 @@ def test_aligning_moves_every_time_exactly_and_nothing_else(write):
     first, second, untimed = json.loads(text, parse_float=Decimal)["traceEvents"]
     assert (first["ts"] * 1000, second["ts"] * 1000) == (BASE - 4_993_002, BASE - 4_992_003)
     assert (first | {"ts": 7.001}, untimed) == (events[0], events[2])
-    before = read_profiles([path]).spans[0]
+    (before,) = parts(path)[:1]
     path.write_text(text)
-    after = read_profiles([path]).spans[0]
-    assert (before.start - after.start, after.origin.clock) == (5_000_003, "h")
+    (after,) = parts(path)[:1]
+    assert (before.start - after.start, json.loads(text)["host_name"]) == (5_000_003, "h")
+
+
+def ddp_on_gpus(write, kernel, extra_kernel=0, idle=0):
+    """Rank 1 has the extra time, in each of 20 steps of 10 ms."""
+    for rank in range(4):
+        events, step_us = [], 10_000 + extra_kernel + idle
+        for step in range(20):
+            start = step * step_us + idle * (rank == 1)
+            length = 8000 + extra_kernel * (rank == 1)
+            end = (step + 1) * step_us - 10
+            events += [event(kernel, start, length, "kernel")]
+            events += [event(ALL_REDUCE, start + length, end - start - length, "kernel")]
+        path = write(events, rank, 4)
+    return json.loads(run("stragglers", path.parent, "--format=json").stdout)
+
+
+@pytest.mark.parametrize(
+    ("fault", "part"), [({"extra_kernel": 3000}, "gpu"), ({"idle": 3000}, "host")]
+)
+def test_the_slow_part_is_the_gpu_only_if_its_kernels_take_longer(write, fault, part):
+    report = ddp_on_gpus(write, "gemm", **fault)
+    assert [rank["slow_part"] for rank in report["ranks"]] == [None, part, None, None]
+    assert ("gemm" in report["summary"]) == (part == "gpu")
+
+
+def test_communication_that_we_do_not_know_gives_no_all_clear(write):
+    report = ddp_on_gpus(write, "void deep_ep::intranode::dispatch<8, 768>(int4*)")
+    assert (report["cause"], "through DeepEP" in report["summary"]) == (None, True)

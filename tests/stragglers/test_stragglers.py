@@ -5,19 +5,18 @@ from collections import defaultdict
 import pytest
 
 from otel_causal.basics import MS, SECOND, US
-from otel_causal.spans.model import Collective, Origin, Span
+from otel_causal.spans.model import Origin
 from otel_causal.stragglers.diagnose import diagnose
-from otel_causal.stragglers.job import jobs_in
 from otel_causal.stragglers.locate import Topology
 from otel_causal.stragglers.words import caveats, finding_of, findings
 from otel_causal.units import Reference
-from tests.support.jobs import Job
+from tests.support.jobs import Collective, Job, Span, job_of
 from tests.support.running import free_address, run
 from tests.support.spans import START
 
 
 def diagnosis(spans):
-    return diagnose(jobs_in(spans)[0], MS, 3)
+    return diagnose(job_of(spans), MS, 3)
 
 
 def named(found):
@@ -91,7 +90,8 @@ def two_ranks(seed, steps, noise_ms, ahead_ms=0, stall=lambda step: 0):
         now = max(entries) + round(draw.lognormvariate(1.5, 0.6) * MS)
         for rank, entry in enumerate(entries):
             times = (time + rank * ahead_ms * MS for time in (entry, now))
-            spans.append(Span(b"", b"", b"", b"", 1, *times, Origin("t", f"node-{rank}")))
+            own = (len(spans) + 1).to_bytes(8)
+            spans.append(Span(2 * own, own, b"", b"", 1, *times, Origin("t", f"node-{rank}")))
             spans[-1].collective = Collective("j", "g", "barrier", step, rank, 2, True)
     return spans
 
@@ -107,7 +107,7 @@ def test_a_few_long_stalls_are_named():
 
 
 def test_of_two_clocks_neither_is_blamed_without_a_reference():
-    (job,) = jobs_in(two_ranks(1, 30, 1, ahead_ms=-80))
+    job = job_of(two_ranks(1, 30, 1, ahead_ms=-80))
     assert {rank.clock.verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
     wrong = diagnose(job, MS, 3, [Reference("node-0")]).wrong_clocks
     assert [(rank.rank, rank.clock.verdict) for rank in wrong] == [(1, "behind")]

@@ -41,7 +41,7 @@ class Recorder:
             self.enter([rank], group, name)
             self._counts[rank, group, True] -= 1
         self.enter([rank], group, names[0], state)
-        self.entries[rank][-1]["profiling_name"] = "nccl:coalesced"
+        self.entries[rank][-1] |= {"profiling_name": "nccl:coalesced", "is_p2p": False}
 
     def write(self, folder, as_json=False, prefix="trace_", ranks=None):
         folder.mkdir(exist_ok=True)

@@ -8,14 +8,49 @@ so that every rank is tied to every other.
 import random
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import MS, US
-from otel_causal.spans.model import Collective, Origin, Span
+from otel_causal.processor.capture import Capture
+from otel_causal.settings import Settings
+from otel_causal.spans import model
+from otel_causal.spans.model import Origin
+from otel_causal.stragglers.captured import chosen_job
+from otel_causal.stragglers.pytorch import read_profiles
 from tests.support.spans import START, put
 
 PER_HOST, HOSTS_A_SWITCH = 8, 4
+
+
+class Collective(NamedTuple):
+    """The attributes `causal.collective.*`."""
+
+    job: str
+    group: str
+    operation: str
+    sequence: int
+    rank: int
+    world_size: int
+    completes: bool
+    root: int | None = None
+    dense: bool = False
+    step: int | None = None
+    failed: bool = False
+    peer: int | None = None
+    blocked_ns: int | None = None
+    pending: bool = False
+
+
+class Span(model.Span):
+    collective = None
+
+
+def job_of(spans):
+    capture = Capture(Settings())
+    capture.add(request(spans))
+    return chosen_job(capture.close(), read_profiles([]), None, (None, None))[0]
 
 
 @dataclass

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from otel_causal.basics import MS, US
-from otel_causal.spans.model import Collective, Origin, Span
-from tests.support.jobs import Job
+from otel_causal.spans.model import Origin
+from tests.support.jobs import Collective, Job, Span
 from tests.support.spans import START
 
 WORK_MS = {"forward": 10, "backward": 20}

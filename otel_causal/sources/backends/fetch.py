@@ -10,13 +10,13 @@ from statistics import median_low
 from typing import Any
 
 from otel_causal.basics import SECOND, InputError
+from otel_causal.fields import at
 from otel_causal.processor.capture import Capture, Fetched
 from otel_causal.sources.backends.apis import Api
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.backends.client import Client, run_to_its_end
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
 from otel_causal.sources.backends.sweep import Sweep
-from otel_causal.sources.fields import at
 from otel_causal.sources.formats import PartialTrace, converted
 from otel_causal.spans.schema import WHOLE
 from otel_causal.spans.values import by_key, text

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from otel_causal.basics import SECOND, InputError
+from otel_causal.fields import at
 from otel_causal.skew.survey import UNSYNCHRONISED
 from otel_causal.skew.time_services import Claim
 from otel_causal.sources.backends.backend import Backend, is_address
 from otel_causal.sources.backends.client import Client, Unexpected, run_to_its_end
 from otel_causal.sources.backends.detect import expecting_its_shape
-from otel_causal.sources.fields import at
 
 _SHORTEST_STEP, _MOST_POINTS = 5, 240  # in seconds, and of a series
 _ERRORS = "max by (instance, node) (max_over_time(node_timex_maxerror_seconds[{seconds}s]))"

@@ -21,7 +21,7 @@ function mapSection(job, width) {
   };
   if (state.rank || state.step) show(...chosenCell(job, grid));
   const map = html("div", { class: "heat", ...mapControls(job, grid, frame, show) }, cells(grid, full), frame);
-  return section("heat", "Lateness by rank and step", mapLead(job, grid), mapKey(job, full), map, readout);
+  return section("heat", `Lateness by rank and ${job.unit}`, mapLead(job, grid), mapKey(job, full), readout, map);
 }
 
 // The one in the address, or else the worst rank's latest.
@@ -57,13 +57,14 @@ function mapControls(job, grid, frame, show) {
   };
 }
 
-function mapLead({ job, rows, steps, more_steps, more_ranks }, { bands, columns }) {
+function mapLead({ job, unit, rows, steps, step_ns, more_steps, more_ranks }, { bands, columns }) {
   return [
-    `${job}: ${counted(rows.length, "rank")}, on aligned clocks. Bars are step times.`,
-    more_steps > 0 && `These are the latest ${number(steps.length)} of ${counted(steps.length + more_steps, "step")}; --until shows earlier ones.`,
+    `${job}: ${counted(rows.length, "rank")}, ${unit === "step" ? "on aligned clocks" : "by how much less time each spent inside operations than its peers"}.`,
+    step_ns.some(isShown) && "Bars are step times.",
+    more_steps > 0 && `These are the latest ${number(steps.length)} of ${counted(steps.length + more_steps, unit)}; --until shows earlier ones.`,
     more_ranks > 0 && `The ${counted(more_ranks, "rank")} that caused the least waiting are left out.`,
     bands[0].length > 1 && `Each row shows the worst of ${bands[0].length} ranks.`,
-    columns[0].length > 1 && `Each column shows the worst of ${columns[0].length} steps.`,
+    columns[0].length > 1 && `Each column shows the worst of ${columns[0].length} ${unit}s.`,
   ].filter(isShown).join(" ");
 }
 
@@ -165,20 +166,20 @@ function rankLabels({ rows }, { bands, height, y }) {
   });
 }
 
-function stepLabels({ steps }, { columns, width, height, x }) {
+function stepLabels({ steps, unit }, { columns, width, height, x }) {
   const room = textWidth(`${steps.at(-1)}`) + 32, y = MAP_TOP + height + 16;
   const stride = roundStep(Math.max((room * columns.length) / width, 1));
   const label = (across) => {
     const text = `${steps[columns[across][0]]}`, half = textWidth(text) / 2;
     return svg("text", { class: "tick middle", x: clamp(x(across + 0.5), LEFT + half, LEFT + width - half), y }, text);
   };
-  return [svg("text", { class: "tick end", x: LEFT - 6, y }, "step"), multiples([0, columns.length - 1], stride).map(label)];
+  return [svg("text", { class: "tick end", x: LEFT - 6, y }, unit), multiples([0, columns.length - 1], stride).map(label)];
 }
 
-function cellWords({ steps, step_ns }, { latest, missing }) {
+function cellWords({ steps, unit, step_ns }, { latest, missing }) {
   const { index } = latest ?? missing, who = ({ row }) => `Rank ${row.rank}${row.host ? ` on ${row.host}` : ""}`;
   return [
-    `Step ${steps[index]}${isShown(step_ns[index]) ? ` took ${duration(step_ns[index])}` : ""}.`,
+    unit === "step" ? `Step ${steps[index]}${isShown(step_ns[index]) ? ` took ${duration(step_ns[index])}` : ""}.` : `Period ${steps[index]}.`,
     latest && `${who(latest)} was ${latest.ns > 0 ? `${duration(latest.ns)} late` : "on time"}.`,
     missing && `${who(missing)} has no record.`,
   ].filter(isShown).join(" ");
