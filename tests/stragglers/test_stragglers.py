@@ -107,11 +107,13 @@ def test_a_few_long_stalls_are_named():
 
 
 def test_of_two_clocks_neither_is_blamed_without_a_reference():
-    job = job_of(two_ranks(1, 30, 1, ahead_ms=-80))
-    assert {rank.clock.verdict for rank in diagnose(job, MS, 3).ranks.values()} == {"suspect"}
-    wrong = diagnose(job, MS, 3, [Reference("node-0")]).wrong_clocks
+    def judged(*given):
+        return diagnose(job_of(two_ranks(1, 30, 1, ahead_ms=-80)), MS, 3, *given)
+
+    assert {rank.clock.verdict for rank in judged().ranks.values()} == {"suspect"}
+    wrong = judged([Reference("node-0")]).wrong_clocks
     assert [(rank.rank, rank.clock.verdict) for rank in wrong] == [(1, "behind")]
-    assert diagnose(job, MS, 3, [Reference("node-0")], ["node-1"]).wrong_clocks == []
+    assert judged([Reference("node-0")], ["node-1"]).wrong_clocks == []
 
 
 def test_a_collective_that_fails_with_everyone_present_is_no_all_clear():
