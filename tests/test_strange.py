@@ -51,7 +51,7 @@ def test_the_pipeline_judges_and_repairs_all_of_it(seed, caplog):
             sidecar.advance(draw.choice([0, 1, 3]), survey=draw.random() < 0.3)
         sidecar.advance(10, survey=True)
         report = sidecar.pipeline.report
-        assert report.page()
+        assert report.page_maker()()
         assert finding_of(report.findings()).summary
         json.dumps(data.clocks_report(report.findings().survey), allow_nan=False)
         assert sidecar.total("causal_spans_unanalysed_total") == 0, caplog.text

@@ -12,8 +12,8 @@ from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
 from otel_causal.cli.progress import Progress
-from otel_causal.latency.table import latency_of
-from otel_causal.latency.words import for_a_page
+from otel_causal.latency.analysis import latency_of
+from otel_causal.latency.data import for_a_page
 from otel_causal.library import notes_on
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.repairs.repairer import Repairer
@@ -29,7 +29,7 @@ from otel_causal.report.witnesses import witness, worst_of_each_hop
 from otel_causal.report.words import severity
 from otel_causal.settings import Settings
 
-_SPANS_TIMED = 40_000  # timing a span costs more than reading and judging it
+_SPANS_TIMED = 100_000  # so that the page adds little to a large check
 
 
 @click.command()
@@ -73,6 +73,7 @@ def _page(capture: Capture, findings: Findings) -> str:
         with suppress(InputError):  # its evidence may allow no order at all
             data["replay"] = Replay([first], findings).page_view()
     sample = capture.processor.memory.sample(capture.traces, _SPANS_TIMED)
-    data["latency"] = for_a_page(latency_of(sample, findings.survey), capture.spans > _SPANS_TIMED)
+    timed = latency_of(sample, findings.survey)
+    data["latency"] = for_a_page(timed, findings.link, is_sample=capture.spans > _SPANS_TIMED)
     views = ["report", "latency", *["replay"] * ("replay" in data)]
     return render_page(finding_of(findings), data, views)

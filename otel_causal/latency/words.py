@@ -1,52 +1,68 @@
-"""The table in words, for a terminal and for a page."""
+"""The result in words."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from otel_causal.basics import printable
-from otel_causal.latency.table import Figure, Latency, Row
-from otel_causal.report.words import counted, duration
+from otel_causal.latency.analysis import Latency
+from otel_causal.latency.kinds import Kind, Part
+from otel_causal.latency.table import Figure, Place, Row
+from otel_causal.report.words import counted, duration, listed
 
-_MOST_PRINTED, _WIDEST_NAME = 30, 60
+_PARTS_TOLD, _LEAST_TOLD, _NEARLY_ALL = 3, 0.05, 0.9
+_LEAST_APART = 0.001  # of the requests' time; below it, rounding is the likely cause
+_LEFT_OUT = (
+    "{} with no start, or with no end after it",
+    "{} below a missing parent",
+    "{} whose parents form a cycle",
+)
+_DISTORTED = "A figure marked ! is distorted by a wrong clock."
 _DOUBT = (
     "A figure marked ? rests on two clocks that the traffic does not tie closely enough. A quick"
     " call between the two machines, now and then, would settle it."
 )
-_SAMPLE = "These requests are a random sample. The latency command times them all."
 
 
-def name_of(row: Row) -> str:
-    if row.kind == "whole":
+def name_of(place: Place | None) -> str:
+    if place is None:
+        return "All smaller rows"
+    if place.kind == "whole":
         return "Whole request"
-    if row.kind == "first-token":
-        return f"First token, at {row.service}"
-    if row.source is not None:
-        return f"{row.source} -> {row.service} ({row.kind}: {row.operation})"
-    return f"{row.service}: {row.operation}" + f" ({row.phase})" * bool(row.phase)
+    if place.kind == "first-token":
+        return f"First token, at {place.service}"
+    if place.source is not None:
+        return f"{place.source} -> {place.service} ({place.kind}: {place.operation})"
+    return entry_of(place) + f" ({place.phase})" * bool(place.phase)
+
+
+def entry_of(place: Place) -> str:
+    return f"{place.service}: {place.operation}"
 
 
 def summary(found: Latency) -> str:
-    if not found.whole or not found.rows:
-        return "Cannot tell: no span has both a start and an end."
-    whole, most = found.whole, max(found.rows, key=lambda row: row.total)
-    place = f"{'the stage' if most.source is None else 'the hop'} {name_of(most)}"
+    if not found.whole or not found.total:
+        return "Cannot tell: no request has a start and a later end."
+    whole, most = found.whole, found.rows[0]
+    place = f"the {'stage' if most.place.source is None else 'hop'} {name_of(most.place)}"
     if most.median.high is None or (most.median.is_uncertain and not most.median.low):
         return (
             f"Cannot tell where the time goes: {place} seems to take"
             f" {duration(most.median.reported)}, but nothing shows that the clocks around it agree."
         )
+    some = f", in {most.requests:,} of them" * (most.requests < _NEARLY_ALL * whole.requests)
     doubt = f", though the clocks allow it {_range(most.median)}" * most.median.is_uncertain
     return (
-        f"Over {counted(whole.count, 'request')}, the median is {_shown(whole.median)} and the p99"
-        f" {_shown(whole.p99)}. The most time, {most.share:.0%}, goes to {place}{doubt}."
+        f"Over {counted(whole.requests, 'request')}, the most time, {found.share(most):.0%}, goes"
+        f" to {place}{some}{doubt}."
     )
 
 
-def _shown(figure: Figure) -> str:
-    text = "unknown" if figure.corrected is None else duration(figure.corrected)
-    return text + "?" * figure.is_uncertain
+def corrected(figure: Figure) -> str:
+    return duration(figure.corrected) + "?" * figure.is_uncertain
+
+
+def reported(figure: Figure) -> str:
+    return duration(figure.reported) + "!" * figure.is_distorted
 
 
 def _range(figure: Figure) -> str:
@@ -55,78 +71,49 @@ def _range(figure: Figure) -> str:
     return f"from {duration(figure.low)} to {duration(figure.high)}"
 
 
-def _in_order(found: Latency, most: int) -> list[Row]:
-    largest = {id(row) for row in sorted(found.rows, key=lambda row: -row.total)[:most]}
-    rows = [row for row in found.rows if id(row) in largest]
-    return [*rows, *found.first_tokens[:most], *filter(None, [found.whole])]
-
-
-def _doubt(row: Row) -> str:
+def doubt(row: Row) -> str:
     doubted = (("median", row.median), ("p99", row.p99))
     return next((f"{name} {_range(one)}" for name, one in doubted if one.is_uncertain), "")
 
 
-def notes(found: Latency) -> Iterator[str]:
-    if found.left_out:
-        yield f"Left out: {counted(found.left_out, 'trace')} of kinds that never leave one process."
-    if any(map(_doubt, _in_order(found, len(found.rows)))):
+def apart(found: Latency) -> list[Row]:
+    """Those that are worth showing."""
+    return [row for row in found.apart if found.share(row) >= _LEAST_APART]
+
+
+def heading(found: Latency, kind: Kind) -> str:
+    whole, share = kind.whole, found.share(kind.whole)
+    return f"{entry_of(whole.place)}, {counted(whole.requests, 'request')}, {share:.0%} of the time"
+
+
+def answers(kind: Kind) -> Iterator[str]:
+    """Where a typical one's time goes, and what is different in the slowest."""
+    typical = {part: part.typical for part in kind.parts}
+    yield f"A typical one takes {duration(sum(typical.values()))}{_shares(typical, '')}."
+    more = {part: part.slowest - part.typical for part in kind.parts}
+    if round(sum(more.values())) > 0:
+        who = "slowest one takes" if kind.slowest == 1 else "slowest 1% take"
+        yield f"The {who} {duration(sum(more.values()))} more{_shares(more, ' of that')}."
+
+
+def _shares(times: dict[Part, float], of_what: str) -> str:
+    total = sum(ns for ns in times.values() if ns > 0)
+    named = sorted((part for part in times if part.place), key=lambda part: -times[part])
+    large = [part for part in named[:_PARTS_TOLD] if times[part] > _LEAST_TOLD * total]
+    told = [
+        f"{times[part] / total:.0%}{of_what * (not n)} in {name_of(part.place)}"
+        for n, part in enumerate(large)
+    ]
+    return f": {listed(told)}" if told else ""
+
+
+def notes(found: Latency, shown: list[Row]) -> Iterator[str]:
+    counts = zip(_LEFT_OUT, found.left_out, strict=True)
+    if lost := [why.format(counted(count, "span")) for why, count in counts if count]:
+        yield f"Left out: {'; '.join(lost)}."
+    if any(row.median.is_distorted or row.p99.is_distorted for row in shown):
+        yield _DISTORTED
+    if any(map(doubt, shown)):
         yield _DOUBT
-    if any(row.median.is_uncertain and row.share > 0.5 for row in found.rows):
+    if any(row.median.is_uncertain and found.share(row) > 0.5 for row in found.rows):
         yield "The shares are no surer than those figures."
-
-
-def table(found: Latency) -> Iterator[str]:
-    rows = _in_order(found, _MOST_PRINTED)
-    names = [printable(name_of(row))[:_WIDEST_NAME] for row in rows]
-    width = max(map(len, names), default=0)
-    yield f"{'':{width}}  {'As reported':>21}  {'On corrected clocks':>23}"
-    yield f"{'':{width}}  {'median':>10} {'p99':>10}  {'median':>11} {'p99':>11}  share"
-    for name, row in zip(names, rows, strict=True):
-        reported = " ".join(f"{duration(one.reported):>10}" for one in (row.median, row.p99))
-        corrected = " ".join(f"{_shown(one):>11}" for one in (row.median, row.p99))
-        yield f"{name:{width}}  {reported}  {corrected}  {row.share:5.0%}  {_doubt(row)}".rstrip()
-    if more := found.more_rows + len(found.rows[_MOST_PRINTED:]):
-        yield f"... and {counted(more, 'smaller row')}; --format json lists more."
-
-
-def as_json(found: Latency) -> dict[str, Any]:
-    """Keys are public: add, but never rename or remove."""
-    return {
-        "request": found.whole and _row(found.whole),
-        "rows": [*map(_row, found.rows)],
-        "first_token": [*map(_row, found.first_tokens)],
-        "more_rows": found.more_rows,
-    }
-
-
-def _row(row: Row) -> dict[str, Any]:
-    return {
-        "name": name_of(row),
-        "kind": row.kind,
-        "service": row.service,
-        "operation": row.operation,
-        "from_service": row.source,
-        "phase": row.phase,
-        "count": row.count,
-        "share": row.share,
-        "median": _figure(row.median),
-        "p99": _figure(row.p99),
-    }
-
-
-def _figure(figure: Figure) -> dict[str, Any]:
-    keys = "reported_ns", "corrected_ns", "min_ns", "max_ns", "uncertain"
-    return dict(zip(keys, figure, strict=True))
-
-
-def for_a_page(found: Latency, is_sample: bool = False) -> dict[str, Any] | None:
-    """Without a hop, no clock has a part in it."""
-    if all(row.source is None for row in found.rows):
-        return None
-    rows = [_row(row) | {"doubt": _doubt(row)} for row in _in_order(found, len(found.rows))]
-    return {
-        "summary": summary(found),
-        "rows": rows,
-        "more": found.more_rows,
-        "notes": [_SAMPLE] * is_sample + [*notes(found)],
-    }

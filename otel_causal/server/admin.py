@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 
 from aiohttp import web
@@ -26,6 +27,7 @@ class Admin:
     ) -> None:
         self._security, self._live, self._metrics = security, report, metrics
         self._probes, self._is_ready = probes, is_ready
+        self._making_a_page = asyncio.Lock()  # one at a time, to bound their memory
         self.application = web.Application()
         self.application.add_routes(
             [
@@ -44,7 +46,9 @@ class Admin:
 
     async def _report(self, request: web.Request) -> web.Response:
         self._require_token(request)
-        return web.Response(text=self._live.page(), content_type="text/html")
+        async with self._making_a_page:
+            page = await asyncio.to_thread(self._live.page_maker())
+        return web.Response(text=page, content_type="text/html")
 
     async def _clocks(self, request: web.Request) -> web.Response:
         self._require_token(request)

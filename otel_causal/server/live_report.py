@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from otel_causal.basics import SECOND
-from otel_causal.latency.table import latency_of
-from otel_causal.latency.words import for_a_page
+from otel_causal.latency.analysis import latency_of
+from otel_causal.latency.data import for_a_page
 from otel_causal.processor.capture import Findings
 from otel_causal.processor.window import Window
 from otel_causal.report.history import History
@@ -23,7 +23,7 @@ from otel_causal.settings import Settings
 from otel_causal.skew.evidence import Sample
 from otel_causal.skew.survey import Survey
 
-_SPANS_TIMED = 20_000  # for the page, which is made on the event loop
+_SPANS_TIMED = 20_000  # for the page
 _CHARTED_SECONDS = 100  # of the two minutes for which evidence stays whole
 
 
@@ -82,14 +82,21 @@ class LiveReport:
             return f"Waiting to judge the first traces, which are held for {hold} (--hold)."
         return None
 
-    def page(self) -> str:
+    def page_maker(self) -> Callable[[], str]:
+        """It has its own copy of what may change, so that a thread can run it."""
         findings = self.findings()
         data = page_data(
             findings, self._worst.witnesses, self._history.bars(), self._history.tracks
         )
         rows = self._window.processor.memory.latest(_SPANS_TIMED)
-        data["latency"] = for_a_page(latency_of(rows, findings.survey))
-        return render_page(finding_of(findings), data, ["report", "latency"])
+        rows = rows._replace(labels=rows.labels.frozen())
+        finding = finding_of(findings)
+
+        def page() -> str:
+            data["latency"] = for_a_page(latency_of(rows, findings.survey), findings.link)
+            return render_page(finding, data, ["report", "latency"])
+
+        return page
 
 
 def _is_blamed(name: str, survey: Survey) -> bool:

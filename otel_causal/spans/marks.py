@@ -8,10 +8,12 @@ import numpy as np
 
 from otel_causal import attributes as names
 from otel_causal.basics import MS, SECOND
+from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.spans import table
 from otel_causal.spans.attribute_columns import AttributeColumns, Keys
 from otel_causal.spans.kernels import Column, Records, joined
 from otel_causal.spans.model import CLIENT, YEAR_2000
+from otel_causal.spans.table import LATEST
 
 ERROR = 2
 PAGE_LOADS = ("documentload", "documentfetch")  # Zipkin stores names in lower case
@@ -66,17 +68,23 @@ _NUMBERS = {
     "blocked": (names.COLLECTIVE_BLOCKED_NS, -1),
 }
 _OF_JOBS = *_WORDS.values(), *_SWITCHES.values(), *(key for key, _ in _NUMBERS.values())
-# In seconds. The first four are vLLM's; the last is OpenTelemetry's convention for clients.
+# Each with its kind and its unit. The first four are those of vLLM and SGLang.
 _TIMINGS = {
-    "gen_ai.latency.time_in_queue": table.QUEUE,
-    "gen_ai.latency.time_in_model_prefill": table.PREFILL,
-    "gen_ai.latency.time_in_model_decode": table.DECODE,
-    "gen_ai.latency.time_to_first_token": table.FIRST_TOKEN,
-    "gen_ai.server.time_to_first_token": table.FIRST_TOKEN,
-    "gen_ai.response.time_to_first_chunk": table.FIRST_TOKEN,
+    "gen_ai.latency.time_in_queue": (table.QUEUE, SECOND),
+    "gen_ai.latency.time_in_model_prefill": (table.PREFILL, SECOND),
+    "gen_ai.latency.time_in_model_decode": (table.DECODE, SECOND),
+    "gen_ai.latency.time_to_first_token": (table.FIRST_TOKEN, SECOND),
+    "gen_ai.server.time_to_first_token": (table.FIRST_TOKEN, SECOND),
+    "gen_ai.response.time_to_first_chunk": (table.FIRST_TOKEN, SECOND),
+    "llm_d.pd_proxy.true_ttft_ms": (table.FIRST_TOKEN_OF_PARENT, MS),
+    "ttft_ms": (table.FIRST_TOKEN, MS),  # Dynamo's
 }
+_DYNAMOS_ROLE = "disagg_role"
+_SGLANGS_THREAD, _SGLANGS_HOST = "thread_label", "host_id"
+_HOST_DIGITS = 8  # as in the names of SGLang's own spans
+_OF_SERVERS = *_TIMINGS, _DYNAMOS_ROLE, _SGLANGS_THREAD, _SGLANGS_HOST
 KEYS = Keys(
-    [*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN, *_OF_JOBS, names.RECORDER, *_TIMINGS]
+    [*_BACKDATED, *_ON_A_CLIENT, *_ON_A_SERVER, *_OWN, *_OF_JOBS, names.RECORDER, *_OF_SERVERS]
 )
 
 
@@ -103,22 +111,45 @@ def _any(tests: _Tests, attributes: AttributeColumns, count: int) -> Column:
     return found
 
 
+def hosts_of_threads(attributes: AttributeColumns, spans: Records) -> set[tuple[int, str]]:
+    """Origins' labels, each with a machine. On any other span, `host_id` may mean anything."""
+    if not len(rows := attributes.rows(_SGLANGS_THREAD)):
+        return set()
+    texts, numbers = attributes.text_column(_SGLANGS_HOST, len(spans))
+    pairs = set(zip(spans["origin"][rows].tolist(), numbers[rows].tolist(), strict=True))
+    return {(origin, texts[n][:_HOST_DIGITS]) for origin, n in pairs if names_a_machine(texts[n])}
+
+
 def timings(attributes: AttributeColumns, spans: Records) -> Records:
     """One that is longer than its span is in some other unit, and is passed over."""
     found = [np.zeros(0, table.TIMING)]
     for key in filter(attributes.__contains__, _TIMINGS):
-        rows, texts, numbers = attributes.texts(key)
-        some = np.zeros(len(rows), table.TIMING)
-        some["serial"], some["kind"] = spans["serial"][rows], _TIMINGS[key]
-        some["ns"] = np.array([*map(_nanoseconds, texts)])[numbers]
-        longest = 1.1 * (spans["end"] - spans["start"])[rows] + MS
-        found.append(some[(some["ns"] >= 0) & (some["ns"] <= longest)])
+        (kind, unit), (rows, texts, numbers) = _TIMINGS[key], attributes.texts(key)
+        ns = unit * np.array([*map(_number, texts)])[numbers]
+        length = (spans["end"] - spans["start"])[rows]
+        longest = LATEST if kind == table.FIRST_TOKEN_OF_PARENT else 1.1 * length + MS
+        rows, ns, length = (column[(ns >= 0) & (ns <= longest)] for column in (rows, ns, length))
+        found.append(_timings(spans, rows, kind, ns))
+        if kind == table.FIRST_TOKEN and _DYNAMOS_ROLE in attributes:
+            # A decode worker's first token waits for the cache that another worker has filled.
+            roles, role = attributes.text_column(_DYNAMOS_ROLE, len(spans))
+            before = np.where(np.array(roles) == "decode", table.TRANSFER, table.PREFILL)[
+                role[rows]
+            ]
+            found.append(_timings(spans, rows, before, ns)[role[rows] > 0])
+            found.append(_timings(spans, rows, table.DECODE, (length - ns).clip(0))[role[rows] > 0])
     return joined(found)
 
 
-def _nanoseconds(seconds: str) -> float:
+def _timings(spans: Records, rows: Column, kind: Column | int, ns: Column) -> Records:
+    found = np.zeros(len(rows), table.TIMING)
+    found["serial"], found["kind"], found["ns"] = spans["serial"][rows], kind, ns
+    return found
+
+
+def _number(text: str) -> float:
     try:
-        return float(seconds) * SECOND
+        return float(text)
     except ValueError:
         return -1
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from ipaddress import IPv4Address
@@ -45,10 +45,11 @@ class Origins:
         self._machines = LRUCache[str, str](_MOST_NAMES)  # by name; empty if there are several
         # By process, where only its spans name its machine; None if replicas look alike.
         self._named_by_spans = LRUCache[int, Origin | None](_MOST_NAMES)
+        self._hosts = LRUCache[int, str](_MOST_NAMES)  # by process; empty if there are several
 
     def make(self, header: bytes, span_clock: str, span_host: str, alias: str) -> Origin:
         origin = origin_of(self._quirks, header, span_clock, span_host)
-        origin = self._on_its_node(self._told_apart(origin))
+        origin = self._on_its_node(self._on_its_host(self._told_apart(origin)))
         if alias and origin.named:
             self._labels.aliases[alias] = origin.clock
         if span_clock or span_host:
@@ -64,10 +65,29 @@ class Origins:
 
     def place_pods(self, nodes: Mapping[str, str]) -> None:
         """A pod reads its node's clock. This also holds for the spans that have been read."""
-        self._nodes, values = nodes, self._labels.values
+        self._nodes = nodes
+        self._revise(self._on_its_node)
+
+    def note_hosts(self, hosts: Iterable[tuple[int, str]]) -> None:
+        """SGLang names a process's machine on only a few of its spans. That holds for them all."""
+        has_news = False
+        for process, host in hosts:
+            if (known := self._hosts.get(process)) not in ("", host):
+                self._hosts[process], has_news = "" if known else host, True
+        if has_news:
+            self._revise(self._on_its_host)
+
+    def _revise(self, revised: Callable[[Origin], Origin]) -> None:
+        values = self._labels.values
         for number, origin in enumerate(values):
             if isinstance(origin, Origin):
-                values[number] = self._on_its_node(origin)
+                values[number] = revised(origin)
+
+    def _on_its_host(self, origin: Origin) -> Origin:
+        host = self._hosts.get(origin.process)
+        if host is None or (origin.named and not origin.is_an_id):
+            return origin
+        return replace(origin, clock=host or origin.service, named=bool(host), is_an_id=bool(host))
 
     def _on_its_node(self, origin: Origin) -> Origin:
         node = self._nodes.get(pod := origin.pod or origin.clock, origin.clock)
@@ -80,10 +100,10 @@ class Origins:
             return origin
         known = self._machines.setdefault(origin.clock, origin.machine)
         if known not in ("", origin.machine):
-            self._machines[origin.clock], values = "", self._labels.values
-            for number, other in enumerate(values):
-                if isinstance(other, Origin) and other.machine and other.clock == origin.clock:
-                    values[number] = _with_its_id(other)
+            self._machines[origin.clock] = ""
+            self._revise(
+                lambda one: _with_its_id(one) if one.machine and one.clock == origin.clock else one
+            )
         return origin if known == origin.machine else _with_its_id(origin)
 
 

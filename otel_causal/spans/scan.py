@@ -170,6 +170,8 @@ class _Scan:
         until, make = piece.first_serial + self._count, self._scanner.origins.make
         origins = [labels.number(key, until, _ORIGIN_COST + len(key[0]), make) for key in keys]
         self._spans["origin"] = np.array(origins)[origin_of_row]
+        hosts = marks.hosts_of_threads(self._attributes, self._spans)
+        self._scanner.origins.note_hosts((labels.values[n].process, host) for n, host in hosts)
         return [labels.values[number] for number in origins], origin_of_row
 
     def _read_names(self, is_device: Column) -> None:

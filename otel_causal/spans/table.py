@@ -84,7 +84,8 @@ NO_STEP = -(2**63)
 
 # How long a part of a span took, as an inference server's attributes say.
 TIMING = np.dtype([("serial", "i8"), ("ns", "f8"), ("kind", "u1")], align=True)
-QUEUE, PREFILL, DECODE, FIRST_TOKEN = range(4)
+# A first token counts from the start of its span, or from that of the span's parent.
+QUEUE, PREFILL, TRANSFER, DECODE, FIRST_TOKEN, FIRST_TOKEN_OF_PARENT = range(6)
 
 _IDS = "trace_high", "trace_low", "id", "parent"
 _NO_ID = bytes(8)
@@ -144,6 +145,12 @@ class Labels:
             self.cost += cost
         self._entries[key] = number, cost, until
         return number
+
+    def frozen(self) -> Labels:
+        """A copy of the values as they are now, to read from."""
+        copy = Labels()
+        copy.values = self.values.copy()
+        return copy
 
     def forget(self, oldest_serial: int) -> None:
         while self._entries and next(iter(self._entries.values()))[2] <= oldest_serial:

@@ -94,7 +94,11 @@ def pages_after_a_fault(*seconds):
     traffic = Traffic(1, {"cart-1": wrong_between(60, 420)}).run(Traffic.shop, 3600, seconds=905)
     with Stepped() as sidecar:
         surveyed = stream(sidecar, traffic, every=10)
-        return {second: sidecar.pipeline.report.page() for second in surveyed if second in seconds}
+        return {
+            second: sidecar.pipeline.report.page_maker()()
+            for second in surveyed
+            if second in seconds
+        }
 
 
 def test_the_past_stays_as_it_was(browser, tmp_path):

@@ -316,15 +316,22 @@ def test_any_address_opens(browser, reports, value):
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 360)])
-def test_the_latency_table_shows_a_hop_as_reported_and_corrected(browser, tmp_path, scheme, width):
+def test_latency_is_drawn_as_reported_and_corrected(browser, tmp_path, scheme, width):
     ahead = dict.fromkeys(["decode-0", "decode-1"], 2000)
     (capture := tmp_path / "capture.pb").write_bytes(Service(ahead_ms=ahead).wire())
-    with visit(browser, report(capture)[0], scheme, width) as page:
-        row = page.locator("#latency tr", has_text="router → decode (request")
-        expect(row.locator("td").nth(1)).to_have_text("2.00 s")
-        expect(row.locator("td").nth(2)).to_have_text(re.compile(r"0\.[34]\d ms"))
-        assert not faint_texts(page)
-        assert not overflows(page)
+    run("latency", capture, "--html", alone := tmp_path / "latency.html")
+    for url in (report(capture)[0], alone.as_uri()):
+        with visit(browser, url, scheme, width) as page:
+            row = page.locator("#latency tr", has_text="router → decode (request")
+            expect(row.locator("td").nth(1)).to_have_text("2.00 s!")
+            expect(row.locator("td").nth(2)).to_have_text(re.compile(r"0\.[34]\d ms"))
+            decoding = page.locator(".part:has-text('decode: run decode')")
+            reported, corrected, _ = (one.bounding_box()["width"] for one in decoding.all())
+            assert corrected > 10 * reported
+            page.get_by_label("A slow trace").check()
+            expect(page.locator("#latency .span", has_text="run decode")).to_be_visible()
+            assert not faint_texts(page)
+            assert not overflows(page)
 
 
 def test_a_cause_in_another_trace_is_drawn_repaired_too(browser, tmp_path):

@@ -1,11 +1,15 @@
 import json
+from dataclasses import replace
+from string import ascii_lowercase
 
 import numpy as np
 import pytest
 
 from otel_causal.basics import MS
-from otel_causal.latency.table import latency_of
-from otel_causal.latency.words import name_of, summary
+from otel_causal.latency.analysis import latency_of
+from otel_causal.latency.names import without_ids
+from otel_causal.latency.terminal import shortened
+from otel_causal.latency.words import answers, name_of, notes, summary
 from otel_causal.spans.model import CLIENT, CONSUMER, PRODUCER, SERVER
 from tests.support.inference import Service
 from tests.support.running import run
@@ -39,6 +43,7 @@ MESSAGES = {
     "decode": "decode: decode",
     "hop": "decode -> router (message: route)",
 }
+RESOURCES = {CLIENT: {"service.name": "app"}, SERVER: {"service.name": "api"}}
 SLOW = [{"ms": {what: 400}} for what in ("prefill", "queue", "transfer")]
 SKEWED = [
     {"ahead_ms": {host: ms}}
@@ -50,7 +55,7 @@ def measured(data):
     capture = captured(data, for_repair=True)
     survey = capture.examine().survey
     found = latency_of(capture.processor.memory.rows(), survey)
-    return found, {name_of(row): row for row in [*found.rows, *found.first_tokens]}
+    return found, {name_of(row.place): row for row in [*found.rows, *found.first_tokens]}
 
 
 def figures(service, rows, names):
@@ -66,11 +71,11 @@ def figures(service, rows, names):
 def test_each_fault_shows_where_it_is_and_nowhere_else(shape, names, fault):
     service = Service(**shape, **fault)
     found, rows = measured(service.wire())
-    assert rows.keys() == set(names.values())
+    assert {name for name, row in rows.items() if row.median.corrected > 1000} == {*names.values()}
     for figure, truth in figures(service, rows, names):
         assert figure.corrected == pytest.approx(truth, abs=0.2 * MS)
     assert not any(row.median.is_uncertain for row in found.rows)
-    assert sum(row.share for row in found.rows) == pytest.approx(1, abs=0.001)
+    assert sum(map(found.share, found.rows)) == pytest.approx(1, abs=0.001)
     assert summary(found).endswith(f" {names[next(iter(fault.get('ms', ['decode'])))]}.")
 
 
@@ -78,6 +83,7 @@ def test_as_reported_the_same_skew_makes_one_hop_slow_and_another_free():
     _, rows = measured(Service(ahead_ms={"decode-0": 2000, "decode-1": 2000}).wire())
     there, back = (rows[CALLS[what]].median for what in ("to decode", "from decode"))
     assert (there.reported, back.reported) == pytest.approx((2000 * MS, -2000 * MS), rel=0.001)
+    assert (there.is_distorted, rows[CALLS["to prefill"]].median.is_distorted) == (True, False)
     assert (there.corrected, back.corrected) == pytest.approx((0.4 * MS, 0.4 * MS), abs=0.1 * MS)
 
 
@@ -101,38 +107,138 @@ def test_a_skew_that_nothing_can_measure_is_no_slow_queue_and_no_free_one(ms):
 
 
 def medians(*sketches):
-    return {name: row.median.corrected / MS for name, row in measured(wire(*sketches))[1].items()}
+    return in_ms(measured(wire(*sketches))[0].rows)
 
 
-def test_calls_side_by_side_take_their_time_from_their_parent_once():
+def in_ms(rows):
+    return {name_of(row.place): row.median.corrected / MS for row in rows if row.total}
+
+
+def test_of_calls_side_by_side_only_the_last_to_end_is_on_the_path():
     calls = [
         Sketch(name, 10, end, parent="root", kind=CLIENT) for name, end in (("x", 50), ("y", 80))
     ]
-    assert medians(Sketch("root", 0, 100), *calls) == {
-        "on-a: root": 30,
-        "on-a: x": 40,
-        "on-a: y": 70,
-    }
+    assert medians(Sketch("root", 0, 100), *calls) == {"on-a: root": 30, "on-a: y": 70}
 
 
-def test_without_client_spans_a_hop_runs_from_the_stage_before():
+def test_without_client_spans_there_is_no_hop():
     stages = [
         Sketch("first", 2, 40, "b", "root", SERVER),
         Sketch("second", 47, 90, "c", "root", SERVER),
     ]
-    assert medians(Sketch("root", 0, 93), *stages) == {
-        "on-a -> on-b (request: first)": 2,
-        "on-b: first": 38,
-        "on-b -> on-c (request: second)": 7,
-        "on-c: second": 43,
-        "on-c -> on-a (reply: second)": 3,
-    }
+    expected = {"on-a: root": 12, "on-b: first": 38, "on-c: second": 43}
+    assert medians(Sketch("root", 0, 93), *stages) == expected
+
+
+def test_a_call_to_a_clock_that_has_no_estimate_is_put_within_its_client():
+    spans = Sketch("ask", 0, 12, kind=CLIENT), Sketch("serve", 501, 511, "b", "ask", SERVER)
+    found, rows = measured(
+        wire(*(replace(one, host=None, resource=RESOURCES[one.kind]) for one in spans))
+    )
+    assert sorted(in_ms(found.rows).values()) == [1, 1, 10]
+    assert rows["app -> api (request: serve)"].median.is_uncertain
+
+
+def test_what_lies_outside_its_request_is_shown_apart():
+    spans = [
+        Sketch("root", 1000, 1020, kind=SERVER),
+        Sketch("load", 0, 1005, parent="root"),
+        Sketch("publish", 1010, 1011, parent="root", kind=PRODUCER),
+        Sketch("mail", 1015, 1100, "b", "publish", CONSUMER),
+    ]
+    found, _ = measured(wire(*spans))
+    assert in_ms(found.rows) == {"on-a: root": 14, "on-a: load": 5, "on-a: publish": 1}
+    apart = {"on-a: load": 1000, "on-b: mail": 85, "on-a -> on-b (message: mail)": 4}
+    assert in_ms(found.apart) == apart
+
+
+@pytest.mark.parametrize(("root_ends", "expected"), [(101, "on-b: generate"), (300, "on-a: root")])
+def test_a_stream_of_one_length_is_on_the_path_only_if_its_reader_waits(root_ends, expected):
+    def request(n):
+        yield Sketch("root", 0, root_ends + n % 7 / 10, kind=SERVER, trace=str(n))
+        yield Sketch("ask", 1, 3, parent="root", kind=CLIENT, trace=str(n))
+        yield Sketch("generate", 2, 100, "b", "ask", SERVER, trace=str(n))
+
+    found, _ = measured(wire(*(span for n in range(50) for span in request(n))))
+    assert (name_of(found.rows[0].place), found.share(found.rows[0]) > 0.9) == (expected, True)
+
+
+def test_broken_traces_give_a_sound_table_that_says_what_it_left_out():
+    spans = [
+        Sketch("root", 0, 10),
+        Sketch("instant", 4, 4, parent="root"),
+        Sketch("backwards", 9, 5, parent="root"),
+        Sketch("below it", 6, 8, parent="backwards"),
+        Sketch("orphan", 1, 500, parent="gone"),
+        Sketch("second root", 20, 25),
+        Sketch("egg", 0, 900, parent="hen", trace="loop"),
+        Sketch("hen", 0, 900, parent="egg", trace="loop"),
+        Sketch("called from afar", 0, 7, parent="untraced", trace="edge"),
+    ]
+    found, _ = measured(wire(*spans, *spans[:2]))
+    expected = {"root": 8, "below it": 2, "second root": 5, "called from afar": 7}
+    assert in_ms(found.rows) == {f"on-a: {name}": ms for name, ms in expected.items()}
+    assert [*notes(found, [])] == [
+        "Left out: 1 span with no start, or with no end after it; 1 span below a missing parent;"
+        " 2 spans whose parents form a cycle."
+    ]
+
+
+def test_a_trace_that_is_100_000_spans_deep_is_ordinary():
+    count = 100_000
+    chain = [Sketch(f"s-{n}", n, 2 * count - n, parent=n and f"s-{n - 1}") for n in range(count)]
+    found, _ = measured(wire(*chain))
+    assert (found.total, found.rows[0].spans) == (2 * count * MS, count)
+
+
+def test_each_kind_says_where_a_typical_one_goes_and_what_is_different_in_the_slowest():
+    def request(n):
+        wait = 300 if n < 2 else 1
+        yield Sketch("GET /a", 0, 12 + wait, kind=SERVER, trace=f"a{n}")
+        yield Sketch("lock", 0, wait, parent="GET /a", trace=f"a{n}")
+        yield Sketch("query", wait + 1, wait + 11, parent="GET /a", trace=f"a{n}")
+        yield Sketch("GET /b", 0, 1, kind=SERVER, trace=f"b{n}")
+
+    found, _ = measured(wire(*(span for n in range(200) for span in request(n))))
+    assert [kind.whole.place.operation for kind in found.kinds] == ["GET /a", "GET /b"]
+    assert [*answers(found.kinds[0])] == [
+        "A typical one takes 13.0 ms: 77% in on-a: query, 15% in on-a: GET /a, 8% in on-a: lock.",
+        "The slowest 1% take 299.0 ms more: 100% of that in on-a: lock.",
+    ]
+    typical, slow = (found.examples[root].spans[0]["end_ns"] for root in found.kinds[0].examples)
+    assert (typical, slow) == (13 * MS, 312 * MS)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ([" Req c4a5f5c7", " Req deadbeef"], {"Req {id}"}),
+        (["job 123e4567-e89b-12d3-a456-426614174000"], {"job {id}"}),
+        (
+            [f"GET /v{n % 2}/users/{n}" for n in range(40)],
+            {f"GET /v{n}/users/{{id}}" for n in (0, 1)},
+        ),
+        (
+            [f"GET /u/{a}{b}/cart" for a in "ghijklmnopq" for b in "ghijklmnopq"],
+            {"GET /u/{id}/cart"},
+        ),
+        ([f"GET /{route}" for route in ascii_lowercase] + ["stage-1", "stage-2", "S3.Get"], None),
+    ],
+)
+def test_names_that_differ_only_in_an_id_are_one(names, expected):
+    assert set(without_ids(names)) == (expected or set(names))
+
+
+def test_long_names_are_cut_so_that_they_can_be_told_apart():
+    short = shortened([f"{'x' * 70}{middle}{'y' * 70}" for middle in ("one", "two")] + ["brief"])
+    assert ["one" in short[0], "two" in short[1], short[2]] == [True, True, "brief"]
+    assert max(map(len, short)) == 60
 
 
 def test_a_link_joins_two_traces_into_one_request():
     taken = Sketch("take", 35, 50, "b", kind=CONSUMER, trace="other", links=[("trace", "give")])
     found, rows = measured(wire(Sketch("give", 0, 10), taken))
-    assert (found.whole.count, found.whole.median.corrected) == (1, 50 * MS)
+    assert (found.whole.requests, found.whole.median.corrected) == (1, 50 * MS)
     assert rows["on-a -> on-b (message: take)"].median.corrected == 25 * MS
 
 
@@ -148,8 +254,8 @@ def test_a_sample_has_whole_requests_even_where_links_join_their_traces():
     survey, memory = capture.examine().survey, capture.processor.memory
     rows = memory.sample(capture.traces, 300)
     found = latency_of(rows, survey)
-    assert 70 < found.whole.count < 130
-    assert (len(rows.spans), found.whole.median.reported) == (3 * found.whole.count, 85 * MS)
+    assert 70 < found.whole.requests < 130
+    assert (len(rows.spans), found.whole.median.reported) == (3 * found.whole.requests, 85 * MS)
     assert len(memory.sample(capture.traces, 1200).spans) == 1200
 
 
@@ -163,40 +269,28 @@ def test_a_timing_that_cannot_be_seconds_of_its_span_is_passed_over(value):
 def test_the_command_prints_the_table_and_json(tmp_path):
     (path := tmp_path / "capture").write_bytes(Service(ahead_ms={"decode-0": 2000}).wire())
     done = run("latency", path)
-    assert (done.returncode, done.stdout.splitlines()[-1][:24]) == (0, "decode-0 is 2.00 s ahead")
+    assert (done.returncode, "\ndecode-0 is 2.00 s ahead" in done.stdout) == (0, True)
     (line,) = (line for line in done.stdout.splitlines() if line.startswith(CALLS["to decode"]))
-    assert line.split()[-9:-2:4] == ["2.00", "0.39"]
+    assert (line.split()[-8], line.split()[-2:]) == ("0.39", ["2.00", "s!"])
     report = json.loads(run("latency", path, "--format=json").stdout)
-    assert [row["name"] for row in report["rows"] + report["first_token"]] == [*CALLS.values()]
-    assert report["request"]["count"] == 400
+    shares = {row["name"]: row["share"] for row in report["rows"]}
+    assert [*shares.values()] == sorted(shares.values(), reverse=True)
+    assert (next(iter(shares)), sum(shares.values())) == (CALLS["decode"], pytest.approx(1))
+    assert [report["request"]["count"], report["kinds"][0]["requests"]] == [400, 400]
     run("repair", path, "-o", tmp_path / "repaired.pb")
     assert run("latency", tmp_path / "repaired.pb").stdout == done.stdout
 
 
-def test_the_live_page_has_the_table():
+def test_the_live_page_has_the_table_as_it_was_when_the_page_was_asked_for():
     with Stepped() as sidecar:
         sidecar.take(Service(as_vllm=True, ahead_ms={"decode-0": 2000}).wire())
         sidecar.advance(15, survey=True)
-        page = sidecar.pipeline.report.page()
-    rows = json.loads(page.split('id="data">')[1].split("</script>")[0])["latency"]["rows"]
-    assert [row["name"] for row in rows] == [*VLLM.values(), "Whole request"]
-    assert rows[5]["p99"]["reported_ns"] > 2000 * MS > MS > rows[5]["p99"]["corrected_ns"]
-
-
-def test_health_checks_and_the_steps_of_a_batch_are_no_requests():
-    call = Sketch("ask", 0, 103, kind=CLIENT), Sketch("decode", 1, 102, "b", "ask", SERVER)
-    step = Sketch("step", 50, 60, "b", trace="batch", links=[("trace", "decode")])
-    found, rows = measured(wire(*call, step, Sketch("health", 0, 1, trace="probe")))
-    assert (found.whole.count, found.left_out, len(rows)) == (1, 2, 3)
-
-
-def test_a_stage_that_may_only_be_waiting_for_a_skewed_consumer_is_marked():
-    publish = Sketch("publish", 1, 2, parent="root", kind=PRODUCER)
-    found, rows = measured(
-        wire(Sketch("root", 0, 105), publish, Sketch("take", 53, 153, "b", "publish", CONSUMER))
-    )
-    assert (rows["on-a: root"].median.is_uncertain, rows["on-a: root"].median.low) == (True, MS)
-    assert "though the clocks allow it from 1.00 ms" in summary(found)
+        make_page = sidecar.pipeline.report.page_maker()
+        sidecar.advance(1000)
+    rows = json.loads(make_page().split('id="data">')[1].split("</script>")[0])["latency"]["rows"]
+    assert rows[0]["name"] == VLLM["decode"]
+    (hop,) = (row["p99"] for row in rows if row["name"] == CALLS["to decode"])
+    assert hop["reported_ns"] > 2000 * MS > MS > hop["corrected_ns"]
 
 
 def test_a_child_that_ends_with_its_parent_is_not_the_one_that_replies():

@@ -88,7 +88,7 @@ class Service:
         began, sender, parent = self._now, "router", "request"
         self._work("route", "router", "request")
         if not self.answers:
-            self._span("request", "router", began, None, SERVER)
+            self._span("request", "router", began, None, CONSUMER)
         way = [
             ("queue", "prefill", prefill),
             ("transfer", "decode", decode),
