@@ -83,6 +83,8 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     profiles = [file for file in files if file != STANDARD_INPUT and is_profile(file)]
     others = [file for file in files if file not in profiles]
     if any(map(is_dump, others)):
+        if given["since"] or given["until"]:
+            raise InputError("--since and --until do not apply to Flight Recorder dumps")
         with Progress().reading(files) as advance:
             found = diagnose_dumps(files, advance, settings.slow_percent)
     else:
@@ -97,7 +99,8 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     sentences = [told for told in straggler_words.findings(found) if told not in finding.summary]
     sentences += [*place.sentences, *straggler_words.pace(found)]
     report = straggler_data.job_report(found) | {"shared": place.places, "waste": None}
-    if given["price"] is not None and (found.steps or (found.hang and found.hang.lasted)):
+    is_costed = found.hang.lasted if found.hang else report["lost_ratio"] is not None
+    if given["price"] is not None and (is_costed or found.savings):
         report["waste"], told = waste(found, given["price"])
         sentences.append(told)
     caveats = [*notes, *place.caveats]

@@ -8,17 +8,18 @@ import numpy as np
 
 from otel_causal.stragglers.diagnosis import Diagnosis, Longer, Rank
 from otel_causal.stragglers.strays import Stray
-from otel_causal.stragglers.words import where_it_waits, why_not_judged
+from otel_causal.stragglers.words import cannot_tell, where_it_waits, why_not_judged
 
 _MOST_ROWS, _MOST_CELLS = 4096, 400_000
 
 
 def job_report(found: Diagnosis) -> dict[str, Any]:
+    cause, lost = (None, None) if cannot_tell(found) else (found.cause, found.lost)
     return {
         "job": found.job,
         "matched": found.matched,
-        "cause": found.cause,
-        "lost_ratio": found.lost,
+        "cause": cause,
+        "lost_ratio": lost,
         "saving_ratios": found.savings,
         "steps": len(found.steps),
         "unit": found.unit,

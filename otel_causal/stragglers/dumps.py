@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from statistics import median_low
 
 from otel_causal.basics import SECOND, InputError
 from otel_causal.recorder.entries import WORLD, Entry, Groups, stage_in
@@ -16,11 +17,12 @@ from otel_causal.sources.files import Progress
 from otel_causal.stragglers.diagnosis import Diagnosis, Rank
 from otel_causal.stragglers.dump_files import Dump, Refused, is_dump, rank_in, read_dump
 from otel_causal.stragglers.positions import Positions
-from otel_causal.stragglers.strays import History, are_of_one_job, histories_of
+from otel_causal.stragglers.strays import History, are_of_one_job, histories_of, stands_elsewhere
 from otel_causal.stragglers.timed import Timed
 from otel_causal.stragglers.words import numbered
 
 _APART = 3600 * SECOND  # the ranks of one job stop within moments of each other
+_LEAST_RESTART, _MOST_COMPARED = 5 * SECOND, 8  # dumps
 _JOB = "dumps"
 _PERIODS, _LEAST_A_PERIOD = 10, 8  # operations
 _STALLED = 3 * SECOND  # or thrice the longest of the recent operations
@@ -49,10 +51,25 @@ def diagnose_dumps(
     else:
         found.members = {positions.title(name): own for name, own in positions.members.items()}
     notes += _doubts(job, found)
+    found.blind_spot = _copies(job)
     return found
 
 
+def _copies(job: _Job) -> str | None:
+    """No two GPUs take the very same times."""
+    firsts: dict[tuple[Entry, ...], int] = {}
+    for rank, dump in sorted(job.dumps.items()):
+        if dump.timed and (first := firsts.setdefault(tuple(dump.timed), rank)) != rank:
+            return f"the dumps of ranks {first} and {rank} are copies of one file"
+    return None
+
+
 def _doubts(job: _Job, found: Diagnosis) -> Iterator[str]:
+    if strays := [rank for rank, dump in job.dumps.items() if job.is_of_another_time(dump)]:
+        yield (
+            f"The others' dumps cover another time than that of {numbered(strays)}. Either a clock"
+            " is off, or a file is left from another run."
+        )
     if found.unseen:
         yield f"There is no usable dump of {numbered(found.unseen)}, which may be at fault too."
     if found.hang and any(dump.hides_messages for dump in job.dumps.values()):
@@ -92,10 +109,13 @@ def _reports(job: _Job) -> dict[int, dict[int, Report]]:
 
 
 def _in_every_dump(timed: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
-    """Each rank's entries from the stretch of which the others in its groups have theirs too."""
+    """Each rank's entries from the stretch of which the others in its groups have theirs too, and
+    of the collectives that all of those timed."""
     ranges: dict[str, tuple[int, int]] = {}
+    by_all: dict[str, set[int]] = {}
     for entries in timed.values():
         for name, history in histories_of(entries).items():
+            by_all[name] = by_all.get(name, set(history)) & history.keys()
             first, last = ranges.get(name, (min(history), max(history)))
             ranges[name] = max(first, min(history)), min(last, max(history))
     found = {}
@@ -103,7 +123,7 @@ def _in_every_dump(timed: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
         own = [(at, e.sequence, *ranges[e.group]) for at, e in enumerate(entries) if not e.is_p2p]
         start = max((at + 1 for at, number, first, _ in own if number < first), default=0)
         end = min((at for at, number, _, last in own if number > last), default=len(entries))
-        found[rank] = entries[start:end]
+        found[rank] = [e for e in entries[start:end] if e.is_p2p or e.sequence in by_all[e.group]]
     return found
 
 
@@ -144,11 +164,24 @@ class _Job:
             or self.dumps.get(dump.rank, dump).entries != dump.entries
             or any(self.groups.get(name, ranks) != ranks for name, ranks in groups.items())
             or abs(stopped - (self.stopped or stopped)) > _APART
+            or (self.is_of_another_time(dump) and stands_elsewhere(history, self.history))
         ):
             return False
         self.dumps[dump.rank], self.groups, self.stopped = dump, self.groups | groups, stopped
         self.history = history | self.history
         return True
+
+    def is_of_another_time(self, dump: Dump) -> bool:
+        """Than most of the dumps so far. Either it is of another run, or its clock is off."""
+        others = [one for one in self.dumps.values() if one.entries and one.rank != dump.rank]
+        if not dump.entries or not others:
+            return False
+        first, last = dump.entries[0].created, dump.entries[-1].created
+        usual = others[:: len(others) // _MOST_COMPARED + 1]
+        gaps = [
+            max(first - one.entries[-1].created, one.entries[0].created - last) for one in usual
+        ]
+        return median_low(gaps) > _LEAST_RESTART
 
     def __str__(self) -> str:
         return listed([str(dump.path) for dump in self.dumps.values()], 3)

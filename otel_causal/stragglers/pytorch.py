@@ -96,8 +96,8 @@ def read_profiles(files: list[Path], progress: Progress | None = None) -> Profil
     """The files must be of one job."""
     names: dict[str, int] = {}
     read = [_read(path, names, progress) for path in files]
-    _check_one_job(read)
     read, notes = _without_copies(read)
+    _check_one_job(read)
     world_size = max((max(file.world_size, file.rank + 1) for file in read), default=0)
     origins = {file.rank: _origin(file) for file in read}
     groups = _groups(read)
@@ -105,7 +105,14 @@ def read_profiles(files: list[Path], progress: Progress | None = None) -> Profil
     notes += _gaps(read, world_size)
     notes += filter(None, (unequal_counts(name, group) for (name, _), group in groups.items()))
     work = joined([np.zeros(0, WORK), *(file.work for file in read)])
-    return Profiles(parts, origins, _unknown_communication(names), notes, work, list(names))
+    blind_spot = _unknown_communication(names) or _some_without_kernels(read)
+    return Profiles(parts, origins, blind_spot, notes, work, list(names))
+
+
+def _some_without_kernels(files: list[_File]) -> str | None:
+    seen = {file.rank for file in files if any(part.completes for part in file.parts)}
+    unseen = {file.rank for file in files} - seen
+    return f"no collective is seen to complete on {numbered(unseen)}" if seen and unseen else None
 
 
 def _unknown_communication(kernels: Iterable[str]) -> str | None:
@@ -196,6 +203,14 @@ def _check_one_job(files: list[_File]) -> None:
     if len(sized) > 1:
         found = " and ".join(f"{path} has {size} ranks" for size, path in sized.items())
         raise InputError(f"the profiles are of different jobs: {found}; give one job at a time")
+    steps: dict[tuple[int, int], Path] = {}
+    for file in files:
+        for step in {part.step for part in file.parts if part.step is not None}:
+            if (other := steps.setdefault((file.rank, step), file.path)) != file.path:
+                raise InputError(
+                    f"the profiles are of different runs: {other} and {file.path} both have step"
+                    f" {step} of rank {file.rank}; give one run at a time"
+                )
 
 
 def _without_copies(files: list[_File]) -> tuple[list[_File], list[str]]:

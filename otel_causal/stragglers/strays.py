@@ -45,6 +45,10 @@ def are_of_one_job(one: History, other: History) -> bool:
     return any(_agreement(one, other, by) >= 1 / 2 for by in range(-_MOST_EXTRA, _MOST_EXTRA + 1))
 
 
+def stands_elsewhere(one: History, other: History) -> bool:
+    return bool(one and other) and abs(max(one) - max(other)) > _MOST_EXTRA
+
+
 def _agreement(one: History, other: History, ahead: int, since: int = 0) -> float:
     shared = [number for number in other if number >= since and number + ahead in one]
     return sum(one[number + ahead] == other[number] for number in shared) / max(len(shared), 1)

@@ -30,7 +30,11 @@ def finding_of(found: Diagnosis) -> Finding:
     if found.wrong_clocks:
         is_likely = all(rank.clock.basis == "likely" for rank in found.wrong_clocks)
         return Finding("likely" if is_likely else "problem", f"{next(_clocks(found))} {first}")
-    return Finding("unknown" if first.startswith("Cannot tell") or not found.steps else "ok", first)
+    return Finding("unknown" if cannot_tell(found) or not found.steps else "ok", first)
+
+
+def cannot_tell(found: Diagnosis) -> bool:
+    return findings(found)[0].startswith("Cannot tell")
 
 
 def why_not_judged(found: Diagnosis, rank: Rank) -> str | None:

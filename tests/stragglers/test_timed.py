@@ -250,3 +250,30 @@ def test_recordings_played_through_the_add_on_and_a_real_serve(name, tmp_path):
     assert twice.startswith(
         "No rank or group" if slow is None else f"Rank {slow} on node-{slow} is slow"
     )
+
+
+def test_a_dump_that_is_left_from_an_earlier_run_hides_no_hang(tmp_path):
+    def ten_minutes_before(rank, entries):
+        return [one | {"time_created_ns": now - 600 * SECOND} for one in entries]
+
+    now = recorded("hang-stall", 1)["entries"][0]["time_created_ns"]
+    stale = (rewritten(tmp_path, HEALTHY, ten_minutes_before) / "trace_0").read_bytes()
+    (rewritten(tmp_path, "hang-stall", lambda _, entries: entries) / "trace_0").write_bytes(stale)
+    assert named(judged(tmp_path)) == {2: "absent"}
+
+
+def test_one_ranks_dump_under_anothers_name_gives_no_all_clear(tmp_path):
+    rewritten(tmp_path, SLOW, lambda _, entries: entries)
+    shutil.copy(tmp_path / "trace_0", tmp_path / "trace_2")
+    report = json.loads(run("stragglers", tmp_path, "--format=json", "--price=2").stdout)
+    assert report["summary"] == "Cannot tell: the dumps of ranks 0 and 2 are copies of one file."
+    assert [report[key] for key in ("cause", "lost_ratio", "waste")] == [None] * 3
+
+
+def test_an_operation_with_no_duration_is_not_a_quick_one(tmp_path):
+    def with_gaps(rank, entries):
+        for entry in entries[::3] * (rank == 1):
+            entry.pop("duration_ms", None)
+        return entries
+
+    assert named(judged(rewritten(tmp_path, HEALTHY, with_gaps))) == {}
