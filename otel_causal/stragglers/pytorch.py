@@ -96,8 +96,9 @@ def read_profiles(files: list[Path], progress: Progress | None = None) -> Profil
     """The files must be of one job."""
     names: dict[str, int] = {}
     read = [_read(path, names, progress) for path in files]
-    read, notes = _without_copies(read)
     _check_one_job(read)
+    read, notes = _without_copies(read)
+    _check_one_run(read)
     world_size = max((max(file.world_size, file.rank + 1) for file in read), default=0)
     origins = {file.rank: _origin(file) for file in read}
     groups = _groups(read)
@@ -203,6 +204,9 @@ def _check_one_job(files: list[_File]) -> None:
     if len(sized) > 1:
         found = " and ".join(f"{path} has {size} ranks" for size, path in sized.items())
         raise InputError(f"the profiles are of different jobs: {found}; give one job at a time")
+
+
+def _check_one_run(files: list[_File]) -> None:
     steps: dict[tuple[int, int], Path] = {}
     for file in files:
         for step in {part.step for part in file.parts if part.step is not None}:
