@@ -19,6 +19,7 @@ class Latency:
     """Each list has the largest first."""
 
     left_out: LeftOut
+    rootless: int = 0  # requests that begin with a span whose parent is missing
     whole: Row | None = None
     total: float = 0  # of all the requests' time
     rows: list[Row] = field(default_factory=list)
@@ -34,7 +35,7 @@ class Latency:
 
 
 def latency_of(rows: Rows, survey: Survey) -> Latency:
-    requests = Requests(rows, survey.habits)
+    requests = Requests(rows, survey)
     if not len(requests):
         return Latency(requests.left_out)
     times = Times(requests, survey)
@@ -44,6 +45,7 @@ def latency_of(rows: Rows, survey: Survey) -> Latency:
     roots = [root for kind in kinds for root in kind.examples]
     return Latency(
         requests.left_out,
+        rootless=requests.rootless,
         whole=wholes.largest()[0],
         total=float(path.totals.sum()),
         rows=largest,

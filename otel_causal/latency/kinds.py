@@ -11,7 +11,7 @@ from otel_causal.latency.requests import Requests
 from otel_causal.latency.table import Place, Row, Table
 from otel_causal.spans.kernels import Column, factorize, marked, rows_by_group
 
-MOST_KINDS, _MOST_PARTS = 20, 12
+MOST_KINDS, _MOST_PARTS = 20, 9  # which is how many colours the page has for them
 _SLOWEST = 0.01
 
 

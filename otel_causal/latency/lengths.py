@@ -63,8 +63,8 @@ def lengths_in(requests: Requests, times: Times, timings: Records, threshold: in
         measurer.steps(Path(*(column[chosen] for column in path)))
         for chosen in (~path.is_apart, path.is_apart)
     )
-    early = (times.too_early > np.maximum(requests.resolution, threshold)).nonzero()[0]
-    apart = joined([apart, _known(early, times.too_early[early], NO_PHASE)])
+    outside = (times.outside > np.maximum(requests.resolution, threshold)).nonzero()[0]
+    apart = joined([apart, _known(outside, times.outside[outside], NO_PHASE)])
     critical = np.append(path.first[~path.is_apart], path.second[~path.is_apart]) // 2
     return Lengths(on_the_path, apart, measurer.wholes(), measurer.first_tokens(), critical)
 
@@ -115,6 +115,7 @@ class _Measurer:
         is_on_its_way = (waits.is_late | (waits.share(waits.is_late) < 0.5))[later] | path.is_apart
         is_message = is_start & (waits.is_sent & waits.is_remote)[later] & is_on_its_way
         is_reply = ~is_start & is_call[earlier] & (requests.cause[earlier] == later)
+        is_reply &= ~self._times.is_abandoned[earlier]
         kind = np.select(
             [is_start & is_call[later], is_reply, is_message], [REQUEST, REPLY, MESSAGE]
         )

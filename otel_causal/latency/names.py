@@ -33,7 +33,8 @@ def _blank_numbered(names: list[list[str]]) -> None:
         alike[tuple("0" if _DIGIT.search(part) else part for part in parts)].append(parts)
     for group in (group for group in alike.values() if len(group) > _MOST_NUMBERED):
         for place in range(1, len(group[0]), 2):
-            _blank_if_many(group, place, _MOST_NUMBERED)
+            are_numbers = all(parts[place].isdecimal() for parts in group)
+            _blank_if_many(group, place, _MOST_NUMBERED if are_numbers else _MOST_NAMED)
 
 
 def _blank_named(names: list[list[str]]) -> None:

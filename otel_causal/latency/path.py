@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from otel_causal.latency.requests import Requests
-from otel_causal.latency.times import Times
+from otel_causal.latency.times import NEAR, Times
 from otel_causal.spans.kernels import (
     Column,
     factorize,
@@ -34,7 +34,6 @@ from otel_causal.spans.model import CLIENT, CONSUMER, PRODUCER, SERVER
 
 _MOST_JUMPS = 64  # in search of a waiter, so that a deep trace is not quadratic
 _OFTEN = 0.1  # an operation that outlasts its parent this often is asynchronous
-_PROMPT = 0.05  # a pause after some work, as a share of that work
 # Only the promptest count, since the waiter may be waiting for other things as well.
 _PROMPTEST = np.array([[0.05], [0.3]])
 
@@ -51,15 +50,17 @@ class Waits:
     def __init__(self, requests: Requests, times: Times, threshold: int) -> None:
         self._requests, self._start, self._end = requests, times.start, times.end
         kind, cause, self._each = requests.spans["kind"], requests.cause, np.arange(len(requests))
+        operation = requests.operation
         self.is_remote = requests.process != requests.process[cause]
         self.is_late = (times.start >= times.end[cause]) & ~times.is_answered & ~requests.is_root
         is_message = (kind == CONSUMER) | (kind[cause] == PRODUCER)
         self.is_sent = requests.is_linked | self.is_late & (is_message | self.is_remote)
         self.is_sent |= is_message & self.is_remote
-        self._pair = factorize(hashed(requests.operation[cause], requests.operation))[1]
+        self._pair = factorize(hashed(operation[cause], operation, requests.is_root))[1]
         tolerance = np.maximum(requests.resolution, threshold)
         is_rough = times.crosses_clocks | (requests.resolution > 0)
-        self._ended_by = np.maximum(times.end - tolerance * is_rough, times.start)
+        overlap = np.minimum(tolerance, NEAR * (times.end - times.start))  # with what follows it
+        self._ended_by = np.maximum(times.end - np.where(is_rough, tolerance, overlap), times.start)
         self._waiter, branch = self._waiters(times.end - tolerance)
         self.is_asynchronous = self._asynchronous() & ~times.is_answered
         self._waiter[self._only_happened_to_end(branch)] = -1
@@ -100,7 +101,7 @@ class Waits:
         keeps_time = 2 * self._spread(spans, alike, self._end[spans]) < by_chance
         # That cannot show in work of one length, but there a waiter that stands still does.
         pause = self._next_moment(waiter, self._end[branch[spans]]) - self._end[spans]
-        stands_still = marked(len(self._each), spans[np.abs(pause) <= _PROMPT * took])
+        stands_still = marked(len(self._each), spans[np.abs(pause) <= NEAR * took])
         is_awaited = keeps_time | (self.share(stands_still)[spans] > 0.5)
         is_usual = (self.share(self._waiter >= 0) > 0.5) & (
             self.share(self.is_asynchronous) > _OFTEN

@@ -12,7 +12,7 @@ from otel_causal.latency.analysis import Latency
 from otel_causal.latency.table import Row
 from otel_causal.report.words import counted
 
-_MOST_ROWS, _MOST_APART, _MOST_KINDS, _WIDEST_NAME = 20, 5, 5, 60
+_MOST_ROWS, _MOST_APART, _MOST_KINDS, _WIDEST_NAME = 20, 5, 5, 72
 _APART = "Work that nobody waited for, or outside its request:"
 
 
@@ -77,5 +77,5 @@ def shortened(names: list[str]) -> list[str]:
 
 
 def _with_both_ends(name: str) -> str:
-    half = _WIDEST_NAME // 2
-    return name if len(name) <= _WIDEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+    tail = _WIDEST_NAME // 3
+    return name if len(name) <= _WIDEST_NAME else f"{name[: 2 * tail - 1]}…{name[-tail:]}"

@@ -5,7 +5,8 @@ A *moment* is a span's start or end: twice the span's number, and one more for i
 Each clock is first corrected by its estimate. Some have none, such as a browser's. So a span that
 still cannot lie where it does is then moved, with all below it: an answered call to the middle of
 its client, and any other effect to the start of its cause. What still begins before its cause was
-backdated, and that part is no part of the request.
+backdated, and that part is no part of the request. Nor is what a server does once its client has
+given up.
 """
 
 from __future__ import annotations
@@ -17,7 +18,10 @@ from otel_causal.repairs.wishes import has_estimate
 from otel_causal.rules.rules import is_answered
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.spans.kernels import Column, factorize, hashed, least_in, places_in, rows_by_group
-from otel_causal.spans.table import BACKDATED, has
+from otel_causal.spans.model import CLIENT, CONSUMER, SERVER
+from otel_causal.spans.table import BACKDATED, UNANSWERED, has
+
+NEAR = 0.05  # to the end of some work, as a share of its length
 
 
 class Times:
@@ -40,8 +44,22 @@ class Times:
         moved = estimated + _from_the_root(np.add, self._moves(estimated), cause)[:, None]
         self.correction = (moved - self.reported).ravel()  # by moment
         within = np.maximum(moved, _from_the_root(np.maximum, moved[:, 0], cause)[:, None])
+        self.is_abandoned, ends = self._given_up(*within.T)
+        too_early = np.minimum(within[:, 0], moved[:, 1]) - moved[:, 0]
+        self.outside = too_early + self.is_abandoned * (within[:, 1] - ends)
+        within[:, 1] = ends
         self.at, (self.start, self.end) = within.ravel(), within.T.copy()
-        self.too_early = np.minimum(self.start, moved[:, 1]) - moved[:, 0]
+
+    def _given_up(self, start: Column, end: Column) -> tuple[Column, Column]:
+        """The calls that their callers did not see out, and every span's end within its request."""
+        cause, spans = self._requests.cause, self._requests.spans
+        kind, overrun = spans["kind"], end - end[cause]
+        has_failed = (kind == SERVER) & ((kind == CLIENT) & has(spans, UNANSWERED))[cause]
+        closes_late = (kind == CLIENT) & (overrun <= NEAR * (end - start))
+        is_cut = (has_failed | closes_late) & (overrun > 0) & (start < end[cause])
+        limit = _from_the_root(np.minimum, np.where(is_cut, end[cause], np.inf), cause)
+        is_running = (start < limit) & (kind != CONSUMER)
+        return is_cut, np.where(is_running, np.minimum(end, limit), end)
 
     def _moves(self, times: Column) -> Column:
         """How far each span must move against its cause."""

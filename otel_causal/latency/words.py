@@ -15,8 +15,9 @@ _LEFT_OUT = (
     "{} with no start, or with no end after it",
     "{} below a missing parent",
     "{} whose parents form a cycle",
+    "{} of requests that --ignore names",
 )
-_DISTORTED = "A figure marked ! is distorted by a wrong clock."
+_DISTORTED = "A figure marked ! is distorted, since the clocks at its two ends disagree."
 _DOUBT = (
     "A figure marked ? rests on two clocks that the traffic does not tie closely enough. A quick"
     " call between the two machines, now and then, would settle it."
@@ -49,12 +50,26 @@ def summary(found: Latency) -> str:
             f"Cannot tell where the time goes: {place} seems to take"
             f" {duration(most.median.reported)}, but nothing shows that the clocks around it agree."
         )
-    some = f", in {most.requests:,} of them" * (most.requests < _NEARLY_ALL * whole.requests)
-    doubt = f", though the clocks allow it {_range(most.median)}" * most.median.is_uncertain
+    if backwards := next(filter(_still_runs_backwards, found.rows), None):
+        return (
+            f"Cannot tell where the time goes: the hop {name_of(backwards.place)} runs backwards,"
+            " and nothing shows how long it really takes."
+        )
+    some = f", which {most.requests:,} of them meet" * (
+        most.requests < _NEARLY_ALL * whole.requests
+    )
+    doubt = (
+        f", though the clocks allow its median to be {_range(most.median)}"
+        * most.median.is_uncertain
+    )
     return (
         f"Over {counted(whole.requests, 'request')}, the most time, {found.share(most):.0%}, goes"
         f" to {place}{some}{doubt}."
     )
+
+
+def _still_runs_backwards(row: Row) -> bool:
+    return row.median.is_distorted and not row.median.corrected and row.median.high is None
 
 
 def corrected(figure: Figure) -> str:
@@ -67,7 +82,7 @@ def reported(figure: Figure) -> str:
 
 def _range(figure: Figure) -> str:
     if figure.high is None:
-        return f"{duration(figure.low)} or more" if figure.low else "unbounded"
+        return f"{duration(figure.low)} or more" if figure.low else "unknown"
     return f"from {duration(figure.low)} to {duration(figure.high)}"
 
 
@@ -91,7 +106,7 @@ def answers(kind: Kind) -> Iterator[str]:
     typical = {part: part.typical for part in kind.parts}
     yield f"A typical one takes {duration(sum(typical.values()))}{_shares(typical, '')}."
     more = {part: part.slowest - part.typical for part in kind.parts}
-    if round(sum(more.values())) > 0:
+    if sum(more.values()) > _LEAST_TOLD * sum(typical.values()):
         who = "slowest one takes" if kind.slowest == 1 else "slowest 1% take"
         yield f"The {who} {duration(sum(more.values()))} more{_shares(more, ' of that')}."
 
@@ -111,6 +126,11 @@ def notes(found: Latency, shown: list[Row]) -> Iterator[str]:
     counts = zip(_LEFT_OUT, found.left_out, strict=True)
     if lost := [why.format(counted(count, "span")) for why, count in counts if count]:
         yield f"Left out: {'; '.join(lost)}."
+    if found.rootless:
+        yield (
+            f"A parent is missing above {counted(found.rootless, 'request')}, so each may be only"
+            " a part of one."
+        )
     if any(row.median.is_distorted or row.p99.is_distorted for row in shown):
         yield _DISTORTED
     if any(map(doubt, shown)):

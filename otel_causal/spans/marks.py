@@ -149,7 +149,7 @@ def _timings(spans: Records, rows: Column, kind: Column | int, ns: Column) -> Re
 
 def _number(text: str) -> float:
     try:
-        return float(text)
+        return min(float(text), LATEST)
     except ValueError:
         return -1
 

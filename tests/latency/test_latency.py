@@ -103,7 +103,7 @@ def test_a_skew_that_nothing_can_measure_is_no_slow_queue_and_no_free_one(ms):
     transfer = rows[MESSAGES["transfer"]].median
     assert (transfer.is_uncertain, transfer.high) == (True, None)
     assert not rows[MESSAGES["decode"]].median.is_uncertain
-    assert summary(found).startswith("Cannot tell") == (ms > 0)
+    assert summary(found).startswith("Cannot tell")
 
 
 def medians(*sketches):
@@ -163,6 +163,43 @@ def test_a_stream_of_one_length_is_on_the_path_only_if_its_reader_waits(root_end
     assert (name_of(found.rows[0].place), found.share(found.rows[0]) > 0.9) == (expected, True)
 
 
+def test_a_root_may_have_the_name_of_its_client_span():
+    call = Sketch("call", 1, 19, parent="GET", kind=CLIENT, wire={"name": "GET"})
+    spans = Sketch("GET", 0, 25, kind=SERVER), call, Sketch("serve", 2, 18, "b", "call", SERVER)
+    assert medians(*spans)["on-b: serve"] == 16
+
+
+def test_a_call_that_closes_just_after_the_next_began_or_its_parent_ended_stays_on_the_path():
+    spans = Sketch("x", 1, 101.05, parent="root"), Sketch("y", 101, 202, parent="root", kind=CLIENT)
+    found = medians(Sketch("root", 0, 200, kind=SERVER), *spans)
+    assert (found["on-a: x"], found["on-a: y"]) == (100.05, 99)
+
+
+def test_a_server_has_the_time_until_its_client_gave_up():
+    spans = [
+        Sketch("ask", 0, 100, kind=CLIENT, attributes={"error.type": "timeout"}),
+        Sketch("serve", 1, 600, "b", "ask", SERVER),
+        Sketch("query", 5, 598, "b", "serve"),
+    ]
+    found, _ = measured(wire(*spans))
+    on_the_path = {"on-a -> on-b (request: serve)": 1, "on-b: serve": 4, "on-b: query": 95}
+    assert (in_ms(found.rows), in_ms(found.apart)) == (on_the_path, {"on-b: serve": 500})
+    assert "reply" not in {row.place.kind for row in found.rows}
+
+
+def test_ignore_leaves_out_the_requests_that_have_such_a_span(tmp_path):
+    stream = (
+        Sketch("GET", 0, 9000, trace="open"),
+        Sketch("events", 1, 8999, parent="GET", trace="open"),
+    )
+    (path := tmp_path / "capture").write_bytes(wire(Sketch("GET", 0, 5), *stream))
+    report = json.loads(run("latency", path, "--ignore=events", "--format=json").stdout)
+    assert ([row["name"] for row in report["rows"]], report["left_out"]["ignored"]) == (
+        ["on-a: GET"],
+        2,
+    )
+
+
 def test_broken_traces_give_a_sound_table_that_says_what_it_left_out():
     spans = [
         Sketch("root", 0, 10),
@@ -180,7 +217,8 @@ def test_broken_traces_give_a_sound_table_that_says_what_it_left_out():
     assert in_ms(found.rows) == {f"on-a: {name}": ms for name, ms in expected.items()}
     assert [*notes(found, [])] == [
         "Left out: 1 span with no start, or with no end after it; 1 span below a missing parent;"
-        " 2 spans whose parents form a cycle."
+        " 2 spans whose parents form a cycle.",
+        "A parent is missing above 1 request, so each may be only a part of one.",
     ]
 
 
@@ -222,7 +260,7 @@ def test_each_kind_says_where_a_typical_one_goes_and_what_is_different_in_the_sl
             [f"GET /u/{a}{b}/cart" for a in "ghijklmnopq" for b in "ghijklmnopq"],
             {"GET /u/{id}/cart"},
         ),
-        ([f"GET /{route}" for route in ascii_lowercase] + ["stage-1", "stage-2", "S3.Get"], None),
+        ([f"GET /{route}" for route in ascii_lowercase] + [f"stage{n}" for n in range(20)], None),
     ],
 )
 def test_names_that_differ_only_in_an_id_are_one(names, expected):
@@ -232,7 +270,7 @@ def test_names_that_differ_only_in_an_id_are_one(names, expected):
 def test_long_names_are_cut_so_that_they_can_be_told_apart():
     short = shortened([f"{'x' * 70}{middle}{'y' * 70}" for middle in ("one", "two")] + ["brief"])
     assert ["one" in short[0], "two" in short[1], short[2]] == [True, True, "brief"]
-    assert max(map(len, short)) == 60
+    assert max(map(len, short)) == 72
 
 
 def test_a_link_joins_two_traces_into_one_request():

@@ -6,7 +6,7 @@ const BARS = [
 ];
 
 const withArrows = (name) => name.replace(" -> ", " → ");
-// The parts come largest first, and the last colour is grey.
+// The last colour is grey, for the rest of the parts together.
 const partColour = (index) => `colour-${Math.min(index, COLOURS - 1)}`;
 
 function kindCard(kind, index, width) {
@@ -23,7 +23,8 @@ function kindCard(kind, index, width) {
 
 function partLabel(part) {
   const reported = part.distorted ? `, reported as ${duration(part.typical_reported_ns)}` : "";
-  return `${withArrows(part.name)}, ${duration(part.typical_ns)}${reported}`;
+  const slowest = part.slowest_ns > 10 * part.typical_ns ? `, and ${duration(part.slowest_ns)} in the slowest` : "";
+  return `${withArrows(part.name)}, ${duration(part.typical_ns)}${reported}${slowest}`;
 }
 
 // A clock that is seconds off would leave the other bars as hairlines, so each fills the width.

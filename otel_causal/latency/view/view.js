@@ -16,7 +16,7 @@ function stageTable(key, rows) {
     ...both("p99", "p99"),
     figure("Count", (row) => row.count, (row) => number(row.count)),
     isShown(rows[0].share) && figure("Share", (row) => row.share, (row) => percent(row.share)),
-    rows.some((row) => row.doubt) && { title: "Could be", cell: (row) => row.doubt },
+    rows.some((row) => row.doubt) && { title: "What the clocks allow", cell: (row) => row.doubt },
   ];
   return table(key, columns.filter(isShown), rows, FIRST_STAGES);
 }
