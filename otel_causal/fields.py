@@ -6,16 +6,18 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from otel_causal.basics import InputError
+from otel_causal.basics import US, InputError
 
 T = TypeVar("T")
 Record = dict[str, Any]
 
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
-_HEX = re.compile(r"[0-9a-fA-F]+")
+_FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
+_UNIX_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @contextmanager
@@ -39,11 +41,11 @@ def _plainly(value: object) -> object:
 def optional(record: Record, key: str, kind: type[T]) -> T:
     """The value, or an empty one if it is absent or null."""
     value = record.get(key)
+    if isinstance(value, kind):
+        return value
     if value is None:
         return kind()
-    if not isinstance(value, kind):
-        raise unexpected(key, _KINDS[kind], value)
-    return value
+    raise unexpected(key, _KINDS[kind], value)
 
 
 def each(noun: str, items: list[Any], read: Callable[[Record], T]) -> list[T]:
@@ -61,10 +63,13 @@ def each(noun: str, items: list[Any], read: Callable[[Record], T]) -> list[T]:
 
 def hex_id(record: Record, key: str, size: int) -> bytes:
     """An id of `size` bytes. Writers drop leading zeros, and older trace ids have 64 bits."""
-    value = record.get(key)
-    if not isinstance(value, str) or len(value) > 2 * size or not _HEX.fullmatch(value):
-        raise unexpected(key, f"a string of up to {2 * size} hex digits", value)
-    return bytes.fromhex(value.zfill(2 * size))
+    value: Any = record.get(key)
+    try:
+        if value.isalnum() and len(found := bytes.fromhex(value.zfill(2 * size))) == size:
+            return found
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise unexpected(key, f"a string of up to {2 * size} hex digits", value)
 
 
 def whole(record: Record, key: str) -> int:
@@ -72,6 +77,8 @@ def whole(record: Record, key: str) -> int:
     value = record.get(key)
     if value is None or type(value) is int:
         return value or 0
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        return int(value)
     if isinstance(value, str | float):
         with suppress(ArithmeticError):
             number = Decimal(str(value))
@@ -84,3 +91,34 @@ def nanoseconds(key: str, microseconds: int) -> int:
     if not 0 <= microseconds * 1000 < 2**63:
         raise InputError(f"{key}: gives a time outside 1970 to 2262; it must be in microseconds")
     return microseconds * 1000
+
+
+def signed(record: Record, key: str) -> int:
+    """A number that was written unsigned, so that negative ones wrapped around."""
+    number = whole(record, key)
+    return number - 2**64 if number >= 2**63 else number
+
+
+def within_years(key: str, ns: int) -> int:
+    if not 0 <= ns < 2**63:
+        raise InputError(f"{key}: gives a time outside 1970 to 2262")
+    return ns
+
+
+def instant(record: Record, key: str) -> int:
+    """In ns, from those or from ISO 8601; 0 if it is absent."""
+    value = record.get(key)
+    if not isinstance(value, str) or value.isdecimal():
+        return within_years(key, whole(record, key))
+    try:
+        return within_years(key, iso_time(value) if value else 0)
+    except ValueError:
+        raise unexpected(key, "a time from 1970 to 2262, in ISO 8601", value) from None
+
+
+def iso_time(text: str) -> int:
+    """To the nanosecond, which datetime does not keep. With no offset it is in UTC."""
+    parsed, fraction = datetime.fromisoformat(text), _FRACTION.search(text)
+    since_1970 = parsed.replace(tzinfo=parsed.tzinfo or UTC) - _UNIX_EPOCH
+    rest = int(fraction[1][6:9].ljust(3, "0")) if fraction else 0
+    return since_1970 // timedelta(microseconds=1) * US + rest

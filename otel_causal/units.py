@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
 from otel_causal.basics import MS, SECOND, US
+from otel_causal.fields import iso_time
 
 _NANOSECONDS = {"ns": 1, "us": US, "ms": MS, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
 _NANOSECONDS["d"] = 24 * _NANOSECONDS["h"]
@@ -64,12 +64,6 @@ def moment(text: str) -> int:
             "expected a duration back from now such as 1h, a time such as 2026-03-01T14:05:00Z,"
             " or Unix time"
         ) from None
-
-
-def iso_time(text: str) -> int:
-    parsed = datetime.fromisoformat(text)
-    since_1970 = parsed.replace(tzinfo=parsed.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-    return since_1970 // timedelta(microseconds=1) * US
 
 
 def size(text: str) -> int:

@@ -16,7 +16,7 @@ from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.files import files_in
-from otel_causal.sources.saved import coverage_lines
+from otel_causal.sources.formats.saved import coverage_lines
 from otel_causal.sources.spans import Scope, read_backend, read_files
 
 

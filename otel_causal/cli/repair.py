@@ -20,9 +20,9 @@ from otel_causal.report.source_words import what_is_missing, what_was_read
 from otel_causal.report.words import counted, listed
 from otel_causal.settings import Settings
 from otel_causal.skew.survey import Survey
-from otel_causal.sources.saved import coverage_lines
+from otel_causal.sources.formats.saved import coverage_lines
+from otel_causal.sources.formats.writers import WRITERS
 from otel_causal.sources.spans import Scope
-from otel_causal.sources.writers import WRITERS
 from otel_causal.spans.encode import pack
 from otel_causal.spans.json_format import to_json
 

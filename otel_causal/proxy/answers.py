@@ -13,8 +13,8 @@ from google.protobuf.message import DecodeError
 from otel_causal.basics import InputError
 from otel_causal.fields import Record
 from otel_causal.proxy.records import JaegerSpan, OtlpJsonSpan, ProtobufSpan, Stored, ZipkinSpan
-from otel_causal.sources.formats import converted
-from otel_causal.sources.machines import with_machines
+from otel_causal.sources.formats.detect import converted
+from otel_causal.sources.formats.machines import with_machines
 from otel_causal.spans.schema import WHOLE, TempoAnswer
 
 # Searches too, since Jaeger's and Zipkin's UIs open a trace from them without asking again.

@@ -8,7 +8,7 @@ from typing import Any
 from otel_causal import attributes as names
 from otel_causal.basics import US
 from otel_causal.fields import Record, hex_id, whole
-from otel_causal.sources.jaeger import adjustment
+from otel_causal.sources.formats.jaeger import adjustment
 from otel_causal.spans.json_format import read_id
 from otel_causal.spans.shift import move_times, put_attribute
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import io
+import re
 import sys
 import tempfile
 import zlib
@@ -18,14 +19,14 @@ from otel_causal.basics import InputError
 
 STANDARD_INPUT = Path("-")
 GZIP_MAGIC, ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_PAGE = b"<!doctype html>"
+_PAGE = re.compile(r"\s*(<[!?][^>]*>\s*)*<(!doctype html|html|head|body)", re.IGNORECASE)
 HEAD = 2**16  # bytes that `peek` shows
 
 Progress = Callable[[int], object]
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:
-    """The files named, and those under the folders named, less hidden ones and our own pages."""
+    """The files named, and those under the folders named, less hidden ones and web pages."""
     files = []
     for path in paths:
         if not path.is_dir():
@@ -46,7 +47,7 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
 
 def _is_a_page(file: Path) -> bool:
     with suppress(OSError), file.open("rb") as stream:  # an error is told when it is read
-        return stream.read(len(_PAGE)) == _PAGE
+        return bool(_PAGE.match(stream.read(1024).decode("utf-8-sig", "replace")))
     return False
 
 

@@ -13,8 +13,8 @@ from otel_causal.processor.capture import Capture
 from otel_causal.skew.time_services import TimeServices
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.files import Progress, opened
-from otel_causal.sources.formats import BrokenSpan, OtherSignal, PartialTrace, requests_in
-from otel_causal.sources.saved import Coverage
+from otel_causal.sources.formats.detect import BrokenSpan, OtherSignal, PartialTrace, requests_in
+from otel_causal.sources.formats.saved import Coverage
 from otel_causal.spans.json_format import from_json
 
 _SCRAPES = 120 * SECOND

@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from otel_causal.spans.schema import Ids, OpaqueRequest, parse
+from otel_causal.spans.wire_writing import varint
 
 # Most backends refuse a gRPC request of 4 MiB.
 LARGEST_REQUEST = 4 * 2**20 - 2**16
@@ -147,8 +148,4 @@ def framed(message: bytes) -> bytes:
 
 @lru_cache(maxsize=8192)
 def _header(tag: bytes, length: int) -> bytes:
-    header = bytearray(tag)
-    while length > 0x7F:
-        header.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*header, length])
+    return tag + varint(length)

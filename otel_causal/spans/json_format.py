@@ -8,21 +8,38 @@ from __future__ import annotations
 import base64
 import json
 import math
-from collections.abc import Callable, Iterator
+import operator
+import struct
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
-from google.protobuf.message import EncodeError
+from google.protobuf.message import DecodeError
 
 from otel_causal.basics import InputError
 from otel_causal.spans.schema import STOCK, WHOLE, Signal
+from otel_causal.spans.wire import DELIMITED, FIXED32, FIXED64, VARINT, tag
+from otel_causal.spans.wire_writing import sized, utf8, varint
 
 Convert = Callable[[Any], Any]
+Seen = dict[object, bytes]  # attributes that have been read
+Read = Callable[[Seen, Any], bytes]  # from a JSON value to its field, with its tag
 
 _ID_FIELDS = ("trace_id", "span_id", "parent_span_id")
-_RECORDS = ("spans", "metrics", "log_records")
+_INT32 = struct.Struct("<i")
+# How each kind of integer is written, and a layout that refuses what is out of its range.
+_INTEGERS = {
+    Field.TYPE_INT32: (VARINT, _INT32),
+    Field.TYPE_INT64: (VARINT, struct.Struct("<q")),
+    Field.TYPE_UINT32: (VARINT, struct.Struct("<I")),
+    Field.TYPE_UINT64: (VARINT, struct.Struct("<Q")),
+    Field.TYPE_FIXED32: (FIXED32, struct.Struct("<I")),
+    Field.TYPE_FIXED64: (FIXED64, struct.Struct("<Q")),
+    Field.TYPE_SFIXED64: (FIXED64, struct.Struct("<q")),
+}
+_MOST_SEEN = 2**16
 _64_BITS = (Field.CPPTYPE_INT64, Field.CPPTYPE_UINT64)
 # Tempo's API, and OTLP before 0.19.
 _OLD_NAMES = {
@@ -33,10 +50,11 @@ _OLD_NAMES = {
 
 
 def from_json(signal: Signal, document: object) -> bytes:
+    """The stock parser checks what is read, and puts its fields in their usual order."""
     try:
-        message = WHOLE[signal](**_read_message(_readers(STOCK[signal]), document))
-        return bytes(message.SerializeToString())
-    except (RecursionError, EncodeError):
+        data = _read_message(_readers(STOCK[signal]), {}, document)
+        return bytes(WHOLE[signal].FromString(data).SerializeToString())
+    except (RecursionError, DecodeError):
         raise InputError("not OTLP JSON: its values are nested too deeply") from None
     except (TypeError, ValueError) as error:
         raise InputError(f"not OTLP JSON: {error}") from None
@@ -54,68 +72,103 @@ def _is_repeated(field: Any) -> bool:
     return bool(field.label == Field.LABEL_REPEATED)
 
 
-_tables: dict[Any, dict[str, tuple[str, Convert]]] = {}
+_tables: dict[Any, dict[str, Read]] = {}
 
 
-def _readers(descriptor: Any) -> dict[str, tuple[str, Convert]]:
-    """Each accepted key's field and converter. Registered before it is filled: values recurse."""
+def _readers(descriptor: Any) -> dict[str, Read]:
+    """For each accepted key, what writes its field. Registered first, since values recurse."""
     if descriptor not in _tables:
         table = _tables[descriptor] = {}
         for field in descriptor.fields:
-            each = _read_lazily if field.name in _RECORDS else _read_list
-            read = partial(each, _reader(field)) if _is_repeated(field) else _reader(field)
+            read = _reader(field)
+            if _is_repeated(field):
+                is_attribute = field.message_type and field.message_type.name == "KeyValue"
+                read = partial(_read_attributes if is_attribute else _read_list, read)
             for key in (field.name, field.json_name, *_OLD_NAMES.get(field.name, [])):
-                table[key] = field.name, read
+                table[key] = read
     return _tables[descriptor]
 
 
-def _reader(field: Any) -> Convert:
+def _reader(field: Any) -> Read:
+    if field.type == Field.TYPE_MESSAGE:
+        head, readers = varint(tag(field.number, DELIMITED)), _readers(field.message_type)
+        return lambda seen, value: head + sized(_read_message(readers, seen, value))
+    wire_type, encoded = _scalar(field)
+    head = varint(tag(field.number, wire_type))
+    return lambda seen, value: head + encoded(value)
+
+
+def _scalar(field: Any) -> tuple[int, Callable[[Any], bytes]]:
     match field.type:
-        case Field.TYPE_MESSAGE:
-            return partial(_read_message, _readers(field.message_type))
         case Field.TYPE_STRING:
-            return _read_string
+            return DELIMITED, lambda value: sized(_read_string(value))
         case Field.TYPE_BYTES:
-            return read_id if field.name in _ID_FIELDS else _read_base64
+            read = read_id if field.name in _ID_FIELDS else _read_base64
+            return DELIMITED, lambda value: sized(read(value))
         case Field.TYPE_ENUM:
-            return partial(_read_enum, {v.name: v.number for v in field.enum_type.values})
+            numbers = {value.name: value.number for value in field.enum_type.values}
+            return VARINT, lambda value: _checked(_INT32, _read_enum(numbers, value))
         case Field.TYPE_DOUBLE:
-            return float
+            return FIXED64, lambda value: struct.pack("<d", float(value))
         case Field.TYPE_BOOL:
-            return lambda value: value
-    return _read_integer
+            return VARINT, lambda value: varint(bool(operator.index(value)))
+        case Field.TYPE_SINT32:
+            return VARINT, lambda value: _zigzag(_read_integer(value))
+    wire_type, layout = _INTEGERS[field.type]
+    if wire_type == VARINT:
+        return VARINT, lambda value: _checked(layout, _read_integer(value))
+    return wire_type, lambda value: layout.pack(_read_integer(value))
 
 
-def _read_message(readers: dict[str, tuple[str, Convert]], document: object) -> dict[str, Any]:
+def _checked(layout: struct.Struct, number: int) -> bytes:
+    layout.pack(number)
+    return varint(number)
+
+
+def _zigzag(number: int) -> bytes:
+    _INT32.pack(number)
+    return varint(number << 1 ^ number >> 31)
+
+
+def _read_message(readers: dict[str, Read], seen: Seen, document: object) -> bytes:
     if not isinstance(document, dict):
         raise ValueError(f"expected an object, not {document!r:.40}")
-    fields = {}
+    fields = []
     for key, value in document.items():
         if value is not None and key in readers:
-            name, read = readers[key]
             try:
-                fields[name] = read(value)
-            except (TypeError, ValueError, ArithmeticError) as error:
+                fields.append(readers[key](seen, value))
+            except (TypeError, ValueError, ArithmeticError, struct.error) as error:
                 raise ValueError(f"{key}: {error}"[-300:]) from None
-    return fields
+    return b"".join(fields)
 
 
-def _read_list(read: Convert, items: object) -> list[Any]:
+def _read_list(read: Read, seen: Seen, items: object) -> bytes:
     if not isinstance(items, list):
         raise ValueError(f"expected a list, not {items!r:.40}")
-    return [read(item) for item in items]
+    return b"".join([read(seen, item) for item in items])
 
 
-def _read_lazily(read: Convert, items: object) -> Iterator[Any]:
-    """Records go into the message one by one, so that there is never a second tree of dicts."""
-    return map(read, _read_list(lambda item: item, items))
+def _read_attributes(read: Read, seen: Seen, items: object) -> bytes:
+    """Most repeat from span to span, so each is read once for a request."""
+    if type(items) is not list or len(seen) > _MOST_SEEN:
+        return _read_list(read, seen, items)
+    found = []
+    for item in items:
+        try:
+            ((kind, value),) = item["value"].items()
+            field = seen.get(key := (read, item["key"], kind, value))
+        except (AttributeError, LookupError, TypeError, ValueError):  # it is no plain one
+            found.append(read(seen, item))
+            continue
+        found.append(field or seen.setdefault(key, read(seen, item)))
+    return b"".join(found)
 
 
 def _read_string(value: object) -> bytes:
     if not isinstance(value, str):
         raise ValueError(f"expected a string, not {value!r:.40}")
-    # JavaScript cuts long values in the middle of a surrogate pair.
-    return value.encode(errors="replace")
+    return utf8(value)
 
 
 def _read_base64(value: str) -> bytes:

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.basics import SECOND, US
-from otel_causal.sources.formats import requests_in
+from otel_causal.sources.formats.detect import requests_in
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.interop.jaeger import running_jaeger, spans_in
 from tests.support.running import Sidecar, eventually, run

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from otel_causal.sources.formats import requests_in
+from otel_causal.sources.formats.detect import requests_in
 from otel_causal.spans.json_format import to_json
 
 

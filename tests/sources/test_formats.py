@@ -10,7 +10,7 @@ from otel_causal.basics import InputError
 from otel_causal.processor.capture import Capture
 from otel_causal.settings import Settings
 from otel_causal.sources.files import files_in
-from otel_causal.sources.formats import requests_in
+from otel_causal.sources.formats.detect import requests_in
 from otel_causal.sources.spans import read_files
 from otel_causal.spans.encode import count_records
 from otel_causal.spans.schema import WholeSpan

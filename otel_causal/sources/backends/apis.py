@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from otel_causal.basics import MS, SECOND, US
 from otel_causal.sources.backends.client import Client, Unexpected
-from otel_causal.sources.jaeger import was_adjusted
+from otel_causal.sources.formats.jaeger import was_adjusted
 
 _JAEGER_ITSELF = {"jaeger", "jaeger-all-in-one", "jaeger-query"}  # which traces our searches
 

@@ -17,7 +17,7 @@ from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.backends.client import Client, run_to_its_end
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
 from otel_causal.sources.backends.sweep import Sweep
-from otel_causal.sources.formats import PartialTrace, converted
+from otel_causal.sources.formats.detect import PartialTrace, converted
 from otel_causal.spans.schema import WHOLE
 from otel_causal.spans.values import by_key, text
 

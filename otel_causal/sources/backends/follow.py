@@ -13,7 +13,7 @@ from otel_causal.basics import SECOND, InputError, OverLimit
 from otel_causal.sources.backends.apis import Api, Search, whole_id
 from otel_causal.sources.backends.client import Client, Unexpected
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
-from otel_causal.sources.formats import converted
+from otel_causal.sources.formats.detect import converted
 from otel_causal.spans.encode import in_runs, runs_of, whole
 from otel_causal.spans.schema import WHOLE
 

@@ -4,31 +4,39 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count, islice
 from typing import Any
 
 from otel_causal.basics import InputError
 from otel_causal.compression import decompressed
-from otel_causal.fields import at
-from otel_causal.sources import saved
-from otel_causal.sources.console import MARK, PART, console_span, is_console
-from otel_causal.sources.documents import documents, is_json, lines_of, text_of
+from otel_causal.fields import Record, at
 from otel_causal.sources.files import HEAD, ZSTD_MAGIC
-from otel_causal.sources.jaeger import is_jaeger, jaeger_requests
-from otel_causal.sources.logs import Broken, objects_in
-from otel_causal.sources.machines import with_machines
-from otel_causal.sources.tagged import request_of
-from otel_causal.sources.zipkin import is_zipkin, zipkin_request
+from otel_causal.sources.formats import console, jaeger, saved, stored, xray, zipkin
+from otel_causal.sources.formats.documents import documents, is_json, lines_of, text_of
+from otel_causal.sources.formats.logs import DOCKERS_OPENING, Broken, objects_in
+from otel_causal.sources.formats.machines import with_machines
+from otel_causal.sources.formats.records import SpanRecord, request_of
 from otel_causal.spans.json_format import from_json
 from otel_causal.spans.schema import Signal
 from otel_causal.spans.wire import varint
 
 UNKNOWN_FORMAT = (
     "not in a known format. Known: OTLP as JSON, JSON lines or protobuf (raw or length-prefixed),"
-    " Tempo's API replies, Jaeger JSON, Zipkin v2 JSON, and a log of the Python SDK's console"
-    " exporter; each plain, gzip or zstd. PyTorch profiles are for `stragglers`"
+    " the JSON of Tempo, Jaeger, Zipkin v2 and X-Ray, spans from ClickHouse, OpenSearch or"
+    " Elasticsearch as JSON, and a log of the Python SDK's console exporter; each plain, gzip or"
+    " zstd. PyTorch profiles are for `stragglers`"
 )
+# The formats with an object for each span: how to know one, and how to read it.
+_FORMATS: list[tuple[Callable[[Record], bool], Callable[[Record], list[SpanRecord]]]] = [
+    (stored.COLLECTOR.has, stored.COLLECTOR.spans),
+    (stored.SIGNOZ.has, stored.SIGNOZ.spans),
+    (stored.DATA_PREPPER.has, stored.DATA_PREPPER.spans),
+    (stored.ELASTIC.has, stored.ELASTIC.spans),
+    (jaeger.is_jaeger_span, jaeger.stored_spans),
+    (console.is_console, console.console_spans),
+    (xray.is_segment, xray.segment_spans),
+]
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
 _OTHER_SIGNALS: dict[str, Signal] = {
     "resourceMetrics": "metrics",
@@ -36,9 +44,15 @@ _OTHER_SIGNALS: dict[str, Signal] = {
     "resourceLogs": "logs",
     "resource_logs": "logs",
 }
-_KNOWN_KEY = re.compile(r'"(resource(Spans|Metrics|Logs|_[a-z]+)|batches|processes|traceI[dD])"')
+_KNOWN_KEY = re.compile(
+    r'"(resource(Spans|Metrics|Logs|_[a-z]+)|batches|processes|[tT]raceI[dD]|trace_id|Segments)"'
+)
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")  # which protobuf has, and text seldom
-_SPANS_AT_ONCE = 500
+_SPANS_AT_ONCE = 1000
+_DEEPEST, _ITEMS_TRIED = 3, 3  # of lists within lists; and to know a list of Zipkin's spans
+_WRAPPERS = frozenset(
+    ["hits", "_source", "index", "create", "meta", "Traces", "Segments", "Document"]
+)
 _PIECE, _LARGEST_MESSAGE = 2**20, 2**31
 _FRAME_OPENINGS = b"\n", b"{", b"(", b"\0"
 _LARGEST_FRAME = 2**27  # keeps a length's first byte below any that opens text or a request
@@ -59,15 +73,18 @@ class OtherSignal(bytes):
     document: dict[str, Any]
 
 
+Part = bytes | list[SpanRecord]  # a request, or spans that are yet to go into one
+Parts = Iterator[tuple[str, Part]]  # each after a phrase that says where it stands
+
+
 def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
     """Each request's protobuf bytes, after a phrase that says where it stands."""
     head = stream.peek(256)
     is_framed = int.from_bytes(head[:4]) < _LARGEST_FRAME and head[4:5] in _FRAME_OPENINGS
     if not is_framed and _is_log(head):
-        yield from _from_log(stream)
+        yield from _in_requests(_from_log(stream))
     elif is_json(head):
-        for line, document in documents(stream):
-            yield from converted(f"line {line}", document)
+        yield from _in_requests(_parts_at(f"line {n}", one) for n, one in documents(stream))
     elif is_framed:
         yield from _frames(stream)
     elif head.startswith(b"\n") and head.strip():
@@ -77,8 +94,10 @@ def requests_in(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
 
 
 def _unknown(head: bytes) -> InputError:
-    opening = head.strip().splitlines()[0][:20].decode(errors="replace")
-    return InputError(f"begins with {opening!r}, so it is {UNKNOWN_FORMAT}")
+    opening = " ".join(text_of(head).strip().partition("\n")[0][:20].split())
+    is_text = opening.isprintable() and "\ufffd" not in opening
+    what = f"begins with {opening!r}" if is_text else "is binary data"
+    return InputError(f"{what}, so it is {UNKNOWN_FORMAT}")
 
 
 def _is_log(head: bytes) -> bool:
@@ -89,26 +108,21 @@ def _is_log(head: bytes) -> bool:
         return False
     is_other_json = text.lstrip("\ufeff \t\r\n").startswith("{") and _KNOWN_KEY.search(text)
     may_be_one = len(head) >= HEAD and not is_other_json and not _CONTROL.search(text[:256])
-    return may_be_one or bool(MARK.search(text))
+    return may_be_one or text.startswith(DOCKERS_OPENING) or bool(console.MARK.search(text))
 
 
-def _from_log(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
-    head, spans, found = stream.peek(256), [], 0
+def _from_log(stream: io.BufferedReader) -> Iterator[Parts]:
+    head, has_spans = stream.peek(256), False
     for line, document in objects_in(lines_of(stream)):
-        place = f"line {line}"
-        if is_console(document):
-            with at(place):
-                spans.append(console_span(document))
-            if not (found := found + 1) % _SPANS_AT_ONCE:
-                yield place, request_of(spans)
-                spans = []
-        elif isinstance(document, Broken) and PART.search(document.text):
-            yield place, BrokenSpan()
-        elif isinstance(document, dict) and "resourceSpans" in document:
-            yield from converted(place, document)
-    if not found:
+        if console.is_console(document) or (
+            isinstance(document, dict) and "resourceSpans" in document
+        ):
+            has_spans = True
+            yield _parts_at(f"line {line}", document)
+        elif isinstance(document, Broken) and console.PART.search(document.text):
+            yield iter([(f"line {line}", BrokenSpan())])
+    if not has_spans:
         raise _unknown(head)
-    yield "the last spans", request_of(spans)
 
 
 def _pieces(stream: io.BufferedReader) -> Iterator[bytes]:
@@ -150,37 +164,75 @@ def _unzipped(frame: bytes) -> bytes:
 
 
 def converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:
+    return _in_requests([_parts_at(place, document)])
+
+
+def _in_requests(documents: Iterable[Parts]) -> Iterator[tuple[str, bytes]]:
+    """A request has a fixed cost, so spans are gathered from one document after another."""
+    place, spans = "", list[SpanRecord]()
+    for place, part in chain.from_iterable(documents):
+        if isinstance(part, list):
+            spans += part
+        if spans and (len(spans) >= _SPANS_AT_ONCE or isinstance(part, bytes)):
+            yield place, with_machines(request_of(spans))
+            spans = []
+        if isinstance(part, bytes):
+            yield place, part
+    if spans:
+        yield place, with_machines(request_of(spans))
+
+
+def _parts_at(place: str, document: Any) -> Parts:
     with at(place):
-        for request in _from_list(document) if isinstance(document, list) else _from_one(document):
-            yield place, request
+        for part in _parts(document, _DEEPEST):
+            yield place, part
 
 
-def _from_list(items: list[Any]) -> Iterator[bytes]:
-    """Zipkin's spans, or a list of what could stand alone: its traces, or `jq -s` output."""
-    if any(map(is_zipkin, items)):
-        yield from _from_one(items)
-        return
-    for number, item in enumerate(items, 1):
-        with at(f"item {number}"):
-            yield from _from_one(item)
-
-
-def _from_one(document: Any) -> Iterator[bytes]:
-    if document in ([], {}):
-        return
-    if isinstance(document, list) and any(map(is_zipkin, document)):
-        yield with_machines(zipkin_request(document))
-    elif not isinstance(document, dict):
+def _parts(document: Any, depth: int) -> Iterator[Part]:
+    if isinstance(document, dict):
+        document = _unwrapped(document)
+    if isinstance(document, dict):
+        yield from _from_object(document)
+    elif not isinstance(document, list) or not depth:
         raise InputError(UNKNOWN_FORMAT)
-    elif is_zipkin(document):
-        yield with_machines(zipkin_request([document]))
-    elif is_jaeger(document):
-        yield from map(with_machines, jaeger_requests(document))
-    elif is_console(document):
-        yield request_of([console_span(document)])
+    elif any(map(zipkin.is_zipkin, islice(document, _ITEMS_TRIED))):
+        yield from zipkin.zipkin_traces(document)
+    else:
+        for number, item in enumerate(document, 1):
+            with at(f"item {number}"):
+                yield from _parts(item, depth - 1)
+
+
+def _unwrapped(document: Record) -> Any:
+    """What a store's or an API's reply holds."""
+    if _WRAPPERS.isdisjoint(document):
+        return document
+    match document:
+        case {"hits": {"hits": list(inner)}} | {"meta": list(), "data": list(inner)}:
+            if document.get("timed_out") or document.get("exception"):
+                raise InputError("the store did not finish this answer")
+            return inner
+        case {"Traces": list(inner)} | {"Segments": list(inner)} | {"_source": dict(inner)}:
+            return inner
+        case {"Document": _}:
+            return xray.segment_in(document)
+        case {"index": dict(), **rest} | {"create": dict(), **rest} if not rest:
+            return {}  # the line before each document, in a bulk request
+    return document
+
+
+def _from_object(document: Record) -> Iterator[Part]:
+    for is_of_it, read in _FORMATS:
+        if is_of_it(document):
+            yield read(document)
+            return
+    if zipkin.is_zipkin(document):
+        yield from zipkin.zipkin_traces([document])
+    elif jaeger.is_jaeger(document):
+        yield from jaeger.jaeger_traces(document)
     elif saved.KEY in document:
         yield saved.coverage_in(document[saved.KEY])
-    else:
+    elif document:
         yield from _from_otlp(document)
 
 

@@ -1,4 +1,4 @@
-"""Jaeger's JSON: its query API's replies, its UI's downloads, or one trace from either."""
+"""Jaeger's JSON: its query API's replies, its UI's downloads, and the spans that it stores."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ from otel_causal.fields import (
     hex_id,
     nanoseconds,
     optional,
+    signed,
     unexpected,
     whole,
 )
-from otel_causal.sources.tagged import Event, Link, TaggedSpan, Tags, request_of
+from otel_causal.sources.formats.records import Event, Link, SpanRecord, Tags
 
 _SAMPLED = 1  # the one flag that Jaeger and W3C trace context share
 _REF_TYPE = "opentracing.ref_type"
@@ -30,6 +31,7 @@ _OTLP_WARNINGS = "@jaeger@warnings"
 _ADJUSTED = re.compile(r"This span's timestamps were adjusted by (-?)(.*)")
 _GO_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([^0-9.]+)")
 _NANOSECONDS = {"h": 3600 * 10**9, "m": 60 * 10**9, "s": 10**9, "ms": 10**6, "µs": 1000, "ns": 1}
+_AS_THEY_ARE = {"string": str, "bool": bool, "int64": int, "float64": float}
 _TYPES: dict[str, Callable[[Any], object]] = {
     "bool": lambda value: {"true": True, "false": False}[str(value).lower()],
     "int64": lambda value: whole({"value": value}, "value"),
@@ -71,8 +73,16 @@ def _is_trace(value: object) -> bool:
     )
 
 
-def jaeger_requests(document: Record) -> Iterator[bytes]:
-    """One request for each trace."""
+def is_jaeger_span(record: Record) -> bool:
+    """As it stores one in OpenSearch, with its process."""
+    return "traceID" in record and "spanID" in record
+
+
+def stored_spans(record: Record) -> list[SpanRecord]:
+    return [_span({}, record)]
+
+
+def jaeger_traces(document: Record) -> Iterator[list[SpanRecord]]:
     if _is_adjusted_otlp(document):
         # Some versions move a span's end with its start and some do not, under the same warning.
         raise InputError(
@@ -89,10 +99,10 @@ def jaeger_requests(document: Record) -> Iterator[bytes]:
             raise unexpected(place, "an object", trace)
         with at(place):
             spans = _spans(trace)
-        yield request_of(spans)
+        yield spans
 
 
-def _spans(trace: Record) -> list[TaggedSpan]:
+def _spans(trace: Record) -> list[SpanRecord]:
     if "spans" not in trace:
         raise unexpected("spans", "a list", None)
     processes = optional(trace, "processes", dict)
@@ -102,7 +112,7 @@ def _spans(trace: Record) -> list[TaggedSpan]:
 
 
 def _resource(process: Record) -> Tags:
-    tags = _tags(process, "tags")
+    tags = _all_tags(process)
     if type(tags.get("ip")) is int:  # older clients pack it into 32 bits, signed or not
         tags["ip"] = str(IPv4Address(tags["ip"] % 2**32))
     if service := optional(process, "serviceName", str):
@@ -110,26 +120,30 @@ def _resource(process: Record) -> Tags:
     return tags
 
 
-def _span(resources: dict[str, Tags], record: Record) -> TaggedSpan:
-    tags, warnings = _tags(record, "tags"), optional(record, "warnings", list)
-    if jaegers := [one for one in warnings if not str(one).startswith(names.NOTE_OPENING)]:
-        tags["jaeger.warnings"] = jaegers
-    moved = adjustment(warnings)
+def _span(resources: dict[str, Tags], record: Record) -> SpanRecord:
+    tags, moved = _all_tags(record), 0
+    if record.get("warnings"):
+        warnings = optional(record, "warnings", list)
+        if jaegers := [one for one in warnings if not str(one).startswith(names.NOTE_OPENING)]:
+            tags["jaeger.warnings"] = jaegers
+        moved = adjustment(warnings)
     start = _time(record, "startTime", moved)
-    span = TaggedSpan(
-        trace_id=hex_id(record, "traceID", 16),
-        span_id=hex_id(record, "spanID", 8),
-        parent_id=hex_id(record, "parentSpanID", 8) if record.get("parentSpanID") else b"",
-        name=optional(record, "operationName", str),
-        start=start,
-        end=_end(record, start),
-        resource=_resource_of(record, resources),
-        tags=tags,
-        events=each("log", optional(record, "logs", list), partial(_event, moved)),
-        links=each("reference", optional(record, "references", list), _link),
-        flags=whole(record, "flags") & _SAMPLED,
+    span = SpanRecord(
+        hex_id(record, "traceID", 16),
+        hex_id(record, "spanID", 8),
+        hex_id(record, "parentSpanID", 8) if record.get("parentSpanID") else b"",
+        optional(record, "operationName", str),
+        start,
+        _end(record, start),
+        _resource_of(record, resources),
+        tags,
     )
-    _choose_parent(span)
+    if record.get("flags"):
+        span.flags = whole(record, "flags") & _SAMPLED
+    if record.get("logs"):
+        span.events = each("log", optional(record, "logs", list), partial(_event, moved))
+    if record.get("references"):
+        _take_references(span, optional(record, "references", list))
     return span
 
 
@@ -155,19 +169,13 @@ def adjustment(warnings: list[Any]) -> int:
     return 0
 
 
-def _signed(record: Record, key: str) -> int:
-    """Jaeger writes times unsigned, so negative ones wrap around."""
-    number = whole(record, key)
-    return number - 2**64 if number >= 2**63 else number
-
-
 def _time(record: Record, key: str, moved: int) -> int:
-    time = _signed(record, key)
+    time = signed(record, key)
     return nanoseconds(key, time - moved) if time > 0 else 0  # Go's unset time is negative
 
 
 def _end(record: Record, start: int) -> int:
-    duration = _signed(record, "duration")
+    duration = signed(record, "duration")
     known = start and record.get("duration") is not None
     return nanoseconds("duration", start // 1000 + duration) if known else 0
 
@@ -187,21 +195,46 @@ def _link(reference: Record) -> Link:
     return Link(*ids, {_REF_TYPE: relation})
 
 
-def _choose_parent(span: TaggedSpan) -> None:
-    """As Jaeger does: the first CHILD_OF within the trace, else the first FOLLOWS_FROM."""
-    inside = [link for link in span.links if link.trace_id == span.trace_id and any(link.span_id)]
+def _take_references(span: SpanRecord, references: list[Any]) -> None:
+    """As Jaeger does, the parent is the first CHILD_OF within the trace, else the first
+    FOLLOWS_FROM. The others are links."""
+    span.links = links = each("reference", references, _link)
+    inside = [link for link in links if link.trace_id == span.trace_id and any(link.span_id)]
     if any(span.parent_id):
         inside = [link for link in inside if link.span_id == span.parent_id]
     if inside:
-        parent = min(inside, key=lambda link: link.tags[_REF_TYPE] != "child_of")
-        span.links.remove(parent)
+        parent = inside[0] if len(inside) == 1 else min(inside, key=_only_follows)
+        links.remove(parent)
         span.parent_id = parent.span_id
-        if parent.tags[_REF_TYPE] != "child_of":
+        if _only_follows(parent):
             span.tags |= parent.tags
 
 
+def _only_follows(link: Link) -> bool:
+    return bool(link.tags[_REF_TYPE] != "child_of")
+
+
+def _all_tags(record: Record) -> Tags:
+    """In a store, some may be the fields of an object, with @ for their dots."""
+    tags = _tags(record, "tags")
+    if "tag" in record:
+        tags |= {key.replace("@", "."): one for key, one in optional(record, "tag", dict).items()}
+    return tags
+
+
 def _tags(record: Record, key: str) -> Tags:
-    return dict(each(key.removesuffix("s"), optional(record, key, list), _tag))
+    tags = optional(record, key, list)
+    try:  # nearly all have the type that they say, and need no closer look
+        found = {
+            tag["key"]: tag["value"]
+            for tag in tags
+            if _AS_THEY_ARE[tag["type"]] is type(tag["value"])
+        }
+        if len(found) == len(tags) and "".join(found):
+            return found
+    except (KeyError, TypeError):
+        pass
+    return dict(each(key.removesuffix("s"), tags, _tag))
 
 
 def _tag(tag: Record) -> tuple[str, object]:

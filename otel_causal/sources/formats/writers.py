@@ -12,7 +12,7 @@ from typing import Any
 from otel_causal import attributes as names
 from otel_causal.basics import US
 from otel_causal.fields import Record
-from otel_causal.sources.tagged import KINDS, Tags
+from otel_causal.sources.formats.records import KINDS, Tags
 from otel_causal.spans.schema import WHOLE
 
 # By a span's trace id, id and kind.

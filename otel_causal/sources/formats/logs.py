@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _LINE = re.compile(
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _INSIDE = re.compile(r"""\s+(["{}\[\]]|(-?[\d.e+-]+|true|false|null|NaN|-?Infinity),?$)""")
+DOCKERS_OPENING = '{"log":'
 _decoder = json.JSONDecoder()
 
 
@@ -29,7 +31,7 @@ class Broken(NamedTuple):
 def objects_in(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
     """Each object, on one line or indented over many, after the number of its first line."""
     unfinished: dict[str | None, tuple[int, list[str]]] = {}  # by writer
-    for number, line in enumerate(lines, 1):
+    for number, line in _as_printed(lines):
         parts = _LINE.fullmatch(_COLOUR.sub("", line))
         assert parts
         writer, text = parts["writer"], parts["text"].rstrip()
@@ -45,6 +47,20 @@ def objects_in(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
             yield number, _parsed(text[text.index('{"') :])
     for first, gathered in unfinished.values():
         yield first, Broken("".join(gathered))
+
+
+def _as_printed(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Docker's own log files hold each line in an object, and a long one in several."""
+    begun = defaultdict[str, str](str)  # by stream
+    for number, line in enumerate(lines, 1):
+        match _parsed(line) if line.startswith(DOCKERS_OPENING) else None:
+            case {"log": str(text), "stream": str(stream)}:
+                begun[stream] += text
+                if text.endswith("\n"):
+                    yield number, begun.pop(stream)
+            case _:
+                yield number, line
+    yield from ((number, text) for text in begun.values())
 
 
 def _parsed(text: str) -> Any:

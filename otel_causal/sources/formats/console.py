@@ -5,9 +5,16 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from otel_causal import units
-from otel_causal.fields import Record, at, each, hex_id, optional, unexpected
-from otel_causal.sources.tagged import Event, Link, TaggedSpan
+from otel_causal.fields import Record, at, each, hex_id, instant, optional
+from otel_causal.sources.formats.records import (
+    KIND,
+    STATUS,
+    STATUS_MESSAGE,
+    TRACE_STATE,
+    Event,
+    Link,
+    SpanRecord,
+)
 
 MARK = re.compile(r'"kind": ?"SpanKind\.')
 PART = re.compile(r'"(context|start_time|telemetry\.sdk\.name)":')  # of a span, if not all of it
@@ -19,28 +26,29 @@ def is_console(document: Any) -> bool:
     return isinstance(context, dict) and "span_id" in context and "start_time" in document
 
 
-def console_span(record: Record) -> TaggedSpan:
+def console_spans(record: Record) -> list[SpanRecord]:
     trace_id, span_id, state = _context(record)
     status, resource = optional(record, "status", dict), optional(record, "resource", dict)
     fields = {
-        "span.kind": optional(record, "kind", str).removeprefix("SpanKind."),
-        "otel.status_code": optional(status, "status_code", str),
-        "otel.status_description": optional(status, "description", str),
-        "w3c.tracestate": state,
+        KIND: optional(record, "kind", str).removeprefix("SpanKind."),
+        STATUS: optional(status, "status_code", str),
+        STATUS_MESSAGE: optional(status, "description", str),
+        TRACE_STATE: state,
     }
-    return TaggedSpan(
+    span = SpanRecord(
         trace_id=trace_id,
         span_id=span_id,
         parent_id=_id(record, "parent_id", 8) if record.get("parent_id") else b"",
         name=optional(record, "name", str),
-        start=_time(record, "start_time"),
-        end=_time(record, "end_time"),
+        start=instant(record, "start_time"),
+        end=instant(record, "end_time"),
         # Older releases print the attributes alone.
         resource=optional(resource, "attributes", dict) if "attributes" in resource else resource,
         tags=optional(record, "attributes", dict) | {k: v for k, v in fields.items() if v},
         events=each("event", optional(record, "events", list), _event),
         links=each("link", optional(record, "links", list), _link),
     )
+    return [span]
 
 
 def _context(record: Record) -> tuple[bytes, bytes, str]:
@@ -55,19 +63,9 @@ def _id(record: Record, key: str, size: int) -> bytes:
     return hex_id({key: optional(record, key, str).removeprefix("0x")}, key, size)
 
 
-def _time(record: Record, key: str) -> int:
-    try:
-        time = units.iso_time(text) if (text := optional(record, key, str)) else 0
-    except ValueError:
-        time = -1
-    if not 0 <= time < 2**63:
-        raise unexpected(key, "a time from 1970 to 2262, in ISO 8601", record[key])
-    return time
-
-
 def _event(record: Record) -> Event:
     name, tags = optional(record, "name", str), optional(record, "attributes", dict)
-    return Event(_time(record, "timestamp"), name, tags)
+    return Event(instant(record, "timestamp"), name, tags)
 
 
 def _link(record: Record) -> Link:

@@ -1,0 +1,27 @@
+"""Write protobuf's wire format. Joining bytes is several times quicker than filling messages."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+
+@lru_cache(maxsize=2**13)
+def varint(number: int) -> bytes:
+    """A negative one is written as its 64-bit complement."""
+    number &= 2**64 - 1
+    found = bytearray()
+    while number > 0x7F:
+        found.append(number & 0x7F | 0x80)
+        number >>= 7
+    found.append(number)
+    return bytes(found)
+
+
+def sized(content: bytes) -> bytes:
+    """After its length, as it follows the tag of a string or a message."""
+    return varint(len(content)) + content
+
+
+def utf8(text: str) -> bytes:
+    # JavaScript cuts long values in the middle of a surrogate pair.
+    return text.encode(errors="replace")
