@@ -88,6 +88,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.stragglers
 	$(BIN)/python -m tests.bench.marking
 	$(BIN)/python -m tests.bench.recorders
+	$(BIN)/python -m tests.bench.clickhouse
 	$(BIN)/python -m tests.bench.pods
 
 # Rewrites the results in docs/experiment.md. Needs Linux, a JDK, Maven and a C compiler.

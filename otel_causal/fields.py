@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from binascii import unhexlify
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -63,13 +64,16 @@ def each(noun: str, items: list[Any], read: Callable[[Record], T]) -> list[T]:
 
 def hex_id(record: Record, key: str, size: int) -> bytes:
     """An id of `size` bytes. Writers drop leading zeros, and older trace ids have 64 bits."""
-    value: Any = record.get(key)
+    return from_hex(key, record.get(key), size)
+
+
+def from_hex(key: str, digits: Any, size: int) -> bytes:
     try:
-        if value.isalnum() and len(found := bytes.fromhex(value.zfill(2 * size))) == size:
+        if digits and len(found := unhexlify(digits.zfill(2 * size))) == size:
             return found
     except (AttributeError, TypeError, ValueError):
         pass
-    raise unexpected(key, f"a string of up to {2 * size} hex digits", value)
+    raise unexpected(key, f"a string of up to {2 * size} hex digits", digits)
 
 
 def whole(record: Record, key: str) -> int:

@@ -17,7 +17,13 @@ from otel_causal.basics import InputError
 from otel_causal.units import Address, Reference
 
 PREFIX = "OTEL_CAUSAL_"
-BACKENDS = "jaeger", "jaeger-v1", "jaeger-v3", "zipkin", "tempo"
+STORES = {"clickhouse": "ClickHouse", "opensearch": "OpenSearch", "elasticsearch": "Elasticsearch"}
+BACKENDS = {
+    **dict.fromkeys(["jaeger", "jaeger-v1", "jaeger-v3"], "Jaeger"),
+    "zipkin": "Zipkin",
+    "tempo": "Tempo",
+    **STORES,
+}
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 # Kubernetes gives every pod these for a Service named otel-causal or otel-causal-something.
 _SERVICE_LINK = re.compile(r"OTEL_CAUSAL_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)")
@@ -246,6 +252,12 @@ class Settings:
         "KIND",
         f"What is at --from: {', '.join(BACKENDS)}.  [default: ask it]",
         used_by="serve fetch proxy",
+    )
+    table: str | None = _setting(
+        str,
+        "NAME",
+        "The table or the indices to read, in a store.  [default: find it]",
+        used_by="serve fetch",
     )
     header: tuple[str, ...] = _setting(
         str,

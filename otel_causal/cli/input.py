@@ -26,7 +26,7 @@ from otel_causal.sources.spans import Scope
 _OPTIONS: tuple[Callable[[options.Command], options.Command], ...] = (
     click.argument("paths", metavar="[FILE]...", nargs=-1),
     click.option(
-        "--from", "url", metavar="URL", help="A Jaeger, Zipkin or Tempo, in place of files."
+        "--from", "url", metavar="URL", help="A backend or a store of spans, in place of files."
     ),
     options.period_options,
     click.option(
@@ -83,6 +83,7 @@ def _input(
         if not paths:
             raise InputError("give a FILE, or a backend's address as --from URL")
         fetching = {"service": settings.service, "backend": settings.backend, "save": given["save"]}
+        fetching["table"] = settings.table
         if flags := [name for name, value in fetching.items() if value]:
             raise InputError(f"--{flags[0]} goes with --from, not with files")
         return Input([*map(Path, paths)], scope=scope)

@@ -47,7 +47,7 @@ def _fetch(source: Input, backend: Backend, capture: Capture, progress: Progress
         progress.fetching() as advance,
         surviving_closed_pipes(),
     ):
-        read_backend(backend, capture, source.scope, on_trace=on_trace, tell=progress.tell)
+        read_backend(backend, capture, source.scope, on_trace, progress.tell, bool(saved))
         library.refuse_an_empty_period(capture)  # before it replaces an earlier --save
         if saved:
             saved.writelines(coverage_lines(capture.fetched))

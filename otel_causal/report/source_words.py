@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from otel_causal.processor.capture import Fetched
 from otel_causal.report.words import counted, listed, moment
+from otel_causal.settings import BACKENDS
 
 NO_TIME_SERVICES = (
     "--prometheus decides nothing: it has no node_timex_maxerror_seconds of this period for a"
@@ -35,7 +36,7 @@ def caveats(sources: list[Fetched]) -> Iterator[str]:
 
 def what_is_missing(fetched: Fetched) -> Iterator[str]:
     for phrase in fetched.missing:
-        yield f"Missing from {fetched.backend.title()}'s traces: {phrase}."
+        yield f"Missing from {_name(fetched)}'s traces: {phrase}."
 
 
 def nothing_found(fetched: Fetched) -> str:
@@ -48,9 +49,13 @@ def _holds(fetched: Fetched) -> str:
 
 
 def _where(fetched: Fetched) -> str:
-    return f"{fetched.backend.title()} at {fetched.url}"
+    return f"{_name(fetched)} at {fetched.url}"
 
 
 def _period(fetched: Fetched) -> str:
     services = f"of {listed(fetched.services)} " if fetched.services else ""
     return f"{services}from {moment(fetched.since)} to {moment(fetched.until)}"
+
+
+def _name(fetched: Fetched) -> str:
+    return BACKENDS.get(fetched.backend, fetched.backend)

@@ -31,9 +31,7 @@ class Following(Collector):
     def __init__(self, url: str, settings: Settings, pipeline: Pipeline, metrics: Metrics) -> None:
         backend = backend_of(url, settings)
         self._client = Client(backend, log.info)
-        self._follower = Follower(
-            self._client, backend.kind, backend.services, settings.sample, settings.lag
-        )
+        self._follower = Follower(self._client, backend, settings.sample, settings.lag)
         self._poller = Poller(self._client, self._follower.poll, POLL_SECONDS)
         self._pipeline, self._metrics, self._sample = pipeline, metrics, settings.sample
         self._trace_url: str | None = None

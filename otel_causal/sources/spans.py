@@ -34,10 +34,11 @@ def read_backend(
     scope: Scope,
     on_trace: Callable[[Any], object] = id,
     tell: Callable[[str], object] = id,
+    is_saved: bool = False,
 ) -> None:
     from otel_causal.sources.backends.fetch import Fetch  # aiohttp is slow to load
 
-    Fetch(backend, into, *scope, on_trace, tell).run()
+    Fetch(backend, into, *scope, on_trace, tell, is_saved or into.keep_bytes).run()
 
 
 def read_time_services(url: str, into: Capture) -> None:

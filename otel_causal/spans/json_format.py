@@ -24,8 +24,7 @@ from otel_causal.spans.wire import DELIMITED, FIXED32, FIXED64, VARINT, tag
 from otel_causal.spans.wire_writing import sized, utf8, varint
 
 Convert = Callable[[Any], Any]
-Seen = dict[object, bytes]  # attributes that have been read
-Read = Callable[[Seen, Any], bytes]  # from a JSON value to its field, with its tag
+Read = Callable[[Any], bytes]  # from a JSON value to its field, with its tag
 
 _ID_FIELDS = ("trace_id", "span_id", "parent_span_id")
 _INT32 = struct.Struct("<i")
@@ -39,7 +38,6 @@ _INTEGERS = {
     Field.TYPE_FIXED64: (FIXED64, struct.Struct("<Q")),
     Field.TYPE_SFIXED64: (FIXED64, struct.Struct("<q")),
 }
-_MOST_SEEN = 2**16
 _64_BITS = (Field.CPPTYPE_INT64, Field.CPPTYPE_UINT64)
 # Tempo's API, and OTLP before 0.19.
 _OLD_NAMES = {
@@ -52,12 +50,17 @@ _OLD_NAMES = {
 def from_json(signal: Signal, document: object) -> bytes:
     """The stock parser checks what is read, and puts its fields in their usual order."""
     try:
-        data = _read_message(_readers(STOCK[signal]), {}, document)
+        data = fields_of(STOCK[signal], document)
         return bytes(WHOLE[signal].FromString(data).SerializeToString())
     except (RecursionError, DecodeError):
         raise InputError("not OTLP JSON: its values are nested too deeply") from None
     except (TypeError, ValueError) as error:
         raise InputError(f"not OTLP JSON: {error}") from None
+
+
+def fields_of(descriptor: Any, document: object) -> bytes:
+    """Any message of OTLP's. Raises ValueError."""
+    return _read_message(_readers(descriptor), document)
 
 
 def to_json(signal: Signal, data: bytes) -> str:
@@ -82,8 +85,7 @@ def _readers(descriptor: Any) -> dict[str, Read]:
         for field in descriptor.fields:
             read = _reader(field)
             if _is_repeated(field):
-                is_attribute = field.message_type and field.message_type.name == "KeyValue"
-                read = partial(_read_attributes if is_attribute else _read_list, read)
+                read = partial(_read_list, read)
             for key in (field.name, field.json_name, *_OLD_NAMES.get(field.name, [])):
                 table[key] = read
     return _tables[descriptor]
@@ -92,10 +94,10 @@ def _readers(descriptor: Any) -> dict[str, Read]:
 def _reader(field: Any) -> Read:
     if field.type == Field.TYPE_MESSAGE:
         head, readers = varint(tag(field.number, DELIMITED)), _readers(field.message_type)
-        return lambda seen, value: head + sized(_read_message(readers, seen, value))
+        return lambda value: head + sized(_read_message(readers, value))
     wire_type, encoded = _scalar(field)
     head = varint(tag(field.number, wire_type))
-    return lambda seen, value: head + encoded(value)
+    return lambda value: head + encoded(value)
 
 
 def _scalar(field: Any) -> tuple[int, Callable[[Any], bytes]]:
@@ -130,39 +132,23 @@ def _zigzag(number: int) -> bytes:
     return varint(number << 1 ^ number >> 31)
 
 
-def _read_message(readers: dict[str, Read], seen: Seen, document: object) -> bytes:
+def _read_message(readers: dict[str, Read], document: object) -> bytes:
     if not isinstance(document, dict):
         raise ValueError(f"expected an object, not {document!r:.40}")
     fields = []
     for key, value in document.items():
         if value is not None and key in readers:
             try:
-                fields.append(readers[key](seen, value))
+                fields.append(readers[key](value))
             except (TypeError, ValueError, ArithmeticError, struct.error) as error:
                 raise ValueError(f"{key}: {error}"[-300:]) from None
     return b"".join(fields)
 
 
-def _read_list(read: Read, seen: Seen, items: object) -> bytes:
+def _read_list(read: Read, items: object) -> bytes:
     if not isinstance(items, list):
         raise ValueError(f"expected a list, not {items!r:.40}")
-    return b"".join([read(seen, item) for item in items])
-
-
-def _read_attributes(read: Read, seen: Seen, items: object) -> bytes:
-    """Most repeat from span to span, so each is read once for a request."""
-    if type(items) is not list or len(seen) > _MOST_SEEN:
-        return _read_list(read, seen, items)
-    found = []
-    for item in items:
-        try:
-            ((kind, value),) = item["value"].items()
-            field = seen.get(key := (read, item["key"], kind, value))
-        except (AttributeError, LookupError, TypeError, ValueError):  # it is no plain one
-            found.append(read(seen, item))
-            continue
-        found.append(field or seen.setdefault(key, read(seen, item)))
-    return b"".join(found)
+    return b"".join([read(item) for item in items])
 
 
 def _read_string(value: object) -> bytes:

@@ -42,7 +42,7 @@ def no_pauses(monkeypatch):
 
 
 ANSWERS = {
-    "not a Jaeger, Zipkin or Tempo query API: HTTP 404": (404, b"no"),
+    "not a known backend.s query API: HTTP 404": (404, b"no"),
     "a web page, as a login page is": (200, b"\n<!doctype html><title>Sign in</title>"),
     "JSON of another shape": (200, {"status": "fine"}),
     "not JSON, or is cut short": (200, b'{"data": ["cart"'),
@@ -246,3 +246,13 @@ def test_a_saved_or_repaired_sample_still_says_that_it_is_one(tmp_path):
     assert "sample" not in run("check", tmp_path / "whole").stdout
     saved.write_text(saved.read_text().replace('"version": 2', '"version": 3'))
     assert "a later release" in run("check", saved).stderr
+
+
+def test_a_tempo_that_searches_none_of_the_last_30_s_gives_the_rest():
+    now = (time.time_ns() - START) // MS
+    traces = [
+        wire(Sketch("s", now - 100 * n, now - 100 * n + 1, trace=f"t{n}")) for n in range(400, 700)
+    ]
+    with Tempo(traces) as tempo:
+        report = otel_causal.check(tempo.url, since_ns=time.time_ns() - 300 * SECOND)
+    assert report.traces == 300

@@ -9,7 +9,7 @@ from tests.support.running import eventually
 
 
 @contextmanager
-def running(command, ready, env=None):
+def running(command, ready, env=None, seconds=60):
     """Gives the process once it has logged `ready`. A failure in the block shows its log."""
     with tempfile.TemporaryFile("a+") as log:
 
@@ -19,7 +19,7 @@ def running(command, ready, env=None):
         command, env = list(map(str, command)), os.environ | (env or {})
         with subprocess.Popen(command, stdout=log, stderr=log, env=env) as process:
             try:
-                eventually(lambda: ready in logged() or process.poll() is not None)
+                eventually(lambda: ready in logged() or process.poll() is not None, seconds)
                 assert process.poll() is None, "it did not start"
                 yield process
             except Exception as error:

@@ -47,18 +47,18 @@ def spans_in(reply):
     return {bytes.fromhex(span["spanID"]): span for span in spans}
 
 
-def _config(jaeger, max_adjustment):
+def _config(jaeger, max_adjustment, store):
     query = {
-        "storage": {"traces": "memory"},
+        "storage": {"traces": "spans"},
         "http": {"endpoint": jaeger.api},
         "grpc": {"endpoint": free_address()},
         "max_clock_skew_adjust": max_adjustment,
     }
-    storage = {"backends": {"memory": {"memory": {"max_traces": 100_000}}}}
+    storage = {"backends": {"spans": store or {"memory": {"max_traces": 100_000}}}}
     pipeline = {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}
     return {
         "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": jaeger.otlp}}}},
-        "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
+        "exporters": {"jaeger_storage_exporter": {"trace_storage": "spans"}},
         "extensions": {"jaeger_storage": storage, "jaeger_query": query},
         "service": {
             "extensions": ["jaeger_storage", "jaeger_query"],
@@ -69,11 +69,11 @@ def _config(jaeger, max_adjustment):
 
 
 @contextmanager
-def running_jaeger(max_adjustment="0s"):
+def running_jaeger(max_adjustment="0s", store=None):
     """Its clock skew adjuster is off at 0s, which is Jaeger's default."""
     jaeger = Jaeger()
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        json.dump(_config(jaeger, max_adjustment), file)
+        json.dump(_config(jaeger, max_adjustment, store), file)
         file.flush()
         # It traces its own queries, and would send those to whatever has port 4317.
         itself = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{jaeger.otlp}"}

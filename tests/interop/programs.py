@@ -234,6 +234,21 @@ def pytorch():
     return _from_conda_forge("pytorch-cpu", "2.13.0", python).with_name("python")
 
 
+def opensearch():
+    return _from_conda_forge("opensearch", "3.5.0")
+
+
+def chdb():
+    """A Python with ClickHouse's engine, which is too large for `.venv`."""
+    package = "chdb==4.6.0"
+
+    def install(folder):
+        output_of(sys.executable, "-m", "venv", folder)
+        output_of(folder / "bin" / "pip", "install", "--no-compile", package)
+
+    return _installed("chdb", package, install) / "bin" / "python"
+
+
 def clock_shifter():
     source = ROOT / "examples" / "shift_clock.c"
 
@@ -259,6 +274,8 @@ if __name__ == "__main__":  # ahead of the tests, whose time limit a build would
     jaeger()
     jaeger_1()
     zipkin()
+    opensearch()
+    chdb()
     helm()
     kube_apiserver()
     etcd()

@@ -45,7 +45,7 @@ def _record(group, span):
 
 
 @contextmanager
-def running_zipkin():
+def running_zipkin(*more):
     zipkin = Zipkin()
     host, port = zipkin.api.split(":")
     flags = f"--armeria.ports[0].ip={host}", f"--armeria.ports[0].port={port}"
@@ -54,6 +54,7 @@ def running_zipkin():
         "-jar",
         programs.zipkin(),
         *flags,
+        *more,
         "--armeria.ports[0].protocols=http",
     ]
     with running(command, "Serving HTTP"):

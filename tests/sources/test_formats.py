@@ -11,6 +11,7 @@ from otel_causal.processor.capture import Capture
 from otel_causal.settings import Settings
 from otel_causal.sources.files import files_in
 from otel_causal.sources.formats.detect import requests_in
+from otel_causal.sources.formats.writers import WRITERS
 from otel_causal.sources.spans import read_files
 from otel_causal.spans.encode import count_records
 from otel_causal.spans.schema import WholeSpan
@@ -129,3 +130,16 @@ def test_jaegers_packed_address_names_a_clock_in_otlp_too(packed):
     assert [found.clock for found in otel_causal.check(wire(ONE, early)).violations] == [
         "192.168.0.7"
     ]
+
+
+LARGE = [
+    Sketch(f"s{n}", 0, 1, trace=f"t{n % 50}", attributes={"x": "é" * 500}) for n in range(1500)
+]
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_large_document_is_read_bit_by_bit_to_the_same_spans(tmp_path, write, indent):
+    whole = json.loads("".join(write([wire(*LARGE)], {})))
+    (tmp_path / "capture").write_text(json.dumps(whole, indent=indent))
+    assert sorted(names_in(tmp_path / "capture")) == sorted(sketch.name for sketch in LARGE)

@@ -154,17 +154,17 @@ def test_an_otlp_reply_is_refused_only_if_jaeger_adjusted_it(converted):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"startTime": "soon"}, 'startTime: expected a whole number, not "soon"'),
-        ({"startTime": T * 1000}, "startTime: .* must be in microseconds"),
-        ({"spanID": "xyz"}, "spanID: expected a string of up to 16 hex digits"),
-        ({"processID": "p9"}, 'processID: expected one of the trace.s processes, not "p9"'),
-        ({"tags": {"a": 1}}, "tags: expected a list, not an object"),
-        ({"tags": [tag("n", 1.5, "int64")]}, "tag 1: 'n': expected a value of type int64"),
-        ({"references": [ref("NEAR", "1")]}, "reference 1: refType: expected CHILD_OF"),
+        ({"startTime": "soon"}, r"spans\[0\].startTime: expected int, got str"),
+        ({"startTime": T * 1000}, "span 1: startTime: .* must be in microseconds"),
+        ({"spanID": "xyz"}, "span 1: spanID: expected a string of up to 16 hex digits"),
+        ({"processID": "p9"}, 'span 1: processID: expected one of the trace.s processes, not "p9"'),
+        ({"tags": {"a": 1}}, r"spans\[0\].tags: expected array, got object"),
+        ({"tags": [tag("n", 1.5, "int64")]}, "span 1: the tag 'n': expected a value of type int64"),
+        ({"references": [ref("NEAR", "1")]}, "span 1: refType: expected CHILD_OF"),
     ],
 )
 def test_malformed_content_is_named_with_its_place(converted, fields, cause):
-    with pytest.raises(InputError, match=f"line 1: Jaeger trace 2: span 1: {cause}"):
+    with pytest.raises(InputError, match=f"line 1: Jaeger trace 2: {cause}"):
         converted({"data": [trace(), trace(**fields)]})
 
 

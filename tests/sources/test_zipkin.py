@@ -130,15 +130,15 @@ def test_stamps_survive_as_text(write):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"id": None}, "id: expected a string of up to 16 hex digits, not nothing"),
-        ({"timestamp": 1.5}, "timestamp: expected a whole number, not 1.5"),
-        ({"timestamp": T * 1000}, "timestamp: .* must be in microseconds"),
-        ({"kind": "BOTH"}, "kind: expected CLIENT, SERVER"),
-        ({"localEndpoint": {"ipv4": 5}}, "localEndpoint: ipv4: expected a string, not 5"),
-        ({"binaryAnnotations": []}, "this is Zipkin's v1 format"),
-        ({"annotations": [{"value": "cs", "endpoint": WEB}]}, "annotation 1: .* v1 format"),
+        ({"id": None}, r"\[1\].id: expected str, got null"),
+        ({"timestamp": 1.5}, r"\[1\].timestamp: expected int, got float"),
+        ({"timestamp": T * 1000}, "Zipkin span 2: timestamp: .* must be in microseconds"),
+        ({"kind": "BOTH"}, "Zipkin span 2: kind: expected CLIENT, SERVER"),
+        ({"localEndpoint": {"ipv4": 5}}, r"\[1\].localEndpoint.ipv4: expected str"),
+        ({"binaryAnnotations": []}, "Zipkin span 2: this is Zipkin's v1 format"),
+        ({"annotations": [{"value": "cs", "endpoint": WEB}]}, "Zipkin span 2: .* v1 format"),
     ],
 )
 def test_malformed_content_is_named_with_its_place(converted, fields, cause):
-    with pytest.raises(InputError, match=f"line 1: item 2: Zipkin span 2: {cause}"):
+    with pytest.raises(InputError, match=f"line 1: item 2: {cause}"):
         converted([[record()], [record(), record(**fields)]])

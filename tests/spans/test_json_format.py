@@ -5,6 +5,7 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.spans.json_format import from_json, to_json
+from otel_causal.spans.usual_json import from_usual_json
 from tests.support.spans import Sketch, request, spans_of
 
 VALUES = [
@@ -63,3 +64,10 @@ def test_what_writers_really_send():
     (got,) = spans_of(read({"batches": [{"instrumentationLibrarySpans": [{"spans": [span]}]}]}))
     assert (got.trace_id, got.name) == (b"\xab" * 16, "cut ?")
     assert (got.start_time_unix_nano, got.end_time_unix_nano) == (18 * 10**17 + 1, 18 * 10**17)
+
+
+def test_the_quick_way_reads_what_the_general_one_does_or_leaves_it_to_that():
+    text = to_json("traces", RICH.SerializeToString())
+    assert ExportTraceServiceRequest.FromString(from_usual_json(text.encode())) == RICH
+    for other in (text.replace("traceId", "trace_id"), text.replace('"rich"', r'"\ud83d"'), "[]"):
+        assert from_usual_json(other.encode()) is None

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
@@ -119,7 +120,9 @@ class Tempo(Server):
         return super().answer(route, query)
 
     def _bad_period(self, query):
-        length = int(query["end"]) - int(query["start"])
+        """Since version 3, it searches none of the last 30 s."""
+        start, end, cutoff = int(query["start"]), int(query["end"]), time.time() - 30
+        length = (min(end, cutoff) if start < time.time() else end) - start
         if length <= 0:
             return 400, b"http parameter start must be before end"
         return length > 168 * 3600 and (400, b"range specified by start and end exceeds 168h0m0s")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +17,8 @@ from otel_causal.sources.backends.client import Client, Unexpected
 from otel_causal.sources.formats.jaeger import was_adjusted
 
 _JAEGER_ITSELF = {"jaeger", "jaeger-all-in-one", "jaeger-query"}  # which traces our searches
+_ZIPKINS_MOST_SPANS = 10_000  # that it reads from Elasticsearch for one answer, without a word
+_TEMPOS_NEWEST = 120 * SECOND  # it searches none of the last 30 s, by a clock of its own
 
 
 class Search(NamedTuple):
@@ -28,6 +32,7 @@ class Found(NamedTuple):
     traces: dict[str, Any]  # by id; None for one that must be asked for by itself
     has_more: bool = False  # though it has fewer than the limit
     warning: str = ""
+    is_cut: bool = False  # for having too many spans, so that shorter periods must be asked for
 
 
 class Api(ABC):
@@ -41,6 +46,7 @@ class Api(ABC):
 
     def __init__(self, client: Client) -> None:
         self._get, self.root = client.get, client.root
+        self.warnings: set[str] = set()
 
     @property
     def trace_url(self) -> str | None:
@@ -108,20 +114,21 @@ class JaegerV3(Api):
     async def gives_raw_times(self) -> bool:
         """Before 1.65 and 2.2 it passes over this parameter, and so finds no fault with it."""
         try:
-            await self._get("/api/v3/traces/1", {"raw_traces": "maybe"})
+            await self._get("/api/v3/traces/1", _in_both_spellings(rawTraces="maybe"))
         except Unexpected as answer:
             return answer.status == 400 and "raw" in str(answer)
         return False
 
     async def search(self, search: Search) -> Found:
         first, last = map(_rfc_3339, _widened(search))
-        query = {
-            "query.service_name": search.service,
-            "query.start_time_min": first,
-            "query.start_time_max": last,
-            "query.num_traces": search.limit,
-            "query.raw_traces": "true",
-        }
+        asked = _in_both_spellings(
+            serviceName=search.service,
+            startTimeMin=first,
+            startTimeMax=last,
+            searchDepth=search.limit,
+            rawTraces="true",
+        )
+        query = {f"query.{key}": one for key, one in (asked | {"num_traces": search.limit}).items()}
         reply = await self._unless_absent("/api/v3/traces", query)  # as when it finds none
         traces, starts = dict[str, Any](), list[int]()
         for trace_id, group in _by_trace(reply["result"] if reply else {}):
@@ -133,7 +140,9 @@ class JaegerV3(Api):
         return Found(traces, _is_crowded(search, starts))
 
     async def trace(self, trace_id: str) -> Any:
-        return await self._unless_absent(f"/api/v3/traces/{trace_id}", {"raw_traces": "true"})
+        return await self._unless_absent(
+            f"/api/v3/traces/{trace_id}", _in_both_spellings(rawTraces="true")
+        )
 
 
 class Zipkin(Api):
@@ -154,10 +163,15 @@ class Zipkin(Api):
             starts[service].append(span.get("timestamp", 0) * US)
         asked = [starts[search.service.lower()]] if search.service else starts.values()
         has_more = any(_is_crowded(search, own) for own in asked)
+        if sum(map(len, traces)) >= _ZIPKINS_MOST_SPANS // 2:  # it may have dropped the rest
+            return Found(dict.fromkeys(ids), has_more, is_cut=len(ids) > 1)
         return Found(dict(zip(ids, traces, strict=True)), has_more)
 
     async def trace(self, trace_id: str) -> Any:
-        return await self._unless_absent(f"/api/v2/trace/{trace_id}")
+        spans = await self._unless_absent(f"/api/v2/trace/{trace_id}")
+        if spans and len(spans) == _ZIPKINS_MOST_SPANS:
+            self.warnings.add(f"it cuts a trace off at {_ZIPKINS_MOST_SPANS:,} spans")
+        return spans
 
 
 class Tempo(Api):
@@ -165,21 +179,33 @@ class Tempo(Api):
 
     async def services(self, start: int, end: int) -> list[str]:
         period = _seconds(max(start, end - self.longest + SECOND), end)
-        reply = await self._get("/api/search/tag/service.name/values", period)
+        reply = await self._of_a_period("/api/search/tag/service.name/values", period)
         return _names(_tempo_list(reply, "tagValues"))
 
     async def search(self, search: Search) -> Found:
         # TraceQL's strings are Go's, which take JSON's escapes but for surrogates.
         service = json.dumps(search.service, ensure_ascii=False)
-        query = {"q": f"{{resource.service.name={service}}}" if search.service else "{}"}
+        query: dict[str, Any] = {
+            "q": f"{{resource.service.name={service}}}" if search.service else "{}"
+        }
         period = _seconds(search.start, search.end)
-        reply = await self._get("/api/search", query | period | {"limit": search.limit, "spss": 1})
+        query |= period | {"limit": search.limit, "spss": 1}
+        reply = await self._of_a_period("/api/search", query)
         traces = dict.fromkeys(found["traceID"] for found in _tempo_list(reply, "traces"))
         done, jobs = (
             reply.get("metrics", {}).get(key, 0) for key in ("completedJobs", "totalJobs")
         )
         is_cut_off = done < jobs and len(traces) < search.limit
         return Found(traces, warning="it did not finish the search" * is_cut_off)
+
+    async def _of_a_period(self, path: str, query: dict[str, Any]) -> Any:
+        """Tempo 3 refuses one that is too new to be searched."""
+        try:
+            return await self._get(path, query)
+        except Unexpected as answer:
+            if answer.status != 400 or query["start"] * SECOND < time.time_ns() - _TEMPOS_NEWEST:
+                raise
+        return {}
 
     async def trace(self, trace_id: str) -> Any:
         """With no period, which would leave out the spans of a clock that is far off."""
@@ -192,6 +218,11 @@ class Tempo(Api):
 def whole_id(digits: str) -> str:
     """It goes into a path, so it must be nothing but an id."""
     return f"{int(digits, 16):032x}"
+
+
+def _in_both_spellings(**query: Any) -> dict[str, Any]:
+    """Jaeger is moving from snake_case to camelCase, and passes over what it does not know."""
+    return query | {re.sub("([A-Z])", r"_\1", key).lower(): one for key, one in query.items()}
 
 
 def _list(value: Any) -> list[Any]:
@@ -220,8 +251,8 @@ def _is_crowded(search: Search, starts: list[int]) -> bool:
     return sum(first <= start <= last for start in starts) >= 3 * search.limit
 
 
-def _rfc_3339(time: int) -> str:
-    return f"{datetime.fromtimestamp(time // SECOND, UTC):%Y-%m-%dT%H:%M:%S}.{time % SECOND:09}Z"
+def _rfc_3339(ns: int) -> str:
+    return f"{datetime.fromtimestamp(ns // SECOND, UTC):%Y-%m-%dT%H:%M:%S}.{ns % SECOND:09}Z"
 
 
 def _seconds(start: int, end: int) -> dict[str, Any]:

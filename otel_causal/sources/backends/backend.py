@@ -8,21 +8,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from otel_causal.basics import InputError
-from otel_causal.settings import BACKENDS, Settings
+from otel_causal.settings import BACKENDS, STORES, Settings
 
 _TRACE_PAGE = re.compile(
     r"(https?://[^?#]+?)(?:/api(?:/v\d)?)?/traces?/([0-9a-f]+)/?([?#].*)?", re.I
 )
-_OTHER_PAGE = re.compile(r"(?<!/)/(search|dependenc(y|ies)|api(/v\d)?(/traces|/services)?)$")
+_OTHER_PAGE = re.compile(r"(?<!/)/(play|search|dependenc(y|ies)|api(/v\d)?(/traces|/services)?)$")
 
 
 @dataclass(frozen=True)
 class Backend:
-    """A Jaeger, Zipkin or Tempo, as a source. docs/python.md describes the fields."""
+    """A tracing backend or a store of spans, as a source. docs/python.md describes the fields."""
 
     url: str = field(repr=False)  # it may hold a login
     _: KW_ONLY
     kind: str | None = None
+    table: str | None = None
     services: Sequence[str] = ()
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_file: str | os.PathLike[str] | None = None
@@ -33,6 +34,8 @@ class Backend:
     def __post_init__(self) -> None:
         if self.kind not in (None, *BACKENDS):
             raise InputError(f"kind: expected one of {', '.join(BACKENDS)}, not {self.kind!r}")
+        if self.table and self.kind not in (None, *STORES):
+            raise InputError(f"--table goes with {', '.join(STORES)}, not with {self.kind}")
         for name in ("max_traces", "max_answer", "timeout_ns"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise InputError(f"{name}: expected a whole number above zero, not {value!r}")
@@ -51,6 +54,7 @@ def backend_of(url: str, settings: Settings) -> Backend:
     return Backend(
         url,
         kind=settings.backend,
+        table=settings.table,
         services=settings.service,
         headers=dict(map(_header, settings.header)),
         ca_file=settings.ca_file,

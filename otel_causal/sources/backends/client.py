@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import os
 import re
 import ssl
@@ -20,6 +19,7 @@ from yarl import URL
 from otel_causal.basics import SECOND, InputError, OverLimit
 from otel_causal.connections import login_in, proxy_for, redacted, seconds_to_wait, tls_context
 from otel_causal.sources.backends.backend import Backend
+from otel_causal.sources.formats.documents import loads
 
 _Result = TypeVar("_Result")
 
@@ -28,6 +28,7 @@ _ATTEMPTS, _FIRST_PAUSE, _LONGEST_WAIT, _MOST_REDIRECTS = 4, 0.5, 300, 5
 _BUSY, _REDIRECTS = (429, 502, 503, 504), (301, 302, 303, 307, 308)
 _TO_HTTPS = ("http", 80), ("https", 443)
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[A-Za-z0-9._-]+"), re.compile(r"[ -~]+")
+_SAID, _CLICKHOUSE_ERROR = 4096, re.compile(r"Code: \d+\. DB::Exception: .*")
 _NO_LOGIN = "Give a token with --header, or a login in the address"
 
 
@@ -67,13 +68,17 @@ class Client:
         return redacted(text, self._secrets)
 
     async def get(self, path: str, query: Mapping[str, Any] | None = None) -> Any:
+        return await self.post(path, query, None)
+
+    async def post(self, path: str, query: Mapping[str, Any] | None, sent: object) -> Any:
+        """It may be repeated, so it must only read. With nothing to send, it is a GET."""
         url, waited, attempt = URL(self.root + path).with_query(query), 0.0, 0
         async with self._places:
             while True:
                 while (delay := self._resume_at - time.monotonic()) > 0:
                     await asyncio.sleep(delay)
                 try:
-                    return await self._follow(url)
+                    return await self._follow(url, sent)
                 except _Again as again:
                     waited += (delay := max(again.delay, _FIRST_PAUSE * 2 ** min(attempt, 4)))
                     self._pause(again, delay, attempt := attempt + 1, waited)
@@ -88,9 +93,9 @@ class Client:
             self._tell(f"{again}; waiting {delay:.0f} s.")
         self._resume_at = max(self._resume_at, time.monotonic() + delay)
 
-    async def _follow(self, url: URL) -> Any:
+    async def _follow(self, url: URL, sent: object) -> Any:
         for _ in range(_MOST_REDIRECTS):
-            reply, body = await self._ask(url)
+            reply, body = await self._ask(url, sent)
             if reply.status not in _REDIRECTS:
                 return self._content(reply, body)
             url = self._redirected(url, reply)
@@ -108,11 +113,13 @@ class Client:
         told = f"it redirects to {where}, perhaps to log in, which was not followed. {_NO_LOGIN}"
         raise Unexpected(told, reply.status)
 
-    async def _ask(self, url: URL) -> tuple[aiohttp.ClientResponse, bytearray]:
+    async def _ask(self, url: URL, sent: object) -> tuple[aiohttp.ClientResponse, bytearray]:
         body, most = bytearray(), self._backend.max_answer
         try:
-            async with self._session.get(
+            async with self._session.request(
+                "GET" if sent is None else "POST",
                 url,
+                json=sent,
                 headers={"accept": "application/json"} | self._headers,
                 ssl=self._tls,
                 proxy=proxy_for(url),
@@ -127,6 +134,8 @@ class Client:
             seconds = self._backend.timeout_ns / SECOND
             raise InputError(f"timed out: no whole answer in {seconds:g} s (--timeout)") from None
         except aiohttp.ClientError as error:
+            if late := self._late_error(body):
+                raise InputError(f"its answer broke off{late}") from None
             raise meaning_of(error) from None
 
     def _content(self, reply: aiohttp.ClientResponse, body: bytearray) -> Any:
@@ -134,16 +143,21 @@ class Client:
         is_page = body.lstrip()[:1] == b"<"
         if 200 <= status < 300:
             with suppress(ValueError, RecursionError):
-                return json.loads(body.decode(errors="replace"))
+                return loads(body)
             what = "a web page, as a login page is" if is_page else "not JSON, or is cut short"
-            raise Unexpected(f"the answer from {path} is {what}", status)
-        said = "" if is_page else " ".join(body[:4096].decode(errors="replace").split())
+            raise Unexpected(f"the answer from {path} is {what}{self._late_error(body)}", status)
+        said = "" if is_page else " ".join(body[:_SAID].decode(errors="replace").split())
         told = self.without_secrets(f"HTTP {status} from {path}: {said or reply.reason}")
         if status in _BUSY:
             raise _Again(told, max(seconds_to_wait(reply.headers.get("Retry-After", "")), 0))
         if status in (401, 403):
             told += ". It refused the credentials" if self._headers else f". {_NO_LOGIN}"
         raise Unexpected(told, status)
+
+    def _late_error(self, body: bytearray) -> str:
+        """ClickHouse writes one after as much of its answer as it has already sent."""
+        error = _CLICKHOUSE_ERROR.search(body[-_SAID:].decode(errors="replace"))
+        return f": {self.without_secrets(error[0])}" if error else ""
 
 
 def run_to_its_end(job: Coroutine[Any, Any, _Result]) -> _Result:

@@ -16,6 +16,7 @@ from otel_causal.sources.backends.apis import Api
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.backends.client import Client, run_to_its_end
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
+from otel_causal.sources.backends.store import Store
 from otel_causal.sources.backends.sweep import Sweep
 from otel_causal.sources.formats.detect import PartialTrace, converted
 from otel_causal.spans.schema import WHOLE
@@ -33,6 +34,7 @@ class Fetch:
     trace: str | None = None  # to read first, and then the traffic around it
     on_trace: Callable[[Any], object] = id  # given each, as the backend gave it
     tell: Callable[[str], object] = id  # of long waits
+    with_events: bool = True  # which no verdict needs
     most_spans: float = math.inf  # past which what there is will do, as a sample
 
     def run(self) -> None:
@@ -46,7 +48,7 @@ class Fetch:
 
     async def _read(self) -> Fetched:
         since, until = self._period(time.time_ns() - _HOUR, time.time_ns())
-        api, known = await detect(self._client, self.backend.kind, since, until)
+        api, known = await detect(self._client, self.backend, since, until, self.with_events)
         self._sweep = sweep = Sweep(api, self.backend.max_traces, self._keep)
         wanted = [*self.backend.services]
         if self.trace:
@@ -54,7 +56,9 @@ class Fetch:
             first, last, services = await self._read_the_trace(api, trace_id)
             since, until = self._period(first - _AROUND_A_TRACE, last + _AROUND_A_TRACE)
             wanted = wanted or services
-        if wanted or api.needs_service:
+        if isinstance(api, Store):
+            known = await sweep.draw(api, wanted, since, until)
+        elif wanted or api.needs_service:
             await sweep.run(wanted or known, [], since, until)
         else:
             await sweep.run([""], known, since, until)
@@ -66,7 +70,7 @@ class Fetch:
             services=wanted,
             traces=self._kept,
             is_sample=sweep.is_sample,
-            missing=list(self._missing(sweep, known)),
+            missing=list(self._missing(api, sweep, known)),
             trace_url=api.trace_url,
         )
 
@@ -112,7 +116,7 @@ class Fetch:
         self.on_trace(document)
         return [request for _, request in requests]
 
-    def _missing(self, sweep: Sweep, known: list[str]) -> Iterator[str]:
+    def _missing(self, api: Api, sweep: Sweep, known: list[str]) -> Iterator[str]:
         if sweep.too_large:
             yield "those in answers of over --max-answer"
         if self._partial:
@@ -121,8 +125,8 @@ class Fetch:
             yield f"{len(self._unreadable):,} that could not be read, such as {self._unreadable[0]}"
         if gone := sweep.vanished:
             yield f"{len(gone):,} that it listed but did not give, such as {gone[0]}"
-        if sweep.warnings:
-            yield f"perhaps some, since {self._client.without_secrets(sweep.warnings[0])}"
+        if warnings := [*sweep.warnings, *api.warnings]:
+            yield f"perhaps some, since {self._client.without_secrets(warnings[0])}"
         absent = [name for name in self.backend.services if name not in sweep.services]
         if absent and not sweep.is_sample:
             others = ", ".join(known[:20]) + ", ..." * (len(known) > 20)

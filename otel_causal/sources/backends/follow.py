@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cachetools import TTLCache
 
 from otel_causal.basics import SECOND, InputError, OverLimit
 from otel_causal.sources.backends.apis import Api, Search, whole_id
+from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.backends.client import Client, Unexpected
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
+from otel_causal.sources.backends.store import Store
 from otel_causal.sources.formats.detect import converted
 from otel_causal.spans.encode import in_runs, runs_of, whole
 from otel_causal.spans.schema import WHOLE
@@ -32,14 +33,13 @@ class _Trace(NamedTuple):
 class Follower:
     """`sample` is the most traces that it asks for in a minute."""
 
-    def __init__(
-        self, client: Client, kind: str | None, services: Sequence[str], sample: int, lag: int
-    ) -> None:
+    def __init__(self, client: Client, backend: Backend, sample: int, lag: int) -> None:
         self.api: Api | None = None
         self.unreadable = 0  # traces, or answers that were too large
         self.unknown: list[str] = []  # services that were asked for
         self.unread: dict[str, str] = {}  # services, each with the cause
-        self._client, self._kind, self._wanted, self._lag = client, kind, services, lag
+        self._client, self._backend, self._lag = client, backend, lag
+        self._wanted = backend.services
         self._traces_a_poll = max(sample // _POLLS_A_MINUTE, 1)
         self._turns: deque[str] = deque()
         memory = _LOOKBACKS_REMEMBERED * _LOOKBACK // SECOND
@@ -50,7 +50,8 @@ class Follower:
         """Requests, oldest first. What came before a failure is given by the next poll."""
         end = time.time_ns() - self._lag
         api, known = await self._api_and_services(end - _LOOKBACK, end)
-        services = self._next_turns([*self._wanted] or known)
+        # A store spreads one sample over its services by itself.
+        services = self._next_turns([*self._wanted] or ([""] if isinstance(api, Store) else known))
         self.unread = {name: why for name, why in self.unread.items() if name in self._turns}
         for service in services:
             try:
@@ -68,7 +69,7 @@ class Follower:
         """After a failure it is asked anew what it is, in case it was replaced."""
         api, self.api = self.api, None
         if api is None:
-            return await detect(self._client, self._kind, start, end)
+            return await detect(self._client, self._backend, start, end)
         with expecting_its_shape():
             return api, await api.services(start, end)
 

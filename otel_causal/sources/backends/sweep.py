@@ -17,6 +17,7 @@ from otel_causal.basics import SECOND, OverLimit
 from otel_causal.sources.backends.apis import Api, Search, whole_id
 from otel_causal.sources.backends.client import AT_ONCE
 from otel_causal.sources.backends.detect import expecting_its_shape
+from otel_causal.sources.backends.store import FAR, Store
 
 _SLICES, _GROWTH = 16, 4
 _FIRST_LIMITS, _LARGEST_LIMIT = (2, 16), 512
@@ -27,6 +28,7 @@ class _Answer(NamedTuple):
     search: Search
     traces: int | None  # None if it was too large to read
     is_full: bool
+    must_be_split: bool = False
 
 
 class Sweep:
@@ -60,10 +62,26 @@ class Sweep:
             going_on = [one for one in answers if one.search.service in wanted or not is_spread]
             searches = [s for one in going_on for s in self._after(one, is_spread, idle_rounds)]
 
+    async def draw(self, store: Store, wanted: list[str], start: int, end: int) -> list[str]:
+        """A store picks the sample itself. Returns the services that it has in the period."""
+        with expecting_its_shape():
+            known = await store.services(start, end)
+            drawn = await store.draw(wanted, (start, end), self._most)
+            self.services, self.is_sample = {*known}, not drawn.are_all
+            new = [trace_id for trace_id in drawn.ids if trace_id.zfill(32) not in self.ids]
+            async for trace_id, spans in store.read(new, (start - FAR, end + FAR)):
+                if spans:
+                    self._keep(trace_id, spans)
+                self.too_large |= spans is None
+                self.vanished += [trace_id] * (spans == [])
+        return known
+
     def _after(self, answer: _Answer, is_spread: bool, idle_rounds: int) -> list[Search]:
         search = answer.search
         if answer.traces is None:
             return self._after_too_large(search)
+        if answer.must_be_split:
+            return self._parts(search)
         if not answer.is_full:
             # A backend that quietly lowers the limit gives its longest answer every time.
             may_be_cut_off = answer.traces == self._longest_answer >= _LOWEST_CAP
@@ -119,7 +137,8 @@ class Sweep:
         self.is_sample |= len(new) > room
         self.ids.update(new[:room])
         await _all(self._take(trace_id, traces[trace_id]) for trace_id in new[:room])
-        return _Answer(search, len(traces), found.has_more or len(traces) >= search.limit)
+        is_full = found.has_more or len(traces) >= search.limit
+        return _Answer(search, len(traces), is_full, found.is_cut)
 
     async def _take(self, trace_id: str, trace: Any) -> None:
         try:

@@ -15,8 +15,8 @@ from otel_causal.sources.files import HEAD, ZSTD_MAGIC
 from otel_causal.sources.formats import console, jaeger, saved, stored, xray, zipkin
 from otel_causal.sources.formats.documents import documents, is_json, lines_of, text_of
 from otel_causal.sources.formats.logs import DOCKERS_OPENING, Broken, objects_in
-from otel_causal.sources.formats.machines import with_machines
-from otel_causal.sources.formats.records import SpanRecord, request_of
+from otel_causal.sources.formats.machines import request_with_machines, with_machines
+from otel_causal.sources.formats.records import SpanRecord
 from otel_causal.spans.json_format import from_json
 from otel_causal.spans.schema import Signal
 from otel_causal.spans.wire import varint
@@ -174,12 +174,12 @@ def _in_requests(documents: Iterable[Parts]) -> Iterator[tuple[str, bytes]]:
         if isinstance(part, list):
             spans += part
         if spans and (len(spans) >= _SPANS_AT_ONCE or isinstance(part, bytes)):
-            yield place, with_machines(request_of(spans))
+            yield place, request_with_machines(spans)
             spans = []
         if isinstance(part, bytes):
             yield place, part
     if spans:
-        yield place, with_machines(request_of(spans))
+        yield place, request_with_machines(spans)
 
 
 def _parts_at(place: str, document: Any) -> Parts:
@@ -191,7 +191,9 @@ def _parts_at(place: str, document: Any) -> Parts:
 def _parts(document: Any, depth: int) -> Iterator[Part]:
     if isinstance(document, dict):
         document = _unwrapped(document)
-    if isinstance(document, dict):
+    if isinstance(document, bytes):
+        yield document
+    elif isinstance(document, dict):
         yield from _from_object(document)
     elif not isinstance(document, list) or not depth:
         raise InputError(UNKNOWN_FORMAT)

@@ -12,10 +12,12 @@ import msgspec
 from msgspec import Raw
 
 from otel_causal.basics import InputError
+from otel_causal.spans.usual_json import from_usual_json
 
 _OPENS_JSON = re.compile(r"\s*[{\[][^\x00-\x08\x0e-\x1f]*")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _PIECE = 2**20  # bytes that are read, or parsed, at once
+_OPENING = 64
 _tolerant = json.JSONDecoder()
 _one_level = msgspec.json.Decoder(list[Raw] | dict[str, Raw] | str)
 
@@ -28,6 +30,11 @@ class LargeList(list[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         return _parsed(super().__getitem__(index))
+
+
+def unparsed(items: list[Any]) -> Iterator[Any]:
+    """A large list's items as text, for a reader that knows their type."""
+    return list.__iter__(items)
 
 
 def text_of(head: bytes) -> str:
@@ -61,7 +68,10 @@ def _parsed(data: bytearray | Raw) -> Any:
 
 
 def documents(stream: io.BufferedReader) -> Iterator[tuple[int, Any]]:
-    """Each document, after the number of the line on which it starts."""
+    """Each document, after the number of the line on which it starts.
+
+    One that is plain OTLP may come as its request's bytes, since that is much quicker.
+    """
     lines, one_a_line = lines_of(stream), False
     for number, line in enumerate(iter(lambda: _line(lines), bytearray()), 1):
         try:
@@ -87,7 +97,8 @@ def _line(lines: io.TextIOWrapper) -> bytearray:
 
 def _in_a_row(data: bytearray, line: int) -> list[tuple[int, Any]]:
     try:
-        return [(line, _parsed(data))]
+        request = b'"resourceSpans"' in data[:_OPENING] and from_usual_json(data)
+        return [(line, request or _parsed(data))]
     except (ValueError, RecursionError):  # there are none or several, or the place must be named
         return list(_parse(data.decode().rstrip("\n"), line))
 

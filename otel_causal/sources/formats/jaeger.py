@@ -6,24 +6,24 @@ import re
 from base64 import b64decode
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from ipaddress import IPv4Address
 from typing import Any
 
 from otel_causal import attributes as names
-from otel_causal.basics import InputError
+from otel_causal.basics import US, InputError
 from otel_causal.fields import (
     Record,
-    at,
     each,
-    hex_id,
+    from_hex,
     nanoseconds,
     optional,
-    signed,
     unexpected,
     whole,
 )
+from otel_causal.sources.formats.documents import LargeList, unparsed
 from otel_causal.sources.formats.records import Event, Link, SpanRecord, Tags
+from otel_causal.sources.formats.typed import Fields, typed
 
 _SAMPLED = 1  # the one flag that Jaeger and W3C trace context share
 _REF_TYPE = "opentracing.ref_type"
@@ -31,13 +31,60 @@ _OTLP_WARNINGS = "@jaeger@warnings"
 _ADJUSTED = re.compile(r"This span's timestamps were adjusted by (-?)(.*)")
 _GO_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([^0-9.]+)")
 _NANOSECONDS = {"h": 3600 * 10**9, "m": 60 * 10**9, "s": 10**9, "ms": 10**6, "µs": 1000, "ns": 1}
-_AS_THEY_ARE = {"string": str, "bool": bool, "int64": int, "float64": float}
-_TYPES: dict[str, Callable[[Any], object]] = {
-    "bool": lambda value: {"true": True, "false": False}[str(value).lower()],
-    "int64": lambda value: whole({"value": value}, "value"),
-    "float64": float,
-    "binary": partial(b64decode, validate=True),
+_WRAP = 2**64  # Jaeger writes times unsigned, so negative ones wrap around
+_TYPES: dict[str, tuple[type, Callable[[Any], object]]] = {
+    "bool": (bool, lambda value: {"true": True, "false": False}[str(value).lower()]),
+    "int64": (int, lambda value: whole({"value": value}, "value")),
+    "float64": (float, float),
+    "binary": (bytes, partial(b64decode, validate=True)),
 }
+
+
+class _Tag(Fields, frozen=True):
+    key: str = ""
+    type: str | None = None
+    value: Any = None
+
+
+class _Process(Fields, frozen=True):
+    serviceName: str | None = None
+    tags: tuple[_Tag, ...] | None = None
+    tag: Tags | None = None
+
+
+class _Reference(Fields, frozen=True):
+    traceID: str
+    spanID: str
+    refType: str | None = None
+
+
+class _Log(Fields, frozen=True):
+    timestamp: int | None = None
+    fields: tuple[_Tag, ...] | None = None
+
+
+class _Span(Fields, frozen=True):
+    """Times are in microseconds."""
+
+    traceID: str
+    spanID: str
+    parentSpanID: str | None = None
+    operationName: str | None = None
+    startTime: int | None = None
+    duration: int | None = None
+    flags: int | None = None
+    processID: str | None = None
+    process: _Process | None = None
+    tags: tuple[_Tag, ...] | None = None
+    tag: Tags | None = None
+    logs: tuple[_Log, ...] | None = None
+    references: tuple[_Reference, ...] | None = None
+    warnings: list[Any] | None = None
+
+
+class _Trace(Fields, frozen=True):
+    spans: list[_Span] | None
+    processes: dict[str, _Process] | None = None
 
 
 def is_jaeger(document: Record) -> bool:
@@ -79,7 +126,7 @@ def is_jaeger_span(record: Record) -> bool:
 
 
 def stored_spans(record: Record) -> list[SpanRecord]:
-    return [_span({}, record)]
+    return [_span({}, typed(record, _Span))]
 
 
 def jaeger_traces(document: Record) -> Iterator[list[SpanRecord]]:
@@ -93,68 +140,78 @@ def jaeger_traces(document: Record) -> Iterator[list[SpanRecord]]:
     if not data and (errors := optional(document, "errors", list)):
         reason = each("error", errors, lambda error: optional(error, "msg", str))[0]
         raise InputError(f"Jaeger answered with an error and no trace: {reason!r:.200}")
-    for number, trace in enumerate([data] if isinstance(data, dict) else data or [], 1):
-        place = f"Jaeger trace {number}"
-        if not isinstance(trace, dict):
-            raise unexpected(place, "an object", trace)
-        with at(place):
-            spans = _spans(trace)
-        yield spans
+    for number, trace in enumerate([data] if isinstance(data, dict) else unparsed(data or []), 1):
+        try:
+            if isinstance(trace, dict) and isinstance(trace.get("spans"), LargeList):
+                trace = trace | {"spans": [*trace["spans"]]}
+            yield _spans(typed(trace, _Trace))
+        except InputError as error:
+            raise InputError(f"Jaeger trace {number}: {error}") from None
 
 
-def _spans(trace: Record) -> list[SpanRecord]:
-    if "spans" not in trace:
-        raise unexpected("spans", "a list", None)
-    processes = optional(trace, "processes", dict)
-    resources = each("process", list(processes.values()), _resource)
-    read = partial(_span, dict(zip(processes, resources, strict=True)))
-    return each("span", optional(trace, "spans", list), read)
+def _spans(found: _Trace) -> list[SpanRecord]:
+    resources = {key: _resource(process) for key, process in (found.processes or {}).items()}
+    spans: list[SpanRecord] = []
+    try:
+        for span in found.spans or ():
+            spans.append(_span(resources, span))
+    except InputError as error:
+        raise InputError(f"span {len(spans) + 1}: {error}") from None
+    return spans
 
 
-def _resource(process: Record) -> Tags:
-    tags = _all_tags(process)
+def _resource(process: _Process) -> Tags:
+    """The caller must not change it."""
+    try:
+        return _shared_resource(process)
+    except TypeError:  # it holds a list or an object, which cannot be looked up
+        return _shared_resource.__wrapped__(process)
+
+
+@lru_cache(maxsize=256)
+def _shared_resource(process: _Process) -> Tags:
+    tags = _tags(process.tags, process.tag)
     if type(tags.get("ip")) is int:  # older clients pack it into 32 bits, signed or not
         tags["ip"] = str(IPv4Address(tags["ip"] % 2**32))
-    if service := optional(process, "serviceName", str):
-        tags["service.name"] = service
+    if process.serviceName:
+        tags["service.name"] = process.serviceName
     return tags
 
 
-def _span(resources: dict[str, Tags], record: Record) -> SpanRecord:
-    tags, moved = _all_tags(record), 0
-    if record.get("warnings"):
-        warnings = optional(record, "warnings", list)
-        if jaegers := [one for one in warnings if not str(one).startswith(names.NOTE_OPENING)]:
+def _span(resources: dict[str, Tags], span: _Span) -> SpanRecord:
+    tags, moved = _tags(span.tags, span.tag), 0
+    if span.warnings:
+        if jaegers := [one for one in span.warnings if not str(one).startswith(names.NOTE_OPENING)]:
             tags["jaeger.warnings"] = jaegers
-        moved = adjustment(warnings)
-    start = _time(record, "startTime", moved)
-    span = SpanRecord(
-        hex_id(record, "traceID", 16),
-        hex_id(record, "spanID", 8),
-        hex_id(record, "parentSpanID", 8) if record.get("parentSpanID") else b"",
-        optional(record, "operationName", str),
+        moved = adjustment(span.warnings)
+    if (resource := resources.get(span.processID or "")) is None:
+        if not span.process:
+            raise unexpected("processID", "one of the trace's processes", span.processID)
+        resource = _resource(span.process)
+    start, duration, end = _time("startTime", span.startTime, moved), span.duration, 0
+    if start and duration is not None:
+        end = nanoseconds("duration", start // US + duration - _WRAP * (duration >= _WRAP // 2))
+    found = SpanRecord(
+        from_hex("traceID", span.traceID, 16),
+        from_hex("spanID", span.spanID, 8),
+        from_hex("parentSpanID", span.parentSpanID, 8) if span.parentSpanID else b"",
+        span.operationName or "",
         start,
-        _end(record, start),
-        _resource_of(record, resources),
+        end,
+        resource,
         tags,
+        [_event(log, moved) for log in span.logs] if span.logs else (),
+        (),
+        (span.flags or 0) & _SAMPLED,
     )
-    if record.get("flags"):
-        span.flags = whole(record, "flags") & _SAMPLED
-    if record.get("logs"):
-        span.events = each("log", optional(record, "logs", list), partial(_event, moved))
-    if record.get("references"):
-        _take_references(span, optional(record, "references", list))
-    return span
-
-
-def _resource_of(span: Record, resources: dict[str, Tags]) -> Tags:
-    key = optional(span, "processID", str)
-    if key in resources:
-        return resources[key]
-    if process := optional(span, "process", dict):
-        with at("process"):
-            return _resource(process)
-    raise unexpected("processID", "one of the trace's processes", span.get("processID"))
+    match span.references:
+        case [only] if (
+            only.refType == "CHILD_OF" and only.traceID == span.traceID and not found.parent_id
+        ):
+            found.parent_id = from_hex("spanID", only.spanID, 8)
+        case [_, *_] as references:
+            _take_references(found, [*map(_link, references)])
+    return found
 
 
 def adjustment(warnings: list[Any]) -> int:
@@ -169,80 +226,57 @@ def adjustment(warnings: list[Any]) -> int:
     return 0
 
 
-def _time(record: Record, key: str, moved: int) -> int:
-    time = signed(record, key)
-    return nanoseconds(key, time - moved) if time > 0 else 0  # Go's unset time is negative
+def _time(key: str, time: int | None, moved: int) -> int:
+    """Go's unset time is negative."""
+    return nanoseconds(key, time - moved) if time and 0 < time < _WRAP // 2 else 0
 
 
-def _end(record: Record, start: int) -> int:
-    duration = signed(record, "duration")
-    known = start and record.get("duration") is not None
-    return nanoseconds("duration", start // 1000 + duration) if known else 0
-
-
-def _event(moved: int, log: Record) -> Event:
-    tags = _tags(log, "fields")
+def _event(log: _Log, moved: int) -> Event:
+    tags = _tags(log.fields, None)
     key = "event" if "event" in tags else "message"
     name = tags.pop(key) if isinstance(tags.get(key), str) else ""
-    return Event(_time(log, "timestamp", moved), name, tags)
+    return Event(_time("timestamp", log.timestamp, moved), name, tags)
 
 
-def _link(reference: Record) -> Link:
-    relation = optional(reference, "refType", str).lower() or "child_of"
+def _link(reference: _Reference) -> Link:
+    relation = (reference.refType or "child_of").lower()
     if relation not in ("child_of", "follows_from"):
-        raise unexpected("refType", "CHILD_OF or FOLLOWS_FROM", reference["refType"])
-    ids = hex_id(reference, "traceID", 16), hex_id(reference, "spanID", 8)
+        raise unexpected("refType", "CHILD_OF or FOLLOWS_FROM", reference.refType)
+    ids = from_hex("traceID", reference.traceID, 16), from_hex("spanID", reference.spanID, 8)
     return Link(*ids, {_REF_TYPE: relation})
 
 
-def _take_references(span: SpanRecord, references: list[Any]) -> None:
+def _take_references(span: SpanRecord, links: list[Link]) -> None:
     """As Jaeger does, the parent is the first CHILD_OF within the trace, else the first
     FOLLOWS_FROM. The others are links."""
-    span.links = links = each("reference", references, _link)
     inside = [link for link in links if link.trace_id == span.trace_id and any(link.span_id)]
     if any(span.parent_id):
         inside = [link for link in inside if link.span_id == span.parent_id]
     if inside:
-        parent = inside[0] if len(inside) == 1 else min(inside, key=_only_follows)
+        parent = min(inside, key=lambda link: link.tags[_REF_TYPE] != "child_of")
         links.remove(parent)
         span.parent_id = parent.span_id
-        if _only_follows(parent):
+        if parent.tags[_REF_TYPE] != "child_of":
             span.tags |= parent.tags
+    span.links = links
 
 
-def _only_follows(link: Link) -> bool:
-    return bool(link.tags[_REF_TYPE] != "child_of")
-
-
-def _all_tags(record: Record) -> Tags:
+def _tags(tags: tuple[_Tag, ...] | None, as_fields: Tags | None) -> Tags:
     """In a store, some may be the fields of an object, with @ for their dots."""
-    tags = _tags(record, "tags")
-    if "tag" in record:
-        tags |= {key.replace("@", "."): one for key, one in optional(record, "tag", dict).items()}
-    return tags
+    found = {tag.key: tag.value if tag.type == "string" else _value(tag) for tag in tags or ()}
+    if as_fields:
+        found |= {key.replace("@", "."): value for key, value in as_fields.items()}
+    return found
 
 
-def _tags(record: Record, key: str) -> Tags:
-    tags = optional(record, key, list)
-    try:  # nearly all have the type that they say, and need no closer look
-        found = {
-            tag["key"]: tag["value"]
-            for tag in tags
-            if _AS_THEY_ARE[tag["type"]] is type(tag["value"])
-        }
-        if len(found) == len(tags) and "".join(found):
-            return found
-    except (KeyError, TypeError):
-        pass
-    return dict(each(key.removesuffix("s"), tags, _tag))
-
-
-def _tag(tag: Record) -> tuple[str, object]:
-    """Values may be quoted whatever their type, as large integers and stored spans' are."""
-    key, kind, value = optional(tag, "key", str), optional(tag, "type", str), tag.get("value")
-    if value is None or kind.lower() not in _TYPES:
-        return key, value
+def _value(tag: _Tag) -> object:
+    """It may be quoted whatever its type, as large integers and stored spans' are."""
+    kind, read = _TYPES.get((tag.type or "").lower(), (None, None))
+    if not read or type(tag.value) is kind or tag.value is None:
+        return tag.value
     try:
-        return key, _TYPES[kind.lower()](value)
+        return read(tag.value)
     except (InputError, KeyError, TypeError, ValueError, OverflowError):
-        raise unexpected(f"{key!r:.50}", f"a value of type {kind}", value) from None
+        raise unexpected(
+            f"the tag {tag.key!r:.50}", f"a value of type {tag.type}", tag.value
+        ) from None

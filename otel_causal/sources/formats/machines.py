@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from otel_causal.clocks.stamp import names_a_machine
 from otel_causal.settings import Quirks
+from otel_causal.sources.formats.records import SpanRecord, request_of
 from otel_causal.spans.model import CONSUMER, SERVER
 from otel_causal.spans.origin import origin_of
 from otel_causal.spans.schema import WHOLE, ResourceHeader
@@ -18,12 +19,18 @@ from otel_causal.spans.values import by_key, key_value, text
 Name = tuple[str, str]  # a resource attribute
 
 _ADDRESS, _HOST_KEYS = "net.host.ip", ("k8s.node.name", "host.name")
+_KEYS = frozenset(["node_id", _ADDRESS, *_HOST_KEYS])
 _ISTIO_NODE = re.compile(r"[a-z]+~([^~]+)~[^~]*~[^~]*")  # kind, address, pod and domain
+
+
+def request_with_machines(spans: list[SpanRecord]) -> bytes:
+    names_none = all(_KEYS.isdisjoint(span.tags) for span in spans)
+    return request_of(spans) if names_none else with_machines(request_of(spans))
 
 
 def with_machines(data: bytes) -> bytes:
     """Each such span moves to a copy of its resource that has the name."""
-    if not any(key.encode() in data for key in ("node_id", _ADDRESS, *_HOST_KEYS)):
+    if not any(key.encode() in data for key in _KEYS):
         return data
     try:
         request = WHOLE["traces"].FromString(data)

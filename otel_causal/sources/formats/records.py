@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from struct import Struct
@@ -13,7 +13,7 @@ from typing import Any
 from otel_causal import attributes as names
 from otel_causal.spans.encode import whole
 from otel_causal.spans.wire import DELIMITED, FIXED32, FIXED64, VARINT, tag
-from otel_causal.spans.wire_writing import sized, utf8, varint
+from otel_causal.spans.wire_writing import sized, string_attribute, utf8, varint
 
 Tags = dict[str, Any]
 
@@ -46,7 +46,7 @@ _FIXED = [tag(number, FIXED64) for number in range(16)]
 _FLAGS = varint(tag(16, FIXED32))
 _IDS, _TIMES = Struct("<BB16sBB8s"), Struct("<BQBQ")
 _TIME, _DOUBLE = Struct("<BQ"), Struct("<Bd")
-_TRACE_ID, _SPAN_ID = tag(1, DELIMITED), tag(2, DELIMITED)
+_TRACE_ID, _SPAN_ID, _PARENT_ID = tag(1, DELIMITED), tag(2, DELIMITED), _BYTES[4] + varint(8)
 
 
 @dataclass(slots=True)
@@ -84,12 +84,16 @@ class SpanRecord:
     flags: int = 0
 
 
-def request_of(spans: Iterable[SpanRecord]) -> bytes:
+def request_of(spans: list[SpanRecord]) -> bytes:
     """It takes the fields out of each span's tags."""
     writer, groups = _Writer(), defaultdict[bytes, dict[bytes, list[bytes]]](dict)
+    by_identity: dict[int, dict[bytes, list[bytes]]] = {}  # since spans often share one object
     for span in spans:
+        if (scopes := by_identity.get(id(span.resource))) is None:
+            resource = writer.attributes(_BYTES[1], span.resource)
+            scopes = by_identity[id(span.resource)] = groups[resource]
         scope, record = writer.span(span)
-        groups[writer.attributes(_BYTES[1], span.resource)].setdefault(scope, []).append(record)
+        scopes.setdefault(scope, []).append(record)
     return whole(
         ((_BYTES[1] + sized(resource), scope), records)
         for resource, scopes in groups.items()
@@ -102,7 +106,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self._attribute = lru_cache(maxsize=None, typed=True)(_attribute)
-        self._fields: dict[str, tuple[bytes, bytes]] = {}
+        self._fields = lru_cache(maxsize=None, typed=True)(_scope_and_fields)
 
     def attributes(self, field_tag: bytes, tags: Tags) -> bytes:
         if not tags:
@@ -115,14 +119,15 @@ class _Writer:
     def span(self, span: SpanRecord) -> tuple[bytes, bytes]:
         """Its scope, and the span itself."""
         tags = span.tags
-        taken = {key: tags.pop(key) for key in _FIELD_TAGS.intersection(tags)}
-        if (key := repr(taken)) not in self._fields:
-            self._fields[key] = _scope_and_fields(taken)
-        scope, fields = self._fields[key]
+        keys = tuple(_FIELD_TAGS.intersection(tags))
+        values = tuple(map(tags.pop, keys))
+        try:
+            scope, fields = self._fields(span.name, keys, *values)
+        except TypeError:
+            scope, fields = _scope_and_fields(span.name, keys, *values)
         parts = [
             _IDS.pack(_TRACE_ID, 16, span.trace_id, _SPAN_ID, 8, span.span_id),
-            span.parent_id and _BYTES[4] + sized(span.parent_id),
-            _BYTES[5] + sized(utf8(span.name)),
+            span.parent_id and _PARENT_ID + span.parent_id,
             _TIMES.pack(_FIXED[7], span.start, _FIXED[8], span.end),
             self.attributes(_BYTES[9], tags),
             fields,
@@ -153,11 +158,15 @@ def _count(number: int, count: int) -> bytes:
     return _NUMBER[number] + varint(count) if count else b""
 
 
-def _scope_and_fields(tags: Tags) -> tuple[bytes, bytes]:
+def _scope_and_fields(
+    span_name: str, keys: tuple[str, ...], *values: object
+) -> tuple[bytes, bytes]:
     """A tag whose value does not fit its field stays an attribute."""
+    tags: Tags = dict(zip(keys, values, strict=True))
     name, old_name, version, old_version = (_take_text(tags, key) for key in _OF_THE_SCOPE)
     scope = _text(1, name or old_name) + _text(2, version or old_version)
-    parts = [_text(3, _take_text(tags, TRACE_STATE)), _count(6, _take_choice(tags, KIND, KINDS))]
+    state, kind = _take_text(tags, TRACE_STATE), _take_choice(tags, KIND, KINDS)
+    parts = [_text(3, state), _text(5, span_name), _count(6, kind)]
     for key, number in _DROPPED.items():
         if re.fullmatch(r"[0-9]{1,9}", str(tags.get(key))):
             parts.append(_count(number, int(tags.pop(key))))
@@ -194,6 +203,8 @@ def _attribute(key: str, value: object, depth: int = 0) -> bytes:
             value = _ITEM.findall(value)
         elif key in _INTEGERS and _INTEGER.fullmatch(value):
             value = int(value)
+        else:
+            return string_attribute(key, value)
     return sized(_BYTES[1] + sized(utf8(key)) + _BYTES[2] + sized(_value(value, depth)))
 
 
