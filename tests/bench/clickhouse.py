@@ -1,4 +1,4 @@
-"""`check --from` on a large table in ClickHouse's engine: python -m tests.bench.clickhouse [SPANS]"""
+"""`check --from` on a large table in ClickHouse: python -m tests.bench.clickhouse [SPANS]"""
 
 import json
 import os
@@ -22,12 +22,14 @@ WITH intDiv(number, 10) AS trace, number % 10 AS place, intDiv(place, 2) AS call
         + call * 10000000 + is_server * trip - (host = 3) * 5000000 AS start,
     multiIf(place = 0, -1, is_server, place - 1, 0) AS parent
 SELECT fromUnixTimestamp64Nano(toInt64(start)), lower(hex(sipHash128(trace))),
-    leftPad(toString(place + 1), 16, '0'), if(place = 0, '', leftPad(toString(parent + 1), 16, '0')),
+    leftPad(toString(place + 1), 16, '0'),
+    if(place = 0, '', leftPad(toString(parent + 1), 16, '0')),
     concat('operation-', toString(place)),
     multiIf(place = 0 OR is_server, 'Server', place = 1, 'Internal', 'Client'),
     concat('service-', toString(host % 10)), map('host.name', concat('host-', toString(host))),
     map('http.route', '/api', 'user.id', toString(trace % 1000000)),
-    multiIf(place = 0, 50000000, is_server, 5400000 - trip + cityHash64(trace) % 200000, 5800000), 'Unset'
+    multiIf(place = 0, 50000000, is_server, 5400000 - trip + cityHash64(trace) % 200000, 5800000),
+    'Unset'
 FROM numbers({{spans}})
 """
 
@@ -52,9 +54,7 @@ def check(url):
 
 
 if __name__ == "__main__":
-    print(
-        "| Spans in the table | Seconds | Our CPU seconds | Our peak MiB | Blamed |\n|---|---|---|---|---|"
-    )
+    print("| Spans in the table | Seconds | Our CPU seconds | Our peak MiB | Blamed |")
     for spans in map(int, sys.argv[1:] or (1_000_000, 20_000_000)):
         with running_clickhouse() as store:
             store.export([wire(ASK)])
