@@ -29,7 +29,7 @@ _TIMES, _START, _END = struct.Struct("<BQBQ"), tag(7, FIXED64), tag(8, FIXED64)
 _DROPPED = [f"dropped_{part}_count" for part in ("attributes", "events", "links")]
 _REPEATING = "name", "kind", "flags", "trace_state", *_DROPPED
 _repeating_values = attrgetter(*_REPEATING)
-_NULL = Raw(b"null")
+_NULL, _MOST_KEPT = Raw(b"null"), 4096
 
 
 class _Usual(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
@@ -68,7 +68,7 @@ class _Group(_Usual):
 
 
 class _Request(_Usual):
-    resource_spans: tuple[_Group, ...]
+    resource_spans: tuple[Raw, ...]  # read one at a time, to take little memory
 
 
 class _String(_Usual):
@@ -80,15 +80,16 @@ class _StringAttribute(_Usual):
     value: _String
 
 
-_decoder = msgspec.json.Decoder(_Request, strict=False)
+_request_decoder = msgspec.json.Decoder(_Request)
+_group_decoder = msgspec.json.Decoder(_Group, strict=False)
 _string_decoder = msgspec.json.Decoder(_StringAttribute)
 
 
 def from_usual_json(text: bytes | bytearray) -> bytes | None:
     """None for anything else, which is then the general reader's to read or to refuse."""
     try:
-        groups = _decoder.decode(text).resource_spans
-        write = partial(_span, lru_cache(None)(_attribute), lru_cache(None)(_repeating))
+        groups = map(_group_decoder.decode, _request_decoder.decode(text).resource_spans)
+        write = partial(_span, lru_cache(_MOST_KEPT)(_attribute), lru_cache(_MOST_KEPT)(_repeating))
         return b"".join([_FIRST + sized(_group(group, write)) for group in groups])
     except (ValueError, RecursionError, struct.error):
         return None

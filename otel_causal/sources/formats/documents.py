@@ -17,7 +17,7 @@ from otel_causal.spans.usual_json import from_usual_json
 _OPENS_JSON = re.compile(r"\s*[{\[][^\x00-\x08\x0e-\x1f]*")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _PIECE = 2**20  # bytes that are read, or parsed, at once
-_OPENING = 64
+_OPENING, _EXACT_DIGITS = 64, 15
 _tolerant = json.JSONDecoder()
 _one_level = msgspec.json.Decoder(list[Raw] | dict[str, Raw] | str)
 
@@ -37,6 +37,15 @@ def unparsed(items: list[Any]) -> Iterator[Any]:
     return list.__iter__(items)
 
 
+def _number(text: str) -> float | int:
+    """Nanoseconds that were written with a point would lose their last digits as a float."""
+    digits = text.removesuffix(".0")
+    return int(digits) if len(digits) > _EXACT_DIGITS and digits.isdecimal() else float(text)
+
+
+_quick = msgspec.json.Decoder(float_hook=_number)
+
+
 def text_of(head: bytes) -> str:
     return head.decode(json.detect_encoding(head), "replace")
 
@@ -53,7 +62,7 @@ def is_json(head: bytes) -> bool:
 def loads(data: bytes | bytearray | Raw) -> Any:
     """msgspec is quick, but refuses what real programs write: NaN, or half a surrogate pair."""
     try:
-        return msgspec.json.decode(data)
+        return _quick.decode(data)
     except ValueError:
         return json.loads(str(data, errors="replace"))
 

@@ -30,9 +30,12 @@ def is_segment(record: Record) -> bool:
 
 def segment_in(entry: Record) -> Any:
     """`batch-get-traces` gives each as JSON in a string, and the console as an object."""
+    document = entry["Document"]
     with suppress(TypeError, ValueError, RecursionError):
-        return json.loads(entry["Document"])
-    return entry["Document"]
+        document = json.loads(document)
+    if not isinstance(document, dict):
+        raise unexpected("Document", "a segment's JSON", document)
+    return document
 
 
 def segment_spans(segment: Record) -> list[SpanRecord]:
