@@ -88,6 +88,7 @@ def test_times_that_were_kept_only_to_the_millisecond_are_judged_as_that_coarse(
             lines([rows_of("signoz", ASK)[0] | {"events": ["{"]}]),
             "events: expected JSON in a string",
         ),
+        (lines([rows_of("elastic", ASK)[0] | {"kind": "Both"}]), "kind: expected one of internal"),
         ('{"timed_out": true, "hits": {"hits": []}}', "did not finish this answer"),
     ],
 )

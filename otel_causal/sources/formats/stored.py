@@ -49,7 +49,7 @@ class Schema(NamedTuple):
         start, tags = self.time(record, self.start), self.attributes(record)
         end = start + signed(record, self.duration)
         for tag, key in self.fields.items():
-            if value := _plain(tag, _below(record, key)):
+            if value := _plain(tag, key, _below(record, key)):
                 tags[tag] = value
         span = SpanRecord(
             hex_id(record, self.trace_id, 16),
@@ -74,13 +74,17 @@ def _below(record: Record, key: str) -> Any:
     return optional(record, outer, dict).get(inner)
 
 
-def _plain(tag: str, value: object) -> object:
+def _plain(tag: str, key: str, value: object) -> object:
     """A kind may be 2, Server or SPAN_KIND_SERVER, and a status likewise."""
     if tag not in (records.KIND, records.STATUS):
         return value
-    word = str(value).lower().rpartition("_")[2]
+    word = str(value).strip().lower().removesuffix(".0").rpartition("_")[2]
     names = _KIND_NAMES if tag == records.KIND else _STATUS_NAMES
-    return None if word in _UNSET else names.get(word, word)
+    if word in _UNSET:
+        return None
+    if (word := names.get(word, word)) not in names.values():
+        raise unexpected(key, f"one of {', '.join(names.values())}", value)
+    return word
 
 
 def _flat(tags: Tags, depth: int = 0) -> Tags:
