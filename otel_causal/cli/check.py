@@ -71,7 +71,7 @@ def _page(capture: Capture, findings: Findings) -> str:
     data = page_data(findings, witnesses, history.bars(), history.tracks)
     if worst and 2 * len((first := traces[worst[0].effect.trace]).spans) <= MOST_EVENTS:
         with suppress(InputError):  # its evidence may allow no order at all
-            data["replay"] = Replay([first], findings).page_view()
+            data["replay"] = Replay(capture.processor.revisit([first.key]), findings).page_view()
     sample = capture.processor.memory.sample(capture.traces, _SPANS_TIMED)
     timed = latency_of(sample, findings.survey)
     data["latency"] = for_a_page(timed, findings.link, is_sample=capture.spans > _SPANS_TIMED)

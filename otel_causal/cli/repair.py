@@ -24,7 +24,7 @@ from otel_causal.sources.formats.saved import coverage_lines
 from otel_causal.sources.formats.writers import WRITERS
 from otel_causal.sources.spans import Scope
 from otel_causal.spans.encode import pack
-from otel_causal.spans.json_format import to_json
+from otel_causal.spans.usual_json import to_usual_json
 
 _LINE_BYTES = 2**18
 
@@ -96,9 +96,9 @@ def _requests(capture: Capture, trace: str | None, progress: Progress) -> Iterat
 
 
 def _otlp_lines(requests: Iterator[bytes], capture: Capture, is_whole: bool) -> Iterator[str]:
-    yield from (f"{to_json('traces', data)}\n" for data in requests)
+    yield from (f"{to_usual_json('traces', data)}\n" for data in requests)
     if is_whole:
-        yield from (f"{to_json(signal, data)}\n" for signal, data in capture.other_signals)
+        yield from (f"{to_usual_json(signal, data)}\n" for signal, data in capture.other_signals)
         yield from coverage_lines(capture.fetched)
 
 

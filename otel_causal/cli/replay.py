@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from otel_causal.basics import InputError, printable
 from otel_causal.cli import options
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
-from otel_causal.cli.output import write_whole
+from otel_causal.cli.output import STANDARD_OUTPUT, write_whole
 from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture
 from otel_causal.replay import data as replay_data
@@ -37,6 +37,7 @@ class _Answer:
     shown: Sequence[Event] = ()  # the order, or the beginning of one, for the page to suggest
     result: Result | None = None
     asked: Sequence[Event] = ()  # two events, whose order the page explains
+    is_an_order: bool = False  # then `shown` is the answer, and may be very long
     failure: str | None = None  # what is wrong at the end of `shown`
 
     @property
@@ -105,14 +106,26 @@ def replay(source: Input, html: Path | None, settings: Settings, **given: Any) -
     if html:
         write_whole(html, [_page(history, answer)])
     if given["output_format"] == "json":
-        click.echo(json.dumps(answer.data | {"caveats": history.caveats}))
+        write_whole(STANDARD_OUTPUT, _in_json(answer, history.caveats))
     else:
-        _show(answer.lines)
+        _show(
+            chain(answer.lines, replay_words.numbered(answer.shown) if answer.is_an_order else ())
+        )
     return answer.finding.exit_status
 
 
 def _show(lines: Iterable[str]) -> None:
-    click.echo("\n".join(map(printable, lines)))
+    write_whole(STANDARD_OUTPUT, (f"{printable(line)}\n" for line in lines))
+
+
+def _in_json(answer: _Answer, caveats: list[str]) -> Iterator[str]:
+    rest = json.dumps(answer.data | {"caveats": caveats})
+    if answer.is_an_order:
+        events = replay_data.events_in_json(answer.shown)
+        yield '{"order": [' + next(events, "")
+        yield from (f", {event}" for event in events)
+        rest = "], " + rest.removeprefix("{")
+    yield f"{rest}\n"
 
 
 def _answer(history: Replay, given: dict[str, Any]) -> _Answer:
@@ -138,7 +151,7 @@ def _answer(history: Replay, given: dict[str, Any]) -> _Answer:
     order = _stepped(history) if given["step"] else history.order(given["seed"])
     partly = "The beginning of one" if len(order) < len(history.events) else "One"
     title = f"{partly} possible order of {counted(len(history.events), 'event')}:"
-    return _Answer([title, *replay_words.numbered(order)], {"order": _json(order)}, order)
+    return _Answer([title], {}, order, is_an_order=True)
 
 
 def _json(events: Sequence[Event]) -> list[dict[str, Any]]:
@@ -165,12 +178,12 @@ def _related(history: Replay, first: Event, second: Event) -> _Answer:
     told = f"{one} {order} {other}, in every possible order:"
     if not steps:
         told = f"Concurrent: nothing orders {one} and {other}."
-    chain = [
+    why = [
         {"before": replay_data.event(a), "after": replay_data.event(b), "reason": reason}
         for a, b, reason in steps
     ]
     lines = [told, *(f"  {line}" for line in history.why(first, second))]
-    return _Answer(lines, {"relation": order, "steps": chain}, asked=(first, second))
+    return _Answer(lines, {"relation": order, "steps": why}, asked=(first, second))
 
 
 def _listed(history: Replay, cap: int) -> _Answer:

@@ -230,11 +230,7 @@ class Capture:
 
     def whole(self, traces: Column | list[int]) -> list[Trace]:
         """These traces as objects, once the capture has been examined."""
-        judgement = self.processor.revisit(np.array(traces, np.uint64))
-        found = {trace.turn: trace for trace in judgement.traces(range(len(traces)))}
-        for span, causes in judgement.causes().items():
-            found[span.turn].causes[span] = causes
-        return list(found.values())
+        return self.processor.revisit(traces).traces(range(len(traces)))
 
 
 def _key(digits: str) -> int:

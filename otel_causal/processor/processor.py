@@ -107,8 +107,8 @@ class Processor:
         self.evidence.clear()
         self.memory.unjudge()
 
-    def revisit(self, traces: Column) -> Judgement:
+    def revisit(self, keys: Column | list[int]) -> Judgement:
         """Judge whole traces of a capture again, for their objects' sake. Nothing is counted."""
-        spans, turns = self.memory.all_of(traces)
+        spans, turns = self.memory.all_of(traces := np.array(keys, np.uint64))
         scene = self.memory.scene(spans, turns, traces, np.zeros(len(traces), bool), Tally())
         return Judgement(scene, self._senders, self.habits, self.hold.add_bytes)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from otel_causal.replay.partial_order import Event, PartialOrder
@@ -24,6 +26,23 @@ def event(found: Event) -> dict[str, Any]:
     }
 
 
+def events_in_json(events: Iterable[Event]) -> Iterator[str]:
+    """The same as `event` gives, as text. That takes a fraction of the time and of the memory."""
+
+    @lru_cache(maxsize=4096)
+    def opening(kind: str, name: bytes, service: str, process: str) -> str:
+        names = {"name": name.decode(errors="replace"), "service": service, "process": process}
+        return json.dumps({"kind": kind, **names}).removesuffix("}")
+
+    for found in events:
+        span = found.span
+        yield (
+            f"{opening(found.kind, span.raw_name, span.origin.service, found.process)},"
+            f' "trace_id": "{span.trace_id.hex()}", "span_id": "{span.span_id.hex()}",'
+            f' "time_ns": {found.time_ns}}}'
+        )
+
+
 def page_view(
     order: PartialOrder,
     suggested: Sequence[Event],
@@ -43,7 +62,7 @@ def page_view(
     return {
         "events": list(map(placed, events)),
         # Nodes past the events are gates: each passes once all before it have.
-        "after": order.after,
+        "after": [list(order.after[node]) for node in range(len(order.after))],
         "reasons": [
             [reason for _, reason in order.edges(node)] for node in range(len(order.after))
         ],

@@ -1,155 +1,183 @@
-"""Build the partial order of a set of spans from their causes and their clocks."""
+"""Build the partial order of a set of spans from their causes and their clocks.
+
+Times order two events only within one *frame*: a process, a machine, or the clocks that are
+measured against one reference. There, an event has an earliest and a latest time at which it may
+have happened, and it precedes those whose earliest is after its latest.
+"""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
 
 from otel_causal.basics import MS, US
-from otel_causal.replay.partial_order import Event, Kind, PartialOrder, Reason
+from otel_causal.replay.partial_order import Event, Kind, PartialOrder, Times
 from otel_causal.rules import rules
-from otel_causal.rules.trace import Cause, Trace
-from otel_causal.skew.survey import Survey
-from otel_causal.spans.model import CONSUMER, SERVER, Span
-from otel_causal.spans.table import LINK, PARENT
-
-_Values = list[tuple[float, int]]
+from otel_causal.rules.judgement import Judgement
+from otel_causal.skew.survey import Clock, Survey
+from otel_causal.spans.kernels import Column, distinct, factorize, roots
+from otel_causal.spans.model import CONSUMER, SERVER, Origin, Span
+from otel_causal.spans.table import BACKDATED, LINK, PARENT, has
 
 
 class Builder:
-    """Add causes first and times last: gates may be made only once every event exists."""
+    """Add causes first and times last: gates may be made only once every event exists.
 
-    def __init__(self, traces: list[Trace], survey: Survey) -> None:
-        self._causes = {span: causes for trace in traces for span, causes in trace.causes.items()}
-        spans = list(self._causes)
-        self.order = PartialOrder()
-        self.starts: dict[Span, int] = {}  # a span's end is the next event
-        self._traces, self._survey = traces, survey
-        self._contradictory = {way for pair in survey.contradictions for way in (pair, pair[::-1])}
-        self._processes = _name_processes(spans)
+    Spans are numbered in the order of their rows. A span's start is the event with twice its
+    number, and its end is the next.
+    """
+
+    def __init__(self, judgement: Judgement, survey: Survey) -> None:
+        self._judgement, self._survey, graph = judgement, survey, judgement.graph
+        self._rows = (~graph.is_copy[: judgement.fresh]).nonzero()[0]
+        self._table, spans = graph.spans.take(self._rows), judgement.spans(self._rows)
+        firsts, self._origin = factorize(graph.origin[self._rows])
+        self._origins = [spans[first].origin for first in firsts.tolist()]
+        self._processes = _name_processes(self._origins)
         self._extras: dict[tuple[Span, Kind, int], int] = {}
-        self._roots: dict[Span, Span] = {}
-        for span in spans:
-            process = self._processes[span]
-            start = self.starts[span] = self.order.add_event("start", span, process, span.start)
-            self.order.require(start, self.order.add_event("end", span, process, span.end), "span")
+        self.starts = {span: 2 * number for number, span in enumerate(spans)}
+        self.order, events = PartialOrder(), []
+        for (span, start), origin in zip(self.starts.items(), self._origin.tolist(), strict=True):
+            events.append(Event(start, "start", span, self._processes[origin], span.start))
+            events.append(Event(start + 1, "end", span, self._processes[origin], span.end))
+        self.order.events = events
+        starts = np.arange(0, len(events), 2)
+        self.order.require_all(starts, starts + 1, "span")
+
+    def _ties(self, role: int, only_sure: bool) -> tuple[Column, Column]:
+        """Causes and their effects. Where spans share an id, none is sure to be the cause."""
+        effects, causes, roles, claims = self._judgement.ties
+        number = np.full(len(self._judgement.turn), -1)
+        number[self._rows] = np.arange(len(self._rows))
+        chosen = (roles == role) & (number[causes] >= 0) & (number[effects] >= 0)
+        if only_sure:
+            chosen &= np.bincount(claims)[claims] == 1
+        return number[causes[chosen]], number[effects[chosen]]
 
     def add_causes(self, with_messages: bool) -> None:
-        for span, start in self.starts.items():
-            # Where spans share an id, any one of them may be the cause, so none is sure to be.
-            for cause in self._causes.get(span, ()):
-                if cause.is_sure and cause.span in self.starts and cause.role == PARENT:
-                    self._add_parent(cause, span)
-                elif cause.is_sure and cause.span in self.starts and cause.role == LINK:
-                    self.order.require(self.starts[cause.span], start + 1, "link")
-        for trace in self._traces if with_messages else ():
-            self._add_messages(trace)
-
-    def _add_parent(self, cause: Cause, span: Span) -> None:
-        parent = cause.span
-        self.order.require(self.starts[parent], self.starts[span] + span.backdated, "parent")
-        hop = parent.origin.clock, span.origin.clock
-        may_have_waited = (
-            hop not in self._contradictory if hop[0] != hop[1] else span.start <= parent.end
-        )
-        if span.start and may_have_waited and cause.is_answered:
-            self.order.require(self.starts[span], self.starts[parent] + 1, "reply")
-
-    def _add_messages(self, trace: Trace) -> None:
-        for rule, sender, span, sent_at, received_at, _ in trace.comparisons:
-            is_own = span.turn == trace.turn and span in self.starts
-            if rule == rules.RECEIVED_BEFORE_SENT and is_own and sender in self.starts:
+        parents, children = self._ties(PARENT, only_sure=True)
+        is_backdated = has(self._table, BACKDATED)[children]
+        self.order.require_all(2 * parents, 2 * children + is_backdated, "parent")
+        waited = self._has_waited(parents, children)
+        self.order.require_all(2 * children[waited], 2 * parents[waited] + 1, "reply")
+        linked, linking = self._ties(LINK, only_sure=True)
+        self.order.require_all(2 * linked, 2 * linking + 1, "link")
+        for _, sender, span, sent_at, received_at, _ in self._judgement.messages() * with_messages:
+            if span in self.starts and sender in self.starts:
                 sent = self._event_at(sender, "send", sent_at)
                 self.order.require(sent, self._event_at(span, "receive", received_at), "message")
 
+    def _has_waited(self, parents: Column, children: Column) -> Column:
+        clients, servers = self._table.take(parents), self._table.take(children)
+        clocks, torn = [origin.clock for origin in self._origins], self._survey.contradictions
+        firsts, hop = factorize(self._origin[parents] << 32 | self._origin[children])
+        ends = zip(
+            *(self._origin[some[firsts]].tolist() for some in (parents, children)), strict=True
+        )
+        hops = [(clocks[one], clocks[other]) for one, other in ends]
+        is_local = np.array([one == other for one, other in hops], bool)[hop]
+        is_torn = np.array([pair in torn or pair[::-1] in torn for pair in hops], bool)[hop]
+        may_have = np.where(is_local, servers["start"] <= clients["end"], ~is_torn)
+        found: Column = may_have & (servers["start"] != 0) & rules.is_answered(clients, servers)
+        return found
+
     def _event_at(self, span: Span, kind: Kind, time: int) -> int:
-        start = self.starts[span]
+        start, events = self.starts[span], self.order.events
         if kind == "receive" and time in (span.start, span.end):
             return start + (time != span.start)
         if (span, kind, time) not in self._extras:
-            event = self.order.add_event(kind, span, self._processes[span], time)
-            self._extras[span, kind, time] = event
+            event = self._extras[span, kind, time] = len(events)
+            events.append(Event(event, kind, span, events[start].process, time))
             self.order.require(*((start, event) if kind == "send" else (event, start + 1)), "span")
         return self._extras[span, kind, time]
 
-    def add_times(self, events: Iterable[Event], slack: int) -> None:
+    def add_times(self, but_for: Collection[int], slack: int) -> None:
         """Each process's own order, each machine's, and what the measured bounds settle."""
-        frames: dict[tuple[Reason, Hashable], tuple[_Values, _Values]] = defaultdict(
-            lambda: ([], [])
+        clocks = [self._survey.clock_of(origin) for origin in self._origins]
+        event, span, time = self._timed_events(but_for, clocks)
+        rounding = 2 * US * (self._table["start"] % US == 0)  # Jaeger and Zipkin keep microseconds
+        vagueness = np.maximum(rounding, self._judgement.resolutions(self._rows)).clip(slack)
+        origin, latest = self._origin[span], time + vagueness[span]
+        is_named = np.array([one.named for one in self._origins], bool)[origin]
+        process = _numbered(self._processes)[origin]
+        frame = np.where(is_named, process, len(self._origins) + self._local_roots()[span])
+        self.order.require_by_value(
+            Times(frame, event, latest), Times(frame, event, time), "process"
         )
-        events = [event for event in events if event.time_ns and not event.span.implausible]
-        on_clock = Counter(clock for clock, _ in {(e.span.origin.clock, e.process) for e in events})
-        for event in events:
-            for frame, earliest, latest in self._intervals(event, on_clock, slack):
-                if latest is not None:
-                    frames[frame][0].append((latest, event.index))
-                if earliest is not None:
-                    frames[frame][1].append((earliest, event.index))
-        for (reason, _), (latests, earliests) in frames.items():
-            self.order.require_by_value(latests, earliests, reason)
 
-    def _intervals(
-        self, event: Event, processes_on: Counter[str], slack: int
-    ) -> list[tuple[tuple[Reason, Hashable], int | None, int | None]]:
-        """When the event may have happened, in each frame of reference that it has a place in."""
-        span, time = event.span, event.time_ns
-        clock = self._survey.clock_of(span.origin)
-        if clock and clock.may_run_backwards:
-            return []
-        rounding = 2 * US if span.start % US == 0 else 0  # Jaeger and Zipkin keep microseconds
-        latest = time + max(slack, rounding, span.resolution)
-        if not span.origin.named:
-            return [(("process", self._local_root(span)), time, latest)]
-        found: list[tuple[tuple[Reason, Hashable], int | None, int | None]]
-        found = [(("process", event.process), time, latest)]
-        if processes_on[span.origin.clock] > 1 and span.origin.key not in self._survey.apart:
-            found.append((("clock", span.origin.clock), time, max(latest, time + MS)))
-        if (
-            clock
-            and clock.reference
-            and self._is_steady(clock.id)
-            and self._is_steady(clock.reference)
-        ):
-            # Within a clock, this frame must be no stricter than the one above.
-            latest = max(latest, time + MS) if processes_on[clock.id] > 1 else latest
-            earliest = None if clock.high is None else time - clock.high
-            found.append(
-                (
-                    ("bounds", clock.reference),
-                    earliest,
-                    None if clock.low is None else latest - clock.low,
-                )
-            )
-        return found
+        seen = {(self._origins[n].clock, self._processes[n]) for n in distinct(origin).tolist()}
+        processes_on = Counter(clock for clock, _ in seen)
+        is_shared = [
+            one.named and processes_on[one.clock] > 1 and one.key not in self._survey.apart
+            for one in self._origins
+        ]
+        on_a_machine = np.array(is_shared, bool)[origin]
+        # Between a machine's processes, no frame may be stricter than this one.
+        latest = np.where(on_a_machine, np.maximum(latest, time + MS), latest)
+        machine = _numbered([one.clock for one in self._origins])[origin]
+        ends = (Times(machine, event, values).where(on_a_machine) for values in (latest, time))
+        self.order.require_by_value(next(ends), next(ends), "clock")
+        self._add_bounds(clocks, origin, event, time, latest)
 
-    def _is_steady(self, clock: str) -> bool:
-        return self._survey.clocks[clock].is_steady
+    def _timed_events(
+        self, but_for: Collection[int], clocks: list[Clock | None]
+    ) -> tuple[Column, Column, Column]:
+        """Those whose times count: each one's index, its span's number, and its time."""
+        extras = [(self.starts[span] // 2, time) for span, _, time in self._extras]
+        spans, times = np.array(extras, np.int64).reshape(-1, 2).T
+        span = np.append(np.arange(len(self._table)).repeat(2), spans)
+        time = np.append(np.c_[self._table["start"], self._table["end"]], times)
+        goes_back = np.array([bool(clock and clock.may_run_backwards) for clock in clocks], bool)
+        counts = (time != 0) & ~(rules.implausible(self._table) | goes_back[self._origin])[span]
+        counts[list(but_for)] = False
+        return counts.nonzero()[0], span[counts], time[counts]
 
-    def _local_root(self, span: Span) -> Span:
+    def _add_bounds(
+        self,
+        clocks: list[Clock | None],
+        origin: Column,
+        event: Column,
+        time: Column,
+        latest: Column,
+    ) -> None:
+        steady = [clock if clock and self._is_steady(clock) else Clock("") for clock in clocks]
+        frame = _numbered([clock.reference for clock in steady])[origin]
+
+        def less(values: Column, bounds: list[int | None]) -> Times:
+            is_bounded = np.array([bound is not None for bound in bounds], bool)[origin]
+            by = np.array([bound or 0 for bound in bounds], np.int64)[origin]
+            return Times(frame, event, values - by).where(is_bounded)
+
+        lows, highs = [clock.low for clock in steady], [clock.high for clock in steady]
+        self.order.require_by_value(less(latest, lows), less(time, highs), "bounds")
+
+    def _is_steady(self, clock: Clock) -> bool:
+        reference = self._survey.clocks[clock.reference] if clock.reference else None
+        return bool(reference and clock.is_steady and reference.is_steady)
+
+    def _local_roots(self) -> Column:
         """Without a machine's name, only spans that descend from one another share a clock."""
-        path = []
-        while span not in self._roots:
-            self._roots[span] = span
-            path.append(span)
-            parents = [cause.span for cause in self._causes.get(span, ()) if cause.role == PARENT]
-            if span.kind not in (SERVER, CONSUMER) and parents and parents[0].shares_process(span):
-                span = parents[0]
-        self._roots.update(dict.fromkeys(path, self._roots[span]))
-        return self._roots[span]
+        parents, children = self._ties(PARENT, only_sure=False)
+        above, process = np.arange(len(self._table)), self._judgement.graph.process[self._rows]
+        above[children[::-1]] = parents[::-1]
+        is_an_entry = np.isin(self._table["kind"], (SERVER, CONSUMER)) | (process[above] != process)
+        return roots(np.where(is_an_entry, np.arange(len(above)), above))
 
 
-def _name_processes(spans: list[Span]) -> dict[Span, str]:
+def _numbered(names: list[str] | list[str | None]) -> Column:
+    numbers: dict[str | None, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+
+
+def _name_processes(origins: list[Origin]) -> list[str]:
     names: dict[tuple[str, int], str] = {}
     taken = Counter[str]()
-    for origin in (span.origin for span in spans):
-        if (origin.clock, origin.process) not in names:
-            name = (
-                origin.service
-                if origin.service == origin.clock
-                else f"{origin.service} on {origin.clock}"
-            )
+    for origin in origins:
+        if (process := (origin.clock, origin.process)) not in names:
+            is_its_own_host = origin.service == origin.clock
+            name = origin.service if is_its_own_host else f"{origin.service} on {origin.clock}"
             taken[name] += 1
-            names[origin.clock, origin.process] = (
-                f"{name} #{taken[name]}" if taken[name] > 1 else name
-            )
-    return {span: names[span.origin.clock, span.origin.process] for span in spans}
+            names[process] = f"{name} #{taken[name]}" if taken[name] > 1 else name
+    return [names[origin.clock, origin.process] for origin in origins]

@@ -16,16 +16,16 @@ from otel_causal.clocks.replay import Reading, parse_reading
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.repairs.wishes import corrections
 from otel_causal.replay import data as replay_data
-from otel_causal.replay import properties, stamped
+from otel_causal.replay import properties, stamped, walk
 from otel_causal.replay.evidence import Builder
-from otel_causal.replay.partial_order import Event, Step
+from otel_causal.replay.partial_order import Event, Step, Times
 from otel_causal.replay.properties import Result, State
 from otel_causal.replay.selector import Selector, value_of
-from otel_causal.replay.walk import Walk, explore, order_by, seeded_order
+from otel_causal.replay.walk import Walk, explore, seeded_order
 from otel_causal.replay.words import ClockLimits, limits_of, reasons, why_unordered
 from otel_causal.report import source_words
 from otel_causal.report.words import counted, listed
-from otel_causal.rules.trace import Trace
+from otel_causal.rules.judgement import Judgement
 from otel_causal.settings import Settings
 from otel_causal.sources.backends.backend import Backend, is_address, trace_id_of
 from otel_causal.sources.files import files_in
@@ -64,24 +64,27 @@ def load(
 class Replay:
     def __init__(
         self,
-        traces: list[Trace],
+        traces: Judgement,
         findings: Findings,
         order_by: str | None = None,
         per: str | None = None,
         ignore_times: bool = False,
     ) -> None:
         self._survey, self._per, self._ignore_times = findings.survey, per, ignore_times
+        self._wrong = {name: one for name, one in findings.survey.clocks.items() if one.is_wrong}
         self._corrections: dict[Span, int] = {}
         # `check` allows 1 ms within a clock, as some SDKs' times wander that far even in a process.
         for slack in (None,) if ignore_times else (0, MS):
             self._build(traces, findings, order_by, slack)
-            if not (cycle := self._order.cycle()):
+            if len(self._nearest) == len(self.events):
                 return
         hint = "" if ignore_times else " If a span's times are at fault, try --ignore-times."
-        raise InputError(f"no order fits the evidence: {'; '.join(reasons(cycle or ()))}.{hint}")
+        raise InputError(
+            f"no order fits the evidence: {'; '.join(reasons(self._order.cycle() or ()))}.{hint}"
+        )
 
     def _build(
-        self, traces: list[Trace], findings: Findings, order_by: str | None, slack: int | None
+        self, traces: Judgement, findings: Findings, order_by: str | None, slack: int | None
     ) -> None:
         builder = Builder(traces, findings.survey)
         self._order, self._starts = builder.order, builder.starts
@@ -89,10 +92,11 @@ class Replay:
         readings = self._readings(findings)
         builder.add_causes(with_messages=not readings)
         if slack is not None:
-            builder.add_times((e for e in self.events if e.index not in readings), slack)
+            builder.add_times(readings, slack)
         stamped.add_readings(self._order, readings)
         if order_by:
             self._declare(order_by)
+        self._nearest = walk.order_by(self._order, self._corrected_time)
 
     @property
     def events(self) -> Sequence[Event]:
@@ -101,7 +105,7 @@ class Replay:
     def _readings(self, findings: Findings) -> dict[int, Reading]:
         readings, faults = {}, set()
         for span, start in self._starts.items():
-            if b"causal.replay." not in span.raw:
+            if span.raw.find(b"causal.replay.") < 0:
                 continue
             attributes = of_span(span.raw)
             for event, key in enumerate(
@@ -125,9 +129,10 @@ class Replay:
         if not values:
             raise InputError(f"no span has the ordering attribute {key}")
         for scope in self._scopes(list(values)).values():
-            ranks = [(_number(key, values[span]), self._starts[span]) for span in scope]
+            ranks = (_number(key, values[span]) for span in scope)
+            starts = Times.in_one_frame(ranks, map(self._starts.__getitem__, scope))
             self._order.require_by_value(
-                [(rank, start + 1) for rank, start in ranks], ranks, "declared"
+                starts._replace(event=starts.event + 1), starts, "declared"
             )
 
     def _scopes(self, spans: list[Span]) -> dict[str, list[Span]]:
@@ -145,8 +150,7 @@ class Replay:
         raise InputError(f"no span matches {selector!r}; the names here are {known}")
 
     def _corrected_time(self, event: Event) -> int:
-        clock = self._survey.clocks.get(event.span.origin.clock)
-        if not (clock and clock.is_wrong):
+        if not (clock := self._wrong.get(event.span.origin.clock)):
             return event.time_ns
         if clock.is_steady:
             return event.time_ns - (clock.offset or 0)
@@ -171,12 +175,12 @@ class Replay:
     def order(self, seed: int | None = None) -> list[Event]:
         """A random possible order, or with no seed the one nearest to the corrected clocks."""
         if seed is None:
-            return order_by(self._order, self._corrected_time)
+            return self._nearest.copy()
         return seeded_order(self._order, seed)
 
     def orders(self) -> Iterator[list[Event]]:
-        walk = self.walk()
-        return (list(walk.done) for _ in explore(walk, lambda: True))
+        steps = self.walk()
+        return (list(steps.done) for _ in explore(steps, lambda: True))
 
     def count(self, cap: int = 10_000) -> int | None:
         """How many orders are possible, or None if more than the cap."""
@@ -217,7 +221,9 @@ class Replay:
     ) -> dict[str, Any]:
         """Internal: what the page draws, suggesting an order that begins as given."""
         place = {event: index for index, event in enumerate(beginning)}
-        order = order_by(self._order, lambda e: (place.get(e, len(place)), self._corrected_time(e)))
+        order = walk.order_by(
+            self._order, lambda e: (place.get(e, len(place)), self._corrected_time(e))
+        )
         return replay_data.page_view(
             self._order, order, marked, self._limits(), self._corrected_time
         )
@@ -237,12 +243,12 @@ class Replay:
         return properties.in_every_state(self._order, predicate, cap)
 
 
-def chosen_traces(capture: Capture, trace_id: str | None) -> list[Trace]:
+def chosen_traces(capture: Capture, trace_id: str | None) -> Judgement:
     if trace_id is None:
         if not capture.spans:
             raise InputError("no spans to replay")
-        return capture.whole(capture.traces)
-    return [capture.one(trace_id_of(trace_id))]
+        return capture.processor.revisit(capture.traces)
+    return capture.processor.revisit([capture.one(trace_id_of(trace_id)).key])
 
 
 def _number(key: str, value: str) -> Decimal:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple, get_args
 
+import numpy as np
+
+from otel_causal.spans.kernels import Column, run_starts
 from otel_causal.spans.model import Span
 
 Kind = Literal["start", "end", "send", "receive"]
@@ -25,7 +28,10 @@ Reason = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+_REASONS: tuple[Reason, ...] = get_args(Reason)
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Event:
     index: int
     kind: Kind
@@ -59,60 +65,96 @@ class Step(NamedTuple):
     reason: Reason
 
 
+class Times(NamedTuple):
+    """Events, each with a value that counts only against others in the same frame."""
+
+    frame: Column
+    event: Column
+    value: Column
+
+    @classmethod
+    def in_one_frame(cls, values: Iterable[object], events: Iterable[int]) -> Times:
+        event = np.fromiter(events, np.int64)
+        return cls(np.zeros_like(event), event, np.array(list(values)))
+
+    def where(self, chosen: Column) -> Times:
+        return Times(self.frame[chosen], self.event[chosen], self.value[chosen])
+
+
+class Successors:
+    """Each node's edges, end to end. A list for each would take several times the memory."""
+
+    def __init__(self, firsts: Column, seconds: Column, reasons: Column, nodes: int) -> None:
+        order = firsts.argsort(kind="stable")
+        self.starts = array("q", firsts[order].searchsorted(np.arange(nodes + 1)).tobytes())
+        self.nodes, self.reasons = array("i", seconds[order].tobytes()), reasons[order].tobytes()
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, node: int) -> Sequence[int]:
+        return self.nodes[self.starts[node] : self.starts[node + 1]]
+
+
 class PartialOrder:
     """A graph whose first nodes are the events. The rest are gates, which stand for "all of
-    these before all of those" with a linear number of edges.
+    these before all of those" with a linear number of edges. Once it is read, it cannot grow.
     """
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self.after: list[list[int]] = []
-        self._reasons: list[list[Reason]] = []
-
-    def add_event(self, kind: Kind, span: Span, process: str, time_ns: int) -> int:
-        assert len(self.events) == len(self.after), "events come before gates"
-        self.events.append(Event(len(self.events), kind, span, process, time_ns))
-        return self._add_node()
-
-    def _add_node(self) -> int:
-        self.after.append([])
-        self._reasons.append([])
-        return len(self.after) - 1
+        self._gates = 0
+        self._edges = [array("i"), array("i"), array("B")]  # from, to and why
 
     def require(self, first: int, second: int, reason: Reason) -> None:
-        self.after[first].append(second)
-        self._reasons[first].append(reason)
+        for column, value in zip(self._edges, (first, second, _REASONS.index(reason)), strict=True):
+            column.append(value)
 
-    def require_by_value(
-        self, latest: Iterable[tuple[Any, int]], earliest: Iterable[tuple[Any, int]], why: Reason
-    ) -> None:
-        """Put each node whose latest value is below another's earliest before that one."""
-        done = deque(sorted(latest, key=itemgetter(0)))
-        gate, behind_gate = None, set[int]()
-        for value, node in sorted(earliest, key=itemgetter(0)):
-            passed = []
-            while done and done[0][0] < value:
-                passed.append(done.popleft()[1])
-            if len(passed) == 1 and (gate is None or passed[0] in behind_gate):
-                gate, behind_gate = passed[0], set()  # a plain chain needs no extra node
-            elif passed:
-                passed += [] if gate is None else [gate]
-                gate, behind_gate = self._add_node(), set()
-                for earlier in passed:
-                    self.require(earlier, gate, why)
-            if gate is not None:
-                self.require(gate, node, why)
-                behind_gate.add(node)
+    def require_all(self, firsts: Column, seconds: Column, reason: Reason) -> None:
+        reasons = np.full(len(firsts), _REASONS.index(reason))
+        for column, values in zip(self._edges, (firsts, seconds, reasons), strict=True):
+            column.frombytes(values.astype(column.typecode).tobytes())
+
+    def require_by_value(self, latest: Times, earliest: Times, why: Reason) -> None:
+        """Put each event whose latest value is below another's earliest before that one.
+
+        In the order of the latest values, each event follows some first so many. There is a gate
+        for each such number, which follows the gate before it and the events between the two.
+        """
+        latest, earliest, passed = _sorted_together(latest, earliest)
+        firsts = run_starts(passed)
+        until, begins = passed[firsts], latest.frame.searchsorted(earliest.frame[firsts])
+        since = np.maximum(np.append(0, until[:-1]), begins)
+        gate_of = np.diff(passed, prepend=-1).astype(bool).cumsum() - 1
+        behind = np.full(len(self.events), -2)
+        behind[earliest.event] = gate_of
+        # In a plain chain, the one event that is passed can itself serve as the gate.
+        nodes, is_first, each = latest.event[until - 1], since == begins, np.arange(len(until))
+        is_new = (until - since > 1) | ~(is_first | (behind[nodes] == each - 1))
+        nodes[is_new] = len(self.events) + self._gates + np.arange(is_new.sum())
+        self._gates += int(is_new.sum())
+
+        places = np.arange(until.max(initial=0))
+        gate = until.searchsorted(places, "right")
+        enters = is_new[gate] & (places >= since[gate])
+        self.require_all(latest.event[places[enters]], nodes[gate[enters]], why)
+        chained = (is_new & ~is_first).nonzero()[0]
+        self.require_all(nodes[chained - 1], nodes[chained], why)
+        self.require_all(nodes[gate_of], earliest.event, why)
+
+    @cached_property
+    def after(self) -> Successors:
+        firsts, seconds, reasons = map(np.asarray, self._edges)
+        self._edges = []
+        return Successors(firsts, seconds, reasons, len(self.events) + self._gates)
 
     def edges(self, node: int) -> Iterable[tuple[int, Reason]]:
-        return zip(self.after[node], self._reasons[node], strict=True)
+        reasons = self.after.reasons[self.after.starts[node] : self.after.starts[node + 1]]
+        return zip(self.after[node], map(_REASONS.__getitem__, reasons), strict=True)
 
     def waits(self) -> list[int]:
         """For each node, how many edges lead to it."""
-        counts = [0] * len(self.after)
-        for later in self.after:
-            for node in later:
-                counts[node] += 1
+        counts: list[int] = np.bincount(self.after.nodes, minlength=len(self.after)).tolist()
         return counts
 
     def sorted_nodes(self) -> list[int]:
@@ -127,9 +169,9 @@ class PartialOrder:
         return found
 
     def before(self) -> list[list[int]]:
-        found: list[list[int]] = [[] for _ in self.after]
-        for node, later in enumerate(self.after):
-            for other in later:
+        found: list[list[int]] = [[] for _ in range(len(self.after))]
+        for node in range(len(self.after)):
+            for other in self.after[node]:
                 found[other].append(node)
         return found
 
@@ -174,6 +216,18 @@ class PartialOrder:
             node = next(earlier for earlier in before[node] if earlier in stuck)
         event = min(list(path)[path[node] :])  # gates alone form no cycle, and are numbered last
         return self.chain(event, event)
+
+
+def _sorted_together(latest: Times, earliest: Times) -> tuple[Times, Times, Column]:
+    """Both in order, less the earliest that follow nothing; and how many latest each is past."""
+    ranks = np.unique(np.append(latest.value, earliest.value), return_inverse=True)[1]
+    keys = np.append(latest.frame, earliest.frame) * len(ranks) + ranks
+    ends, starts = np.split(keys, [len(latest.value)])
+    by_end, by_start = ends.argsort(kind="stable"), starts.argsort(kind="stable")
+    latest, earliest = latest.where(by_end), earliest.where(by_start)
+    passed = ends[by_end].searchsorted(starts[by_start])
+    follows = passed > latest.frame.searchsorted(earliest.frame)
+    return latest, earliest.where(follows), passed[follows]
 
 
 _TRANSITIVE = ("process", "clock", "replay-clock")

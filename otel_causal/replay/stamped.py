@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from otel_causal.clocks.replay import Reading, ReplayStamp
-from otel_causal.replay.partial_order import PartialOrder
+from otel_causal.replay.partial_order import PartialOrder, Times
 from otel_causal.spans.model import Violation
 
 _FAULTS = {
@@ -45,8 +45,8 @@ def add_readings(order: PartialOrder, readings: dict[int, Reading]) -> None:
     _add_known(order, streams, stamps, own)
     # Whatever lies a whole skew bound back precedes, known or not.
     order.require_by_value(
-        ((stamp.mx + stamp.eps, event) for event, stamp in stamps.items()),
-        ((stamp.mx, event) for event, stamp in stamps.items()),
+        Times.in_one_frame((stamp.mx + stamp.eps for stamp in stamps.values()), stamps),
+        Times.in_one_frame((stamp.mx for stamp in stamps.values()), stamps),
         "replay-clock",
     )
     _add_laggards(order, streams, stamps, own)

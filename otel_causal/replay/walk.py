@@ -47,14 +47,27 @@ class Walk:
 
 
 def order_by(order: PartialOrder, priority: Callable[[Event], object]) -> list[Event]:
-    """The order that always takes the frontier's event of least priority."""
-    walk = Walk(order)
-    heap = [(priority(event), event.index) for event in walk.frontier]
+    """The order that always takes the frontier's event of least priority.
+
+    It is cut short if the evidence has a cycle. A `Walk` would take twice as long.
+    """
+    events, waits, done = order.events, order.waits(), []
+    starts, nodes, count = order.after.starts, order.after.nodes, len(events)
+    heap = [(priority(event), event.index) for event in events if not waits[event.index]]
     heapify(heap)
     while heap:
-        for index in walk.take(order.events[heappop(heap)[1]]):
-            heappush(heap, (priority(order.events[index]), index))
-    return walk.done
+        passed = [heappop(heap)[1]]
+        done.append(events[passed[0]])
+        for node in passed:  # which grows by the gates that open
+            for later in nodes[starts[node] : starts[node + 1]]:
+                waits[later] = left = waits[later] - 1
+                if left:
+                    continue
+                if later < count:
+                    heappush(heap, (priority(events[later]), later))
+                else:
+                    passed.append(later)
+    return done
 
 
 def seeded_order(order: PartialOrder, seed: int) -> list[Event]:

@@ -14,7 +14,7 @@ from otel_causal.rules.edges import UNBOUNDED, Senders, candidates, claims_of, j
 from otel_causal.rules.graph import Graph
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.order import causal_order
-from otel_causal.rules.trace import Cause, Comparison, Trace
+from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.spans import table
 from otel_causal.spans.kernels import Column, Records, grouped, is_in, marked
 from otel_causal.spans.model import Span, Violation
@@ -92,7 +92,7 @@ class Judgement:
         rows = is_in(self.turn[:fresh], np.fromiter(turns, np.int64)).nonzero()[0]
         # A span that has left already may be the only tie between two that have not.
         earlier = fresh + is_in(graph.trace[fresh:], graph.trace[rows]).nonzero()[0]
-        effects, causes, roles, _ = self._ties
+        effects, causes, roles, _ = self.ties
         rows = causal_order(graph, np.append(rows, earlier), causes, effects, roles == PARENT)
         rows = rows[rows < fresh]
         return rows[grouped(self.turn[rows])]
@@ -111,17 +111,18 @@ class Judgement:
                 traces[turn].comparisons.append(found)
         return list(traces.values())
 
-    def causes(self) -> dict[Span, list[Cause]]:
-        """Every span that was judged, less its copies, in the order of their rows."""
-        graph, (effects, causes, roles, claims) = self.graph, self._ties
-        found: dict[Span, list[Cause]] = {
-            span: [] for span in self.spans((~graph.is_copy[: self.fresh]).nonzero()[0])
-        }
-        is_sure = np.bincount(claims)[claims] == 1
-        is_answered = rules.is_answered(graph.spans.take(causes), graph.spans.take(effects))
-        ties = map(Cause, self.spans(causes), *(c.tolist() for c in (roles, is_sure, is_answered)))
-        for span, cause in zip(self.spans(effects), ties, strict=True):
-            found.get(span, []).append(cause)
+    def messages(self) -> list[Comparison]:
+        """Each stamp's sending against its receipt."""
+        edges = self.edges
+        chosen = ((edges.slack[0] != UNBOUNDED) & (edges.reference["role"] <= STAMP)).nonzero()[0]
+        chosen = chosen[edges.effect[chosen].argsort(kind="stable")]
+        return self._comparisons(np.zeros_like(chosen), chosen)
+
+    def resolutions(self, rows: Column) -> Column:
+        """How far each span's times may be from what its clock read."""
+        graph = self.graph
+        ticks = graph.of_origins(graph.habits.tick)[graph.origin[rows]]
+        found: Column = np.maximum(graph.resolution[rows], ticks)
         return found
 
     def flagged(self) -> list[Span]:
@@ -141,8 +142,7 @@ class Judgement:
         wanted, objects = rows.tolist(), self._objects
         if new := [row for row in dict.fromkeys(wanted) if row not in objects]:
             graph, rows = self.graph, np.array(new)
-            ticks = graph.of_origins(graph.habits.tick)[graph.origin[rows]]
-            more = np.maximum(graph.resolution[rows], ticks), self.turn[rows]
+            more = self.resolutions(rows), self.turn[rows]
             made = table.objects(graph.spans.take(rows), graph.labels, *more)
             self._add_bytes(made)
             objects.update(zip(new, made, strict=True))
@@ -203,7 +203,7 @@ class Judgement:
         return Span(*ids, b"", 0, sent, 0, origin, trace=trace, turn=_LATER)
 
     @cached_property
-    def _ties(self) -> tuple[Column, Column, Column, Column]:
+    def ties(self) -> tuple[Column, Column, Column, Column]:
         """Each effect with every span that may be its cause: their rows, the role, and a number
         that is shared by the candidates for one cause."""
         graph, options = self.graph, self._options

@@ -32,13 +32,6 @@ class Comparison(NamedTuple):
         return self.cause, self.effect
 
 
-class Cause(NamedTuple):
-    span: Span
-    role: int  # PARENT, LINK or STAMP
-    is_sure: bool  # no other span under the same id could be the one meant
-    is_answered: bool  # it is a client that waited for this server
-
-
 @dataclass(slots=True, eq=False)
 class Trace:
     """The spans of one trace that were judged together, in causal order."""
@@ -49,5 +42,3 @@ class Trace:
     violations: list[Violation] = field(default_factory=list)
     # Those that have one of its spans at either end.
     comparisons: list[Comparison] = field(default_factory=list)
-    # For replay alone: its spans as they arrived, less those delivered again, with their causes.
-    causes: dict[Span, list[Cause]] = field(default_factory=dict)

@@ -13,13 +13,14 @@ import struct
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, partial
+from json.encoder import encode_basestring_ascii as quoted
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError
 
 from otel_causal.basics import InputError
-from otel_causal.spans.schema import STOCK, WHOLE, Signal
+from otel_causal.spans.schema import STOCK, WHOLE, Signal, whole_class
 from otel_causal.spans.wire import DELIMITED, FIXED32, FIXED64, VARINT, tag
 from otel_causal.spans.wire_writing import sized, utf8, varint
 
@@ -65,7 +66,12 @@ def fields_of(descriptor: Any, document: object) -> bytes:
 
 def to_json(signal: Signal, data: bytes) -> str:
     """Written as text from the leaves up, since a tree of dicts takes ten times the memory."""
-    return _write_message(STOCK[signal], WHOLE[signal].FromString(data))
+    return f"{{{members_of(STOCK[signal], data)}}}"
+
+
+def members_of(descriptor: Any, data: bytes) -> str:
+    """The JSON of any message of OTLP's, without its braces."""
+    return _write_message(descriptor, whole_class(descriptor).FromString(data))[1:-1]
 
 
 def _is_repeated(field: Any) -> bool:
@@ -205,7 +211,7 @@ def _writer(field: Any) -> Convert:
         case Field.TYPE_MESSAGE:
             return partial(_write_message, field.message_type)
         case Field.TYPE_STRING:
-            return lambda value: json.dumps(value.decode(errors="replace"))
+            return lambda value: quoted(value.decode(errors="replace"))
         case Field.TYPE_BYTES if field.name in _ID_FIELDS:
             return lambda value: f'"{value.hex()}"'
         case Field.TYPE_BYTES:

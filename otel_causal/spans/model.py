@@ -69,9 +69,6 @@ class Span:
     def implausible(self) -> bool:
         return 0 < self.start < YEAR_2000 or 0 < self.end < YEAR_2000
 
-    def shares_process(self, other: Span) -> bool:
-        return self.origin.key == other.origin.key
-
 
 @dataclass(slots=True, eq=False)
 class Violation:

@@ -9,6 +9,7 @@ opaque  records as bytes and the rest as unknown fields, to regroup without re-e
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, Literal
 
 from google.protobuf import descriptor_pool, message_factory
@@ -108,10 +109,24 @@ def _views() -> list[DescriptorProto]:
         _message("OpaqueScope", records=(2, "bytes[]")),
         _message("OpaqueGroup", scopes=(2, "views.OpaqueScope[]")),
         _message("OpaqueRequest", groups=(1, "views.OpaqueGroup[]")),
+        _message(
+            "OwnParts",
+            trace_id=(1, "bytes"),
+            span_id=(2, "bytes"),
+            parent_id=(4, "bytes"),
+            start=(7, "fixed64"),
+            end=(8, "fixed64"),
+            attributes=(9, "bytes[]"),
+        ),
         _message("TempoAnswer", trace=(1, STOCK["traces"].full_name)),
         _message("Partial", rejected=(1, "int64"), reason=(2, "bytes")),
         _message("Response", partial=(1, "views.Partial")),
     ]
+
+
+@cache
+def whole_class(descriptor: Descriptor) -> Any:
+    return _class(descriptor.full_name)
 
 
 def _class(name: str) -> Any:
@@ -135,6 +150,8 @@ WHOLE_RECORDS: dict[Signal, Any] = {
 }
 TempoAnswer = _class("views.TempoAnswer")  # its TraceByIDResponse, less the fields that pass by
 AnyValue = _class(_ANY_VALUE)
+OwnParts = _class("views.OwnParts")  # of a span: those that other spans do not repeat
+KeyValue = _class(_KEY_VALUE)
 Ids = _class("views.Ids")
 MergedRequest = _class("views.MergedRequest")
 ResourceHeader = _class("views.ResourceHeader")

@@ -1,7 +1,7 @@
-"""A quick way to read traces in OTLP's JSON, as nearly all programs write it.
+"""A quick way to read and write traces in OTLP's JSON, as nearly all programs write it.
 
-Only a span's ids and times are its own. All else repeats from span to span, so it stays text, and
-the general reader sees each different piece once.
+Only a span's ids and times are its own. All else repeats from span to span, so the general code
+in `json_format` sees each different piece only once.
 """
 
 from __future__ import annotations
@@ -9,20 +9,23 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from functools import lru_cache, partial
+from json.encoder import encode_basestring_ascii as quoted
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from otel_causal.spans.json_format import fields_of
-from otel_causal.spans.schema import STOCK
+from otel_causal.spans.json_format import fields_of, members_of, to_json
+from otel_causal.spans.schema import STOCK, KeyValue, OpaqueRequest, OwnParts, Signal
 from otel_causal.spans.wire import DELIMITED, FIXED64, tag
 from otel_causal.spans.wire_writing import sized, string_attribute
 
 _GROUP = STOCK["traces"].fields_by_name["resource_spans"].message_type
 _SCOPE = _GROUP.fields_by_name["scope_spans"].message_type
 _SPAN = _SCOPE.fields_by_name["spans"].message_type
+_KEY_VALUE = _SPAN.fields_by_name["attributes"].message_type
+_OWN_PARTS = [field.name for field in OwnParts.DESCRIPTOR.fields]
 _TRACE_ID, _SPAN_ID, _PARENT_ID = (bytes([tag(number, DELIMITED)]) for number in (1, 2, 4))
 _FIRST, _SECOND, _ATTRIBUTE = (bytes([tag(number, DELIMITED)]) for number in (1, 2, 9))
 _TIMES, _START, _END = struct.Struct("<BQBQ"), tag(7, FIXED64), tag(8, FIXED64)
@@ -133,3 +136,51 @@ def _attribute(text: bytes) -> bytes:
     except msgspec.ValidationError:
         return fields_of(_SPAN, {"attributes": [msgspec.json.decode(text)]})
     return _ATTRIBUTE + string_attribute(pair.key, pair.value.string_value)
+
+
+def to_usual_json(signal: Signal, request: bytes) -> str:
+    if signal != "traces":
+        return to_json(signal, request)
+    members, attribute = lru_cache(_MOST_KEPT)(members_of), lru_cache(_MOST_KEPT)(_attribute_json)
+    groups = []
+    for group in OpaqueRequest.FromString(request).groups:
+        scopes = []
+        for scope in group.scopes:
+            spans = [_span_json(members, attribute, record) for record in scope.records]
+            scope.ClearField("records")
+            scopes.append(_object(members(_SCOPE, scope.SerializeToString()), "spans", spans))
+        group.ClearField("scopes")
+        groups.append(_object(members(_GROUP, group.SerializeToString()), "scopeSpans", scopes))
+    return _object("", "resourceSpans", groups)
+
+
+def _object(members: str, key: str, items: list[str]) -> str:
+    listed = f'"{key}":[{",".join(items)}]' if items else ""
+    return f"{{{members},{listed}}}" if members and listed else f"{{{members}{listed}}}"
+
+
+def _span_json(
+    members: Callable[..., str], attribute: Callable[[bytes], str], record: bytes
+) -> str:
+    span = OwnParts.FromString(record)
+    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_id
+    start, end, attributes = span.start, span.end, [*map(attribute, span.attributes[:])]
+    if not (trace_id and span_id and start and end):
+        return f"{{{members_of(_SPAN, record)}}}"
+    for field in _OWN_PARTS:
+        span.ClearField(field)
+    parent = f',"parentSpanId":"{parent_id.hex()}"' if parent_id else ""
+    rest = members(_SPAN, span.SerializeToString())
+    own = (
+        f'"traceId":"{trace_id.hex()}","spanId":"{span_id.hex()}"{parent}{rest and ","}{rest},'
+        f'"startTimeUnixNano":"{start}","endTimeUnixNano":"{end}"'
+    )
+    return _object(own, "attributes", attributes)
+
+
+def _attribute_json(data: bytes) -> str:
+    pair = KeyValue.FromString(data)
+    if not (key := pair.key) or not (text := pair.value.string_value):
+        return f"{{{members_of(_KEY_VALUE, data)}}}"
+    key, text = quoted(key.decode(errors="replace")), quoted(text.decode(errors="replace"))
+    return f'{{"key":{key},"value":{{"stringValue":{text}}}}}'

@@ -5,7 +5,7 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_causal.spans.json_format import from_json, to_json
-from otel_causal.spans.usual_json import from_usual_json
+from otel_causal.spans.usual_json import from_usual_json, to_usual_json
 from tests.support.spans import Sketch, request, spans_of
 
 VALUES = [
@@ -69,5 +69,6 @@ def test_what_writers_really_send():
 def test_the_quick_way_reads_what_the_general_one_does_or_leaves_it_to_that():
     text = to_json("traces", RICH.SerializeToString())
     assert ExportTraceServiceRequest.FromString(from_usual_json(text.encode())) == RICH
+    assert json.loads(to_usual_json("traces", RICH.SerializeToString())) == json.loads(text)
     for other in (text.replace("traceId", "trace_id"), text.replace('"rich"', r'"\ud83d"'), "[]"):
         assert from_usual_json(other.encode()) is None

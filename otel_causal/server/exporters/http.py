@@ -24,7 +24,7 @@ from otel_causal.server.exporters.sender import (
 )
 from otel_causal.server.status import response_of_json, status_message
 from otel_causal.server.tenants import secrets_of
-from otel_causal.spans.json_format import to_json
+from otel_causal.spans.usual_json import to_usual_json
 
 _RETRYABLE, _ABOUT_THE_DATA = (429, 502, 503, 504), (400, 409, 422)
 _LONGEST_REPLY = 2**16
@@ -48,7 +48,9 @@ class HttpSender:
         headers = self._headers | dict(tenant) | ({HEADER: question} if question else {})
         secrets = [*self._secrets, *secrets_of(tenant)]
         if self._as_json:
-            data = (await asyncio.to_thread(to_json, signal, data)).encode() if data else b"{}"
+            data = (
+                (await asyncio.to_thread(to_usual_json, signal, data)).encode() if data else b"{}"
+            )
         if self._options.gzip and batch.data:
             data = await asyncio.to_thread(gzip.compress, data, 1)
             headers["content-encoding"] = "gzip"

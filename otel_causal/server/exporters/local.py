@@ -13,7 +13,7 @@ from pathlib import Path
 
 from otel_causal.basics import InputError, printable
 from otel_causal.server.exporters.sender import Batch, Retry, TooLarge
-from otel_causal.spans.json_format import to_json
+from otel_causal.spans.usual_json import to_usual_json
 
 
 class FileSender:
@@ -39,7 +39,7 @@ class FileSender:
             raise Retry(error.strerror or str(error)) from None
 
     def _write(self, batch: Batch) -> None:
-        line = f"{to_json(batch.stream.signal, batch.data)}\n".encode()
+        line = f"{to_usual_json(batch.stream.signal, batch.data)}\n".encode()
         if len(line) > self._half and batch.records > 1:
             raise TooLarge("larger than half of the file's cap")
         with self._lock:
