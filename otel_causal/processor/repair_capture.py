@@ -85,11 +85,15 @@ class CaptureRepair:
         return turns | self._repairer.candidates(judgement)
 
     def _plan(self, trace: Trace) -> None:
-        found = [c for c in self._repairer.movable(trace) if c.effect.turn == trace.turn]
-        self._cross_clock += [c for c in found if c.slack < 0]
-        self._between_traces += [c for c in found if c.cause.trace != trace.key]
-        earlier = [shift_of(span.raw) for span in trace.spans]
-        if None not in earlier and all(map(self._holds, found)):
+        own, movable = (
+            [c for c in trace.comparisons if c.effect.turn == trace.turn],
+            self._repairer.movable,
+        )
+        self._cross_clock += movable(c for c in own if c.slack < 0)
+        self._between_traces += movable(c for c in own if c.cause.trace != trace.key)
+        was_repaired = all(shift_of(span.raw) is not None for span in trace.spans)
+        if was_repaired and all(map(self._holds, movable(own))):
+            earlier = [shift_of(span.raw) for span in trace.spans]
             pairs = zip(trace.spans, earlier, strict=True)
             self._shifts[trace.key] = {self._repairer.name(span): by or 0 for span, by in pairs}
             return

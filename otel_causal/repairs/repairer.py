@@ -6,7 +6,7 @@ or a clock with too few edges for a verdict, is centred in its calls. No other m
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from functools import partial
 from typing import Literal
 
@@ -92,15 +92,23 @@ class Repairer:
             for span in ends
         )
 
-    def movable(self, trace: Trace) -> list[Comparison]:
+    def movable(self, comparisons: Iterable[Comparison]) -> list[Comparison]:
         return [
             found
-            for found in trace.comparisons
+            for found in comparisons
             if (self._counts(found) if found.slack >= 0 else self.can_mend(found))
         ]
 
+    def _crosses_clocks(self, found: Comparison) -> bool:
+        """Or traces. No shift changes any other."""
+        return (
+            found.cause.origin is not found.effect.origin or found.cause.turn != found.effect.turn
+        )
+
     def _counts(self, edge: Violation | Comparison) -> bool:
         survey = self.survey
+        if not survey.ignored and not edge.cause.origin.stranger:
+            return True
         is_ignored = survey.is_ignored(edge.cause) or survey.is_ignored(edge.effect)
         return not is_ignored and not survey.is_a_stranger(edge.cause.origin)
 
@@ -165,11 +173,11 @@ class Repairer:
         ]
 
     def _needs_a_look(self, trace: Trace) -> bool:
+        if self._off and any(self.name(span) in self._off for span in trace.spans):
+            return True
         broken: list[Violation | Comparison] = [*trace.violations]
         broken += (found for found in trace.comparisons if found.slack < 0)
         if trace.key in self._moved or any(map(self.can_mend, broken)):
-            return True
-        if self._off and any(self.name(span) in self._off for span in trace.spans):
             return True
         others = {span.trace for found in trace.comparisons for span in found.spans} - {trace.key}
         return any(other in self._moved for other in others)
@@ -184,7 +192,7 @@ class Repairer:
         # Where the effect is yet to be repaired, it is the one to move, if it may.
         comparisons = [
             found
-            for found in self.movable(trace)
+            for found in self.movable(filter(self._crosses_clocks, trace.comparisons))
             if found.effect.turn == trace.turn
             or found.effect.turn < turn
             or not self._may_move(found.effect.origin)

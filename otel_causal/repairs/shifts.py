@@ -26,13 +26,18 @@ class Freedom(NamedTuple):
 
 
 def choose_shifts(
-    constraints: Iterable[Constraint], freedoms: Sequence[Freedom]
+    constraints: Sequence[Constraint], freedoms: Sequence[Freedom]
 ) -> dict[str, int] | None:
     """Each clock in turn gets the nearest to its wish that still leaves the others a solution.
 
     That takes a sweep for each. So of very many, the later ones all get their wishes together,
     and are then moved forward by the least that will do.
     """
+    wished = {one.clock: one.wanted[0] for one in freedoms}
+    if all(one.least <= one.wanted[0] <= one.most for one in freedoms) and _hold(
+        constraints, wished
+    ):
+        return wished
     ranges, turns = _Ranges(constraints, freedoms), _MOST_TURNS
     least, most = ranges.least, ranges.most
     if not ranges.narrow():
@@ -45,6 +50,10 @@ def choose_shifts(
                 most[clock] = least[clock]
                 ranges.narrow()
     return {one.clock: least[one.clock] for one in freedoms} if ranges.narrow() else None
+
+
+def _hold(constraints: Sequence[Constraint], shifts: dict[str, int]) -> bool:
+    return all(shifts.get(b, 0) - shifts.get(a, 0) + slack >= 0 for a, b, slack in constraints)
 
 
 class _Ranges:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from otel_causal.basics import MS
 from otel_causal.rules.rules import STARTS_AFTER_REPLY
 from otel_causal.rules.trace import Comparison
 from otel_causal.skew.survey import Clock, Survey
+from otel_causal.skew.track import Track
 from otel_causal.spans.model import Origin, Span
 
 Wishes = dict[str, list[int]]  # by clock: any of these shifts, the earlier for choice
@@ -44,13 +44,16 @@ def corrections_at(survey: Survey, origin: Origin, time: int, shift: float = 0) 
     clock = survey.clock_of(origin)
     if not clock or not has_estimate(clock) or not (track := clock.track):
         return [0]
-    reading = time - shift
-    offsets = track.at_reading(np.array(reading), np.arange(len(track.end)))
-    may_hold = reading - offsets > np.append(-np.inf, track.end[:-1]) - _STEP_MARGIN
-    may_hold &= reading - offsets < np.append(track.start[1:], np.inf) + _STEP_MARGIN
-    left = offsets + shift
-    is_off = (np.abs(left) > survey.threshold) | (track.slope != 0) & (not shift)
-    return sorted({-round(by) for by in (left * is_off)[may_hold].tolist()}, key=abs) or [0]
+    reading, found = time - shift, set()
+    # On plain numbers, since this runs for every trace and a track has few pieces.
+    pieces = Track(*(column.tolist() for column in track))
+    neighbours = zip([-math.inf, *pieces.end[:-1]], [*pieces.start[1:], math.inf], strict=True)
+    for piece, (since, until) in enumerate(neighbours):
+        offset = float(pieces.at_reading(reading, piece))
+        if since - _STEP_MARGIN < reading - offset < until + _STEP_MARGIN:
+            is_off = abs(offset + shift) > survey.threshold or (pieces.slope[piece] and not shift)
+            found.add(-round(offset + shift) if is_off else 0)
+    return sorted(found, key=abs) or [0]
 
 
 def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: set[str]) -> None:

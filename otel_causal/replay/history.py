@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from otel_causal import attributes as names
 from otel_causal.basics import MS, InputError
 from otel_causal.clocks.replay import Reading, parse_reading
@@ -244,11 +246,15 @@ class Replay:
 
 
 def chosen_traces(capture: Capture, trace_id: str | None) -> Judgement:
-    if trace_id is None:
-        if not capture.spans:
-            raise InputError("no spans to replay")
-        return capture.processor.revisit(capture.traces)
-    return capture.processor.revisit([capture.one(trace_id_of(trace_id)).key])
+    """The capture gives up its bytes to them."""
+    if not capture.spans:
+        raise InputError("no spans to replay")
+    capture.judgements.clear()
+    keys = capture.traces if trace_id is None else [capture.one(trace_id_of(trace_id)).key]
+    judgement, hold = capture.processor.revisit(keys), capture.processor.hold
+    judgement.spans(np.arange(judgement.fresh))
+    hold.pop(len(hold.requests))
+    return judgement
 
 
 def _number(key: str, value: str) -> Decimal:

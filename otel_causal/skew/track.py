@@ -81,7 +81,7 @@ class Track(NamedTuple):
         is_sure &= readings <= (self.end + self.offset + margin)[piece]
         return piece, np.where(is_sure, self.at_reading(readings, piece), np.nan)
 
-    def at_reading(self, readings: Column, piece: Column) -> Column:
+    def at_reading(self, readings: Column | float, piece: Column | int) -> Column:
         since = (readings - self.offset[piece] - self.end[piece]) / (1 + self.slope[piece])
         return self.offset[piece] + self.slope[piece] * since
 

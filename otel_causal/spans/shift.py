@@ -30,7 +30,7 @@ def shift(span: Span, by: int, total: int) -> None:
 
 def shift_of(raw: bytes) -> int | None:
     """What repair has added to a span's times; None if it bears no mark."""
-    if _SHIFT_KEY not in raw:
+    if raw.find(_SHIFT_KEY) < 0:
         return None
     return integer(of_span(raw), names.SHIFT_NS)
 
