@@ -3,6 +3,8 @@ BIN := .venv/bin
 READY := .venv/.installed
 PAGES := $(wildcard tests/interop/test_*page.py) tests/interop/test_firefox.py
 BACKEND ?= gloo
+# More than there are cores, since many tests mostly wait.
+WORKERS ?= 4
 PYTORCH ?= $$($(BIN)/python -c 'from tests.interop import programs; print(programs.pytorch())')
 OLDEST := .cache/oldest
 OLDEST_TOOLS := pytest pytest-timeout requests trustme zstandard opentelemetry-exporter-otlp-proto-common
@@ -10,6 +12,8 @@ OLDEST_TESTS := tests/released tests/sources tests/spans tests/sdk/test_spans.py
 	tests/skew/test_networks.py tests/skew/test_decisions.py \
 	$(addprefix tests/server/test_,$(addsuffix .py,receivers exporters security metrics))
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Hundreds of tests start the command, and each would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo training test oldest interop servers pages jaeger lint bench experiment lock
 
@@ -30,7 +34,7 @@ training: $(READY)
 	$(BIN)/python examples/training/run.py --backend $(BACKEND) --python "$(PYTORCH)"
 
 test: $(READY)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses $(WORKERS) --dist worksteal
 
 # The oldest dependencies that pyproject.toml allows: first the add-on with only the SDK, then all.
 oldest:

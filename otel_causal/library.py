@@ -104,9 +104,6 @@ def notes_on(capture: Capture) -> Iterator[str]:
     """What was passed over in reading it."""
     if capture.bad_spans:
         yield f"Not judged: {counted(len(capture.bad_spans), 'span')} with bad ids."
-    if capture.broken_spans:
-        spans = counted(capture.broken_spans, "span")
-        yield f"Not judged: {spans} that the log cuts short or mixes with other lines."
     if capture.bad_stamps:
         yield f"Ignored {counted(capture.bad_stamps, 'malformed stamp')}."
     services = {origin.service for origin in capture.origins}

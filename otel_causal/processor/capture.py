@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -55,7 +56,7 @@ class Findings:
     sample: Sample
     violations: list[Violation] = field(default_factory=list)
     was_repaired: bool = False
-    partial_traces: int = 0  # of which their backend gave only some spans
+    gaps: Counter[tuple[str, str]] = field(default_factory=Counter)  # by noun and note
     fetched: list[Fetched] = field(default_factory=list)
     trace_url: str | None = None
     asked: Trace | None = None  # the one that the user asked about
@@ -89,7 +90,7 @@ class Capture:
         self.reports: list[tuple[int, bytes]] = []
         self.bad_spans: list[Run] = []
         self.other_signals: list[tuple[Signal, bytes]] = []  # kept with the bytes, for repair
-        self.bad_stamps = self.partial_traces = self.broken_spans = 0
+        self.bad_stamps, self.gaps = 0, Counter[tuple[str, str]]()
         self.fetched: list[Fetched] = []
         self.time_services = TimeServices()
         self.judgements: list[Judgement] = []  # kept with the bytes, for repair
@@ -200,7 +201,7 @@ class Capture:
             sample=sample,
             violations=violations,
             was_repaired=bool(self._column(lambda spans: spans["shift"] != 0).any()),
-            partial_traces=self.partial_traces,
+            gaps=self.gaps,
             fetched=self.fetched,
             max_shift=settings.max_shift,
             trace_url=settings.trace_url

@@ -185,11 +185,8 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield clock_words.contradiction(torn)
     if findings.sample.is_partial:
         yield "Some clocks were not tracked: there are more than --max-clocks."
-    if findings.partial_traces:
-        yield (
-            f"Tempo marked {counted(findings.partial_traces, 'trace')} as PARTIAL. The spans that"
-            " it left out were not judged."
-        )
+    for (noun, note), count in findings.gaps.items():
+        yield note.format(counted(count, noun))
     if findings.tally.unresolved:
         yield (
             f"Not judged: {counted(findings.tally.unresolved, 'edge')} whose cause is not among"

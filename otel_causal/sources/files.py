@@ -38,11 +38,16 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
             if file.is_file()
             and not any(p.startswith(".") for p in file.relative_to(path).parts)
             and not _is_a_page(file)
+            and not _is_beside_dockers_log(file)
         ]
         if not inside:
-            raise InputError(f"{path}: the folder holds no files")
+            raise InputError(f"{path}: the folder holds no files but hidden ones or web pages")
         files += inside
     return files
+
+
+def _is_beside_dockers_log(file: Path) -> bool:
+    return "-json.log" not in file.name and file.with_name("config.v2.json").exists()
 
 
 def _is_a_page(file: Path) -> bool:

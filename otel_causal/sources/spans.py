@@ -13,7 +13,8 @@ from otel_causal.processor.capture import Capture
 from otel_causal.skew.time_services import TimeServices
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.files import Progress, opened
-from otel_causal.sources.formats.detect import BrokenSpan, OtherSignal, PartialTrace, requests_in
+from otel_causal.sources.formats.detect import OtherSignal, requests_in
+from otel_causal.sources.formats.gaps import Gap
 from otel_causal.sources.formats.saved import Coverage
 from otel_causal.spans.json_format import from_json
 
@@ -64,7 +65,7 @@ def read_files(files: list[Path], into: Capture, progress: Progress | None = Non
                     if isinstance(request, OtherSignal) and into.keep_bytes:
                         data = from_json(request.signal, request.document)
                         into.other_signals.append((request.signal, data))
-                into.partial_traces += isinstance(request, PartialTrace)
-                into.broken_spans += isinstance(request, BrokenSpan)
+                if isinstance(request, Gap):
+                    into.gaps[request.lack] += 1
                 if isinstance(request, Coverage) and request.fetched not in into.fetched:
                     into.fetched.append(request.fetched)

@@ -101,20 +101,30 @@ def test_what_cannot_be_read_is_named(request, store):
         assert (done.returncode, done.stdout, told in done.stderr) == (2, "", True), done.stderr
 
 
+def test_an_index_that_is_named_and_absent_is_not_passed_over(opensearch):
+    done = run("check", "--from", opensearch.url, "--table", "jaeger-span-*,absent", *PERIOD)
+    assert (done.returncode, "absent" in done.stderr) == (2, True)
+
+
 def recent(seconds_ago, *sketches):
     by = (time.time_ns() - seconds_ago * SECOND - START) // MS
     return wire(*(replace(one, start=one.start + by, end=one.end + by) for one in sketches))
 
 
 @pytest.mark.parametrize("store", ["clickhouse", "opensearch"])
-def test_serve_follows_it_and_a_services_name_stays_text(request, store):
+@pytest.mark.parametrize("hours", [6, 50 * 365 * 24])
+def test_serve_follows_it_to_a_clock_far_behind_and_a_name_stays_text(request, store, hours):
     store, named = request.getfixturevalue(store), {"resource": {"service.name": AWKWARD}}
-    exports = [recent(100, replace(ASK, **named), replace(EARLY, start=-1_800_000, end=-1_799_970))]
+    behind, table = (
+        replace(EARLY, start=-hours * 3_600_000, end=30 - hours * 3_600_000),
+        f"t{hours}",
+    )
+    exports = [recent(100, replace(ASK, **named), behind)]
     if hasattr(store, "export"):
-        store.export(exports, database="live", traces_table_name="live")
+        store.export(exports, database="live", traces_table_name=table)
     else:
-        store.index("live", documents.data_prepper, exports, startTime="date_nanos")
-    source = "--from", store.url, "--table", "live"
+        store.index(table, documents.data_prepper, exports, startTime="date_nanos")
+    source = "--from", store.url, "--table", table
     done = run("check", *source, "--since", "5m", "--service", AWKWARD, "--format", "json")
     assert len(json.loads(done.stdout)["violations"]) == 1, done.stderr
     with Sidecar(*source, command=HASTY) as sidecar:

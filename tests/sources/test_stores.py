@@ -110,12 +110,16 @@ SEGMENTS = [
     | {"http": {"request": {"method": "GET"}}},
     segment("DynamoDB", 4, -900, 0, inferred=True, parent_id=CALL["id"], **TRACE),
 ]
+ALONE = CALL | {"type": "subsegment", "parent_id": SEGMENTS[0]["id"], **TRACE}
 
 
 @pytest.mark.parametrize(
     "text",
     [
         lines(SEGMENTS),
+        lines([{"format": "json", "version": 1}, *SEGMENTS]),
+        lines([*({**one, "end_time": None, "in_progress": True} for one in SEGMENTS), *SEGMENTS]),
+        lines([ALONE, SEGMENTS[0] | {"subsegments": []}, *SEGMENTS[1:]]),
         json.dumps({"Traces": [{"Segments": [{"Document": json.dumps(one)} for one in SEGMENTS]}]}),
         json.dumps({"Id": "1", "Segments": [{"Id": "1", "Document": one} for one in SEGMENTS]}),
     ],
@@ -125,6 +129,34 @@ def test_x_rays_segments(tmp_path, text):
     (found,) = report.violations
     assert (report.spans, found.cause_clock, found.clock, found.by_ns) == (3, "i-1", "p", 7 * MS)
     assert found.trace_id == "5759e988bd862e3fe1be46a994272793"
+
+
+@pytest.mark.parametrize(
+    ("reply", "told"),
+    [
+        ({"Traces": [], "UnprocessedTraceIds": ["1", "2"]}, "left out some or all of 2 traces"),
+        ({"Segments": [], "LimitExceeded": True}, "left out some or all of 1 trace."),
+        (ALONE, "1 subsegment whose segment is not in the same file"),
+        ({"hits": {"total": {"value": 9}, "hits": rows_of("elastic", EARLY)}}, "found more spans"),
+    ],
+)
+def test_what_a_file_shows_that_it_lacks_is_said(tmp_path, reply, told):
+    assert told in " ".join(otel_causal.check(wire(ASK), saved(tmp_path, lines([reply]))).caveats)
+
+
+def test_a_padded_id_is_read_and_an_empty_one_costs_only_its_row(tmp_path):
+    short, empty = rows_of("signoz", ASK, EARLY)
+    rows = [short | {"trace_id": "ab" * 8 + "\0" * 16}, empty | {"trace_id": "\0" * 32}]
+    report = otel_causal.check(saved(tmp_path, lines(rows)))
+    assert (report.spans, "Not judged: 1 span with bad ids." in report.caveats) == (1, True)
+
+
+def test_dockers_folder_with_a_container_that_printed_no_span(tmp_path):
+    (container := tmp_path / "c").mkdir()
+    (container / "c-json.log").write_text(lines([{"log": "hello\n", "stream": "stdout"}]))
+    (container / "config.v2.json").write_text('{"ID": "c"}')
+    (tmp_path / "spans").write_bytes(wire(ASK))
+    assert otel_causal.check(tmp_path).spans == 1
 
 
 def test_dockers_own_log_file_with_a_line_that_it_cut_in_two(tmp_path):

@@ -22,19 +22,24 @@ from otel_causal.spans.schema import GRPC_SERVICES
 from tests.support.spans import spans_of
 
 COMMAND = [sys.executable, "-m", "otel_causal"]
-_handed_out = set()
+_reserved, _MOST_RESERVED = [], 200
 _STATE = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.environ["XDG_STATE_HOME"] = _STATE.name  # default spools must not land in the user's own
 
 
 def free_address():
-    """Below the ports that the system hands out, one of which any connection could take first."""
+    """Below the ports that the system hands out, one of which any connection could take first.
+
+    Its UDP twin is held for a while, so that no test in another process picks it too.
+    """
     while True:
-        port = 20_000 + secrets.randbelow(12_000)
-        if port not in _handed_out:
-            _handed_out.add(port)
-            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-                return f"127.0.0.1:{port}"
+        address = "127.0.0.1", 20_000 + secrets.randbelow(12_000)
+        _reserved.append(twin := socket.socket(type=socket.SOCK_DGRAM))
+        if len(_reserved) > _MOST_RESERVED:
+            _reserved.pop(0).close()
+        with suppress(OSError), socket.create_server(address):
+            twin.bind(address)
+            return "{}:{}".format(*address)
 
 
 def eventually(condition, seconds=30):

@@ -13,6 +13,9 @@ from otel_causal.sources.formats import stored
 _SPANS_A_TRACE = 50  # in one service, as far as a first guess goes
 _HASHES = 2**32
 _SIGNOZ_BUCKET = 1800  # seconds
+# It has no true index of trace ids, so their spans are not looked for among a table's history.
+# That leaves in a clock that is ahead, in a wrong time zone, or reset to a date years ago.
+_WRONG_ZONE, _YEAR = 25 * 3600 * SECOND, 365 * 86_400 * SECOND
 
 
 class _Layout(NamedTuple):
@@ -93,14 +96,16 @@ class ClickHouse(Store):
             raise InputError(self._client.without_secrets(f"{reply['exception']:.500}"))
         return list(reply["data"])
 
-    async def _select(self, query: str, period: Period | None, **parameters: object) -> list[Any]:
-        """In the query, `spans` stands for the table's rows of that period."""
-        time, (start, end) = self._layout.schema.start, period or (0, 0)
+    async def _select(
+        self, query: str, period: Period, rows: str = "inside", **parameters: object
+    ) -> list[Any]:
+        """In the query, `spans` stands for the table's rows inside or outside that period."""
         bounds = (f"fromUnixTimestamp64Nano({{{name}:Int64}})" for name in ("start", "end"))
-        within = f"`{time}` BETWEEN {' AND '.join(bounds)} AND {self._layout.skipping}"
+        within = f"`{self._layout.schema.start}` BETWEEN {' AND '.join(bounds)}"
+        where = f"{within} AND {self._layout.skipping}" if rows == "inside" else f"NOT ({within})"
         spans = f"SELECT {', '.join(map('`{}`'.format, self._columns))} FROM {_TABLE}"
-        query = f"WITH spans AS ({spans} WHERE {within if period else 1}) {query}"
-        return await self._ask(query, **self._names, start=max(start, 0), end=end, **parameters)
+        query, (start, end) = f"WITH spans AS ({spans} WHERE {where}) {query}", period
+        return await self._ask(query, **self._names, start=start, end=end, **parameters)
 
     async def _span_counts(self, period: Period) -> dict[str, int]:
         query = f"SELECT `{self._layout.service}` AS service, count() AS n FROM spans GROUP BY 1"
@@ -115,7 +120,7 @@ class ClickHouse(Store):
         query = f"""
             SELECT service, id FROM (
                 SELECT DISTINCT indexOf({{names:Array(String)}}, {service}) AS service,
-                    {trace_id} AS id, cityHash64(id, service) % {_HASHES} AS hash
+                    toString({trace_id}) AS id, cityHash64(id, service) % {_HASHES} AS hash
                 FROM spans
                 WHERE {service} IN {{names:Array(String)}}
                     AND hash < {{limits:Array(UInt64)}}[service]
@@ -131,14 +136,15 @@ class ClickHouse(Store):
         )
         return [*map(Listed, ids, are_all)]
 
-    async def _traces(self, ids: Sequence[str], period: Period | None) -> dict[str, list[Any]]:
+    async def _traces(self, ids: Sequence[str], since: int) -> dict[str, list[Any]]:
         key, found = self._layout.schema.trace_id, defaultdict(list)
         columns = (
             f"{_IN_NANOSECONDS.get(name, f'`{name}`')} AS `{name}`" for name in self._columns
         )
         query = f"SELECT {', '.join(columns)} FROM spans WHERE `{key}` IN {{ids:Array(String)}}"
-        for row in await self._select(query, period, ids=_array(ids)):
-            found[row[key]].append(row)
+        history = since - _YEAR, since - _WRONG_ZONE
+        for row in await self._select(query, history, "outside", ids=_array(ids)):
+            found[row[key].rstrip("\0")].append(row)
         return found
 
 

@@ -18,7 +18,8 @@ from otel_causal.sources.backends.client import Client, run_to_its_end
 from otel_causal.sources.backends.detect import detect, expecting_its_shape
 from otel_causal.sources.backends.store import Store
 from otel_causal.sources.backends.sweep import Sweep
-from otel_causal.sources.formats.detect import PartialTrace, converted
+from otel_causal.sources.formats.detect import converted
+from otel_causal.sources.formats.gaps import Gap
 from otel_causal.spans.schema import WHOLE
 from otel_causal.spans.values import by_key, text
 
@@ -107,7 +108,7 @@ class Fetch:
             for place, request in requests:
                 with at(place):
                     self.into.add(request)
-                self._partial += isinstance(request, PartialTrace)
+                self._partial += isinstance(request, Gap)
         except InputError as error:
             self._unreadable.append(self._client.without_secrets(str(error)))
             return []

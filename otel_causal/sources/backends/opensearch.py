@@ -67,7 +67,7 @@ class OpenSearch(Store):
 
     async def _search(self, filters: list[Any], **body: Any) -> Any:
         body = {"query": {"bool": {"filter": filters}}, "track_total_hits": False} | body
-        query = {"allow_partial_search_results": "false", **_ANY_INDEX}
+        query = {"allow_partial_search_results": "false"}
         reply = await self._client.post(_path(self._indices, "_search"), query, body)
         if reply["timed_out"] or reply["_shards"]["failed"]:
             raise InputError("it did not finish a search, or some of its shards did not answer")
@@ -105,7 +105,7 @@ class OpenSearch(Store):
         ids = [hit["fields"][key][0] for hit in reply["hits"]["hits"] if "fields" in hit]
         return Listed(ids, len(reply["hits"]["hits"]) < most)
 
-    async def _traces(self, ids: Sequence[str], period: Period | None) -> dict[str, list[Any]]:
+    async def _traces(self, ids: Sequence[str], since: int) -> dict[str, list[Any]]:
         """Its index finds an id at once, whatever the time."""
         layout, found = self._layout, defaultdict(list)
         body: dict[str, Any] = {

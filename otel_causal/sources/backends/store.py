@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
-from otel_causal.basics import SECOND, InputError, OverLimit
+from otel_causal.basics import InputError, OverLimit
 from otel_causal.sources.backends.apis import Api, Found, Search
 from otel_causal.sources.backends.client import Client, Unexpected
 
@@ -19,10 +19,8 @@ Period = tuple[int, int]
 
 _GROWTH, _IDS_AT_FIRST = 4, 20_000
 _FIRST_BATCH, _LARGEST_BATCH, _SPANS_A_BATCH = 100, 2500, 25_000
+_MOST_NAMED = 30
 _TOO_LONG = 414, 431  # as a proxy may find a request with many ids
-# A trace's other spans are looked for so far outside the period. A wrong time zone is within the
-# first. A search that is made again and again can afford only the second.
-FAR, _NEAR = 25 * 3600 * SECOND, 3600 * SECOND
 
 
 class Listed(NamedTuple):
@@ -54,20 +52,20 @@ class Store(Api):
         """For each of these services, up to so many traces."""
 
     @abstractmethod
-    async def _traces(self, ids: Sequence[str], period: Period | None) -> dict[str, list[Any]]:
-        """It need not look outside the period."""
+    async def _traces(self, ids: Sequence[str], since: int) -> dict[str, list[Any]]:
+        """Traces that were found after that time, though a wrong clock's spans may lie anywhere."""
 
     async def services(self, start: int, end: int) -> list[str]:
         return sorted(await self._span_counts((start, end)))
 
     async def trace(self, trace_id: str) -> Any:
-        found = await self._traces([trace_id, trace_id.removeprefix("0" * 16)], None)
+        found = await self._traces([trace_id, trace_id.removeprefix("0" * 16)], 0)
         return [*chain.from_iterable(found.values())] or None
 
     async def search(self, search: Search) -> Found:
         services, period = [*filter(None, [search.service])], (search.start, search.end)
         drawn = await self.draw(services, period, search.limit)
-        traces = self.read(drawn.ids, (search.start - _NEAR, search.end + _NEAR))
+        traces = self.read(drawn.ids, search.start)
         return Found({key: spans async for key, spans in traces if spans}, not drawn.are_all)
 
     async def draw(self, services: Sequence[str], period: Period, most: int) -> Listed:
@@ -87,14 +85,12 @@ class Store(Api):
             quota *= _GROWTH
         return Listed([], are_all=True)
 
-    async def read(
-        self, ids: list[str], period: Period
-    ) -> AsyncIterator[tuple[str, list[Any] | None]]:
+    async def read(self, ids: list[str], since: int) -> AsyncIterator[tuple[str, list[Any] | None]]:
         """Each trace's spans; or None, if it is too large to be read."""
         size, largest = _FIRST_BATCH, _LARGEST_BATCH
         while batch := ids[: min(size, largest)]:
             try:
-                found = await self._traces(batch, period)
+                found = await self._traces(batch, since)
             except (OverLimit, Unexpected) as error:
                 if isinstance(error, Unexpected) and error.status not in _TOO_LONG:
                     raise
@@ -114,11 +110,12 @@ class Store(Api):
 def the_one(found: list[str], noun: str, wanted: str | None, known: str) -> str:
     """Of the tables or indices whose schema is known."""
     if len(found) > 1:
-        raise InputError(f"it has spans in {' and '.join(found[:10])}; choose with --table")
+        listed = " and ".join(found[:_MOST_NAMED]) + " and more" * (len(found) > _MOST_NAMED)
+        raise InputError(f"it has spans in {listed}; choose with --table")
     if not found:
         named = f" named {wanted}" if wanted else ""
         raise InputError(
-            f"it has no {noun}{named} that this user may read and that has {known}."
-            + " --table names another" * (not wanted)
+            f"it has no {noun}{named} that this user may read and that has {known}"
+            + "; --table names another" * (not wanted)
         )
     return found[0]

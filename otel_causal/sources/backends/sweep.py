@@ -17,7 +17,7 @@ from otel_causal.basics import SECOND, OverLimit
 from otel_causal.sources.backends.apis import Api, Search, whole_id
 from otel_causal.sources.backends.client import AT_ONCE
 from otel_causal.sources.backends.detect import expecting_its_shape
-from otel_causal.sources.backends.store import FAR, Store
+from otel_causal.sources.backends.store import Store
 
 _SLICES, _GROWTH = 16, 4
 _FIRST_LIMITS, _LARGEST_LIMIT = (2, 16), 512
@@ -69,7 +69,7 @@ class Sweep:
             drawn = await store.draw(wanted, (start, end), self._most)
             self.services, self.is_sample = {*known}, not drawn.are_all
             new = [trace_id for trace_id in drawn.ids if trace_id.zfill(32) not in self.ids]
-            async for trace_id, spans in store.read(new, (start - FAR, end + FAR)):
+            async for trace_id, spans in store.read(new, start):
                 if spans:
                     self._keep(trace_id, spans)
                 self.too_large |= spans is None

@@ -12,8 +12,9 @@ from otel_causal.basics import InputError
 from otel_causal.compression import decompressed
 from otel_causal.fields import Record, at
 from otel_causal.sources.files import HEAD, ZSTD_MAGIC
-from otel_causal.sources.formats import console, jaeger, saved, stored, xray, zipkin
+from otel_causal.sources.formats import console, gaps, jaeger, saved, stored, xray, zipkin
 from otel_causal.sources.formats.documents import documents, is_json, lines_of, text_of
+from otel_causal.sources.formats.gaps import Gap
 from otel_causal.sources.formats.logs import DOCKERS_OPENING, Broken, objects_in
 from otel_causal.sources.formats.machines import request_with_machines, with_machines
 from otel_causal.sources.formats.records import SpanRecord
@@ -51,19 +52,11 @@ _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")  # which protobuf has, and text s
 _SPANS_AT_ONCE = 1000
 _DEEPEST, _ITEMS_TRIED = 3, 3  # of lists within lists; and to know a list of Zipkin's spans
 _WRAPPERS = frozenset(
-    ["hits", "_source", "index", "create", "meta", "Traces", "Segments", "Document"]
+    ["hits", "_source", "index", "create", "meta", "Traces", "Segments", "Document", "format"]
 )
 _PIECE, _LARGEST_MESSAGE = 2**20, 2**31
 _FRAME_OPENINGS = b"\n", b"{", b"(", b"\0"
 _LARGEST_FRAME = 2**27  # keeps a length's first byte below any that opens text or a request
-
-
-class PartialTrace(bytes):
-    """A request that Tempo gave with the status PARTIAL: it left some of the trace out."""
-
-
-class BrokenSpan(bytes):
-    """An empty request, in place of a span of which a log has only a part."""
 
 
 class OtherSignal(bytes):
@@ -120,8 +113,8 @@ def _from_log(stream: io.BufferedReader) -> Iterator[Parts]:
             has_spans = True
             yield _parts_at(f"line {line}", document)
         elif isinstance(document, Broken) and console.PART.search(document.text):
-            yield iter([(f"line {line}", BrokenSpan())])
-    if not has_spans:
+            yield iter([(f"line {line}", Gap.of(gaps.BROKEN))])
+    if not has_spans and not text_of(head).startswith(DOCKERS_OPENING):  # a quiet container's
         raise _unknown(head)
 
 
@@ -170,7 +163,7 @@ def converted(place: str, document: Any) -> Iterator[tuple[str, bytes]]:
 def _in_requests(documents: Iterable[Parts]) -> Iterator[tuple[str, bytes]]:
     """A request has a fixed cost, so spans are gathered from one document after another."""
     place, spans = "", list[SpanRecord]()
-    for place, part in chain.from_iterable(documents):
+    for place, part in xray.assembled(chain.from_iterable(documents)):
         if isinstance(part, list):
             spans += part
         if spans and (len(spans) >= _SPANS_AT_ONCE or isinstance(part, bytes)):
@@ -189,7 +182,8 @@ def _parts_at(place: str, document: Any) -> Parts:
 
 
 def _parts(document: Any, depth: int) -> Iterator[Part]:
-    if isinstance(document, dict):
+    if isinstance(document, dict) and not _WRAPPERS.isdisjoint(document):
+        yield from map(Gap.of, _lacks(document))
         document = _unwrapped(document)
     if isinstance(document, bytes):
         yield document
@@ -205,10 +199,19 @@ def _parts(document: Any, depth: int) -> Iterator[Part]:
                 yield from _parts(item, depth - 1)
 
 
+def _lacks(reply: Record) -> list[gaps.Lack]:
+    match reply:
+        case {"hits": {"hits": list(hits), "total": {"value": int(total)} | int(total)}}:
+            return [gaps.UNPAGED] * (total > len(hits) > 0)
+        case {"UnprocessedTraceIds": list(ids)}:
+            return [gaps.UNPROCESSED] * len(ids)
+        case {"LimitExceeded": True}:
+            return [gaps.UNPROCESSED]
+    return []
+
+
 def _unwrapped(document: Record) -> Any:
     """What a store's or an API's reply holds."""
-    if _WRAPPERS.isdisjoint(document):
-        return document
     match document:
         case {"hits": {"hits": list(inner)}} | {"meta": list(), "data": list(inner)}:
             if document.get("timed_out") or document.get("exception"):
@@ -220,6 +223,8 @@ def _unwrapped(document: Record) -> Any:
             return xray.segment_in(document)
         case {"index": dict(), **rest} | {"create": dict(), **rest} if not rest:
             return {}  # the line before each document, in a bulk request
+        case {"format": "json", "version": 1, **rest} if not rest:
+            return {}  # the line before each segment, for X-Ray's daemon
     return document
 
 
@@ -247,7 +252,9 @@ def _from_otlp(document: dict[str, Any]) -> Iterator[bytes]:
         request = from_json("traces", document)
         if inner or "batches" in document:  # plain OTLP reads as it does in `serve`
             request = with_machines(request)
-        yield PartialTrace(request) if is_partial else request
+        yield request
+        if is_partial:
+            yield Gap.of(gaps.PARTIAL)
     elif _OTHER_SIGNALS.keys().isdisjoint(document):
         raise InputError(UNKNOWN_FORMAT)
     for key in filter(document.get, _OTHER_SIGNALS):

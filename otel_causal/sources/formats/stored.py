@@ -10,7 +10,7 @@ from otel_causal.basics import MS
 from otel_causal.fields import (
     Record,
     each,
-    hex_id,
+    from_hex,
     instant,
     optional,
     signed,
@@ -52,9 +52,9 @@ class Schema(NamedTuple):
             if value := _plain(tag, key, _below(record, key)):
                 tags[tag] = value
         span = SpanRecord(
-            hex_id(record, self.trace_id, 16),
-            hex_id(record, self.span_id, 8),
-            hex_id(record, self.parent_id, 8) if record.get(self.parent_id) else b"",
+            _id(record, self.trace_id, 16),
+            _id(record, self.span_id, 8),
+            _id(record, self.parent_id, 8) if record.get(self.parent_id) else b"",
             optional(record, self.name, str),
             start,
             within_years(self.duration, end) if start and self.duration in record else 0,
@@ -64,6 +64,12 @@ class Schema(NamedTuple):
             self.links(record),
         )
         return [span]
+
+
+def _id(record: Record, key: str, size: int) -> bytes:
+    """An invalid id is stored as an empty one, and a FixedString pads a short one."""
+    digits = record.get(key) or ""
+    return from_hex(key, digits.rstrip("\0") or "0" if isinstance(digits, str) else digits, size)
 
 
 def _below(record: Record, key: str) -> Any:
@@ -110,11 +116,8 @@ def _of_service(resource: Tags, record: Record, key: str) -> Tags:
 
 
 def _link(record: Record, trace_id: str, span_id: str, state: str, attributes: str) -> Link:
-    ids = (
-        hex_id({key: record.get(key) or "0"}, key, size)
-        for key, size in ((trace_id, 16), (span_id, 8))
-    )
-    return Link(next(ids), next(ids), _tags(record, attributes), optional(record, state, str))
+    ids = _id(record, trace_id, 16), _id(record, span_id, 8)
+    return Link(*ids, _tags(record, attributes), optional(record, state, str))
 
 
 def _event(record: Record, time: str, name: str, attributes: str) -> Event:

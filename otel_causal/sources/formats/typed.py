@@ -31,6 +31,8 @@ def typed(document: Any, kind: type[T]) -> T:
         document = loads(document)
     try:
         return msgspec.convert(document, kind, strict=False)
+    except UnicodeEncodeError:
+        raise InputError("expected a number, got text that is not valid Unicode") from None
     except msgspec.ValidationError as error:
         wanted, _, place = str(error).replace("`", "").replace(" | null", "").partition(" - at $")
         cause = f"{wanted[0].lower()}{wanted[1:]:.200}"
