@@ -38,7 +38,8 @@ _TRACE = np.dtype([("began", "f8")])
 # How far up a late span's remembered ancestors are followed, to its process's root.
 _MOST_ANCESTORS = 32
 _MOST_LINKS = 4  # from trace to trace, that a sample keeps together
-_MOST_PENDING, _MOST_LATE = 2**17, 2**14
+SPANS_AT_ONCE = 2**14  # `serve` judges so many in well under a second, even if all violate
+_MOST_WAITING = 2**17
 ROW_COST = SPAN.itemsize + 8
 
 
@@ -125,11 +126,8 @@ class Memory:
         is_own = trace_keys(spans) == traces[turns]
         is_pending = is_own & ~has(spans, JUDGED)
         is_pending &= marked(len(traces), turns[is_pending & (spans["serial"] < before)])[turns]
-        if is_pending.sum() > _MOST_LATE:
-            sizes = np.bincount(turns[is_pending], minlength=len(traces))
-            goes_in_parts = (sizes > _MOST_LATE) & (
-                self.began(traces)[1] | (sizes.sum() > _MOST_PENDING)
-            )
+        if is_pending.sum() > SPANS_AT_ONCE:
+            goes_in_parts = np.bincount(turns[is_pending], minlength=len(traces)) > SPANS_AT_ONCE
             is_pending &= ~goes_in_parts[turns] | (spans["serial"] < before)
         found.write_back("marks", np.where(is_pending, spans["marks"] | JUDGED, spans["marks"]))
         return self._in_turn(spans, turns, is_pending)
@@ -190,7 +188,7 @@ class Memory:
         found = self._waiting.find(distinct(span_keys(traces, late["id"])))
         waiting, state = found.records, found.records["state"]
         is_met = is_in(waiting["trace"] + waiting["id"], traces + late["id"])
-        is_met &= is_met.cumsum() <= _MOST_PENDING  # an endless trace's root; the rest go unjudged
+        is_met &= is_met.cumsum() <= _MOST_WAITING  # an endless trace's root; the rest go unjudged
         found.write_back("state", np.where(is_met, table.SETTLED, state))
         return waiting.compress(is_met & (state != table.SETTLED))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.repairs import signals
 from otel_causal.repairs.repairer import Outcome, Repairer, Shifts
+from otel_causal.repairs.wishes import kept_time
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.rules import RECEIVED_BEFORE_SENT
 from otel_causal.rules.trace import Comparison, Trace
@@ -35,6 +36,9 @@ class CaptureRepair:
         self._repaired: list[Trace] = []
         while capture.judgements:
             judgement = capture.judgements.pop(0)
+            if capture.other_signals:  # whose records must stay with the spans that do
+                right = judgement.graph.trace[kept_time(findings.survey, judgement)]
+                self._outcomes.update(dict.fromkeys(right.tolist(), "untouched"))
             for trace in judgement.traces(self._candidates(judgement)):
                 self._plan(trace)
             advance(judgement.fresh)

@@ -16,6 +16,7 @@ from cachetools import TTLCache
 
 from otel_causal.basics import SECOND, OverLimit
 from otel_causal.processor.hold import Held
+from otel_causal.processor.memory import SPANS_AT_ONCE
 from otel_causal.processor.processor import Judged, Processor
 from otel_causal.processor.receipt import Receipt, settle_all
 from otel_causal.repairs.repairer import Outcome, Repairer, Shifts
@@ -147,9 +148,10 @@ class Window:
     def count_due(self, now: float, everything: bool = False) -> int:
         requests = self.processor.hold.requests
         latest = math.inf if everything or self.is_full else now - self.holding.wanted
-        room = min(self.budget // 16 + 1, _LARGEST_RELEASE)
+        room, spans = min(self.budget // 16 + 1, _LARGEST_RELEASE), 0
         for count, request in enumerate(requests):
-            if request.arrived > latest or room <= 0:
+            spans += request.spans
+            if request.arrived > latest or room <= 0 or (count and spans > SPANS_AT_ONCE):
                 return count
             room -= request.cost
         return len(requests)

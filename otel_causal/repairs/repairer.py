@@ -14,7 +14,7 @@ import numpy as np
 
 from otel_causal.repairs.shifts import FIXED, Constraint, Freedom, choose_shifts
 from otel_causal.repairs.signals import Shifter
-from otel_causal.repairs.wishes import Wishes, centre, corrections, corrections_at
+from otel_causal.repairs.wishes import Wishes, centre, corrections, corrections_at, kept_time
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.trace import Comparison, Trace
 from otel_causal.skew.survey import Survey
@@ -131,7 +131,9 @@ class Repairer:
         """The turns of the traces that may need repair. No other has to become objects."""
         graph, turn = judgement.graph, judgement.turn[: judgement.fresh]
         is_off = graph.of_origins(lambda origin: self.survey.name_of(origin) in self._off) == 1
-        found = {*judgement.violations, *turn[is_off[graph.origin[: len(turn)]]].tolist()}
+        if (is_off := is_off[graph.origin]).any():
+            is_off &= ~kept_time(self.survey, judgement)
+        found = {*judgement.violations, *turn[is_off[: len(turn)]].tolist()}
         if found or self._moved:
             starts = np.diff(turn, prepend=-1).nonzero()[0]
             keys = zip(graph.trace[starts].tolist(), turn[starts].tolist(), strict=True)

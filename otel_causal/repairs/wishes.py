@@ -7,11 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from otel_causal.basics import MS
-from otel_causal.rules.rules import STARTS_AFTER_REPLY
+from otel_causal.rules.edges import UNBOUNDED
+from otel_causal.rules.judgement import Judgement
+from otel_causal.rules.rules import REPLY, STARTS_AFTER_REPLY
 from otel_causal.rules.trace import Comparison
 from otel_causal.skew.survey import Clock, Survey
 from otel_causal.skew.track import Track
+from otel_causal.spans.kernels import Column, hashed, is_in, rows_by_group
 from otel_causal.spans.model import Origin, Span
 
 Wishes = dict[str, list[int]]  # by clock: any of these shifts, the earlier for choice
@@ -54,6 +59,28 @@ def corrections_at(survey: Survey, origin: Origin, time: int, shift: float = 0) 
             is_off = abs(offset + shift) > survey.threshold or (pieces.slope[piece] and not shift)
             found.add(-round(offset + shift) if is_off else 0)
     return sorted(found, key=abs) or [0]
+
+
+def kept_time(survey: Survey, judgement: Judgement) -> Column:
+    """Whether each row's clock, though blamed, was right in that trace, as when two machines
+    share a name: a server lies within its client, with room for under half of the correction."""
+    graph, edges = judgement.graph, judgement.edges
+    spans, by = graph.spans, np.zeros(len(graph.spans))
+    for origin, rows in zip(graph.origins, rows_by_group(graph.origin), strict=True):
+        if (clock := survey.clock_of(origin)) and clock.incidents and clock.track:
+            shift = spans["shift"][rows]
+            by[rows] = -clock.track.at(spans["start"][rows] - shift) - shift
+    is_call = (edges.slack[REPLY] != UNBOUNDED) & (
+        (by[edges.effect] == 0) != (by[edges.cause] == 0)
+    )
+    client, server = edges.cause[is_call], edges.effect[is_call]
+    before = spans["start"][server] - spans["start"][client]
+    after, push = spans["end"][client] - spans["end"][server], by[server] - by[client]
+    room = np.where(push > 0, after, before) + edges.allowance[is_call]
+    is_tight = (before >= 0) & (after >= 0) & (room < np.abs(push) / 2)
+    right = np.where(by[server] != 0, server, client)[is_tight]
+    in_trace = hashed(graph.trace, graph.clock)
+    return is_in(in_trace, in_trace[right])
 
 
 def centre(survey: Survey, wishes: Wishes, comparisons: list[Comparison], free: set[str]) -> None:

@@ -32,7 +32,7 @@ from otel_causal.stragglers.live import Jobs
 # Judging costs much the same for few spans as for thousands, so a long hold takes longer steps.
 _SHORTEST_TICK, _LONGEST_TICK, _TICKS_A_HOLD = 0.1, 0.5, 2
 _EXPIRY_SECONDS = 60
-_LONG_WORK = 2**20  # bytes, after which the receivers get a turn
+_LONG_WORK = 400_000  # bytes, after which the receivers get a turn
 
 
 class Busy(Exception):

@@ -14,7 +14,7 @@ from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import hop_of
 from otel_causal.spans.model import Violation
 
-_LARGEST_TRACE = 10_000
+_SPANS_AT_ONCE = 5000  # in all the traces that are drawn in one turn of the loop
 
 
 class WorstTraces:
@@ -36,13 +36,15 @@ class WorstTraces:
 
     def note(self, judgement: Judgement, repairer: Repairer) -> None:
         turns = {one: turn for turn, found in judgement.violations.items() for one in found}
+        room = _SPANS_AT_ONCE
         for violation in worst_of_each_hop(turns):
             place, turn = self._place_for(violation), turns[violation]
             if (
                 place
                 and self._drawing.allows((place, violation.effect.trace))
-                and (judgement.turn == turn).sum() < _LARGEST_TRACE
+                and (size := (judgement.turn == turn).sum()) <= room
             ):
+                room -= size
                 # There is none if neither end of the violation is leaving now.
                 for trace in judgement.traces([turn]):
                     self._kept[place] = witness(violation, trace, repairer)

@@ -85,6 +85,9 @@ def pack(runs: Iterable[Run], limit: int = LARGEST_REQUEST) -> Iterator[Payload]
 
 def _fitting(records: list[bytes], room: int) -> Iterator[tuple[list[bytes], int]]:
     """In stretches of at most this size, each with its own."""
+    if 0 < (size := sum(map(len, records)) + _FRAME * len(records)) <= room:
+        yield records, size
+        return
     start = size = 0
     for end, record in enumerate(records):
         if size and size + len(record) + _FRAME > room:

@@ -15,6 +15,8 @@ from otel_causal.spans.request import Request, read_request
 from otel_causal.spans.schema import CORRUPT, STOCK, WHOLE, BareRequest, Signal, parse
 from otel_causal.spans.wire import DELIMITED, field_at
 
+_PIECE = 2**19  # bytes, of a request that has to be cut
+
 
 class Limits(NamedTuple):
     parts: int  # resources, scopes and records, and the fields beside them
@@ -62,7 +64,8 @@ def cut(signal: Signal, data: bytes, limits: Limits) -> Pieces:
             return _checked(signal, data, limits)
         except InputError:
             pass  # the long way round finds the cause, or the records that are to blame
-    parts = [_salvaged(signal, piece, limits) for piece, _ in pack(_layout(data, limits).runs())]
+    payloads = pack(_layout(data, limits).runs(), _PIECE)
+    parts = [_salvaged(signal, piece, limits) for piece, _ in payloads]
     pieces = [piece for part in parts for piece in part.pieces]
     bad_ids, corrupt = sum(part.bad_ids for part in parts), sum(part.corrupt for part in parts)
     if not pieces and not bad_ids and (corrupt or len(data) <= LARGEST_REQUEST):

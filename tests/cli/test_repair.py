@@ -302,3 +302,12 @@ def test_a_trace_that_shows_its_clock_right_is_not_moved_part_of_the_way():
     answer = Sketch("answer", 30_000.5, 30_002.5, "price-1", "ask", kind=SERVER)
     spans = spans_of(*otel_causal.repair(traffic.requests(), wire(ask, answer)))
     assert [attributes_of(span) for span in spans if span.name == "answer"] == [{}]
+
+
+def test_a_server_that_fits_its_client_is_not_pushed_out_of_it():
+    traffic = Traffic(1, {"price-1": steady(-40)}).run(Traffic.shop, 200)
+    ask = Sketch("ask", 30_000, 30_060, "cart-0", kind=CLIENT)
+    answer = Sketch("answer", 30_000.5, 30_059.5, "price-1", "ask", kind=SERVER)
+    spans = spans_of(*otel_causal.repair(traffic.requests(), wire(ask, answer)))
+    assert any(attributes_of(span).get("causal.shift_ns") for span in spans)
+    assert [attributes_of(span) for span in spans if span.name == "answer"] == [{}]

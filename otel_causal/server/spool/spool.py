@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
 
 from otel_causal.basics import OverLimit
 from otel_causal.processor.receipt import Receipt
@@ -66,7 +65,7 @@ class Spool:
         written: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._unwritten.append((request, written))
         self._disk.wake.set()
-        return await asyncio.shield(written)
+        return await written
 
     @property
     def has_more(self) -> bool:
@@ -74,15 +73,22 @@ class Spool:
         is_behind = PIPELINE in self._disk.file.unread or self._backlogs.may_deliver_more
         return self._is_working or bool(self._unwritten) or is_behind
 
+    async def _tick(self) -> None:
+        """Backlogs age, and memory frees up, with nothing to say so."""
+        while True:
+            await asyncio.sleep(_IDLE_SECONDS)
+            self._disk.wake.set()
+
     async def run(self) -> None:
+        ticking = asyncio.create_task(self._tick())
         while not self._closing:
             self._disk.wake.clear()
             self._is_working = True
             is_busy = await self._work()
             self._is_working = False
             if not is_busy:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._disk.wake.wait(), _IDLE_SECONDS)
+                await self._disk.wake.wait()
+        ticking.cancel()
         # Or the other exporters would get these again.
         while self._takes_backlogs and await self._backlogs.store(0):
             pass
@@ -117,7 +123,8 @@ class Spool:
         except Unwritable as error:
             failure = str(error)
         for _, written in waiting:
-            written.set_result(failure)
+            if not written.cancelled():  # its sender has given up
+                written.set_result(failure)
 
     def _label(self, request: Pieces) -> Label:
         return Label(Stream(request.signal, request.tenant), tuple(self._exporters.backends))
