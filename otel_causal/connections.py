@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import base64
+import random
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from ipaddress import ip_address, ip_network
+from itertools import count
 from pathlib import Path
 from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
 from otel_causal.basics import InputError
+
+
+def backoff(first: float, longest: float) -> Iterator[float]:
+    """Pauses that double, in seconds. Each is cut at random, so that senders fall out of step."""
+    return (min(first * 2 ** min(n, 10), longest) * random.uniform(0.5, 1) for n in count())
 
 
 def proxy_for(url: URL) -> URL | None:

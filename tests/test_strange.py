@@ -12,7 +12,7 @@ import otel_causal
 from otel_causal.basics import InputError
 from otel_causal.cli import commands
 from otel_causal.report import data
-from otel_causal.report.verdict import finding_of
+from otel_causal.report.verdict import headline_of
 from otel_causal.spans.encode import count_records
 from otel_causal.spans.json_format import from_json
 from tests.support.encodings import Requests
@@ -52,7 +52,7 @@ def test_the_pipeline_judges_and_repairs_all_of_it(seed, caplog):
         sidecar.advance(10, survey=True)
         report = sidecar.pipeline.report
         assert report.page_maker()()
-        assert finding_of(report.findings()).summary
+        assert headline_of(report.findings()).summary
         json.dumps(data.clocks_report(report.findings().survey), allow_nan=False)
         assert sidecar.total("causal_spans_unanalysed_total") == 0, caplog.text
         assert sidecar.total("causal_violations_total") > 0

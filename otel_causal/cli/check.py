@@ -11,7 +11,6 @@ from otel_causal.cli import options
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
-from otel_causal.cli.progress import Progress
 from otel_causal.latency.analysis import latency_of
 from otel_causal.latency.data import for_a_page
 from otel_causal.library import notes_on
@@ -24,7 +23,7 @@ from otel_causal.report.data import check_report
 from otel_causal.report.history import History
 from otel_causal.report.page import render_page
 from otel_causal.report.page_data import page_data
-from otel_causal.report.verdict import finding_of
+from otel_causal.report.verdict import headline_of
 from otel_causal.report.witnesses import witness, worst_of_each_hop
 from otel_causal.report.words import severity
 from otel_causal.settings import Settings
@@ -46,9 +45,8 @@ def check(source: Input, output_format: str, html: Path | None, settings: Settin
     --since or --until is given.
     """
     source.check_target(html)
-    progress = Progress()
-    capture = load(source, Capture(settings), progress)
-    findings = examine(capture, progress, source.scope)
+    capture = load(source, Capture(settings))
+    findings = examine(capture, source.scope)
     if html:
         write_whole(html, [_page(capture, findings)])
     if output_format == "json":
@@ -57,7 +55,7 @@ def check(source: Input, output_format: str, html: Path | None, settings: Settin
         click.echo(json.dumps(report))
     else:
         click.echo(terminal.render(findings))
-    return finding_of(findings).exit_status
+    return headline_of(findings).exit_status
 
 
 def _page(capture: Capture, findings: Findings) -> str:
@@ -76,4 +74,4 @@ def _page(capture: Capture, findings: Findings) -> str:
     timed = latency_of(sample, findings.survey)
     data["latency"] = for_a_page(timed, findings.link, is_sample=capture.spans > _SPANS_TIMED)
     views = ["report", "latency", *["replay"] * ("replay" in data)]
-    return render_page(finding_of(findings), data, views)
+    return render_page(headline_of(findings), data, views)

@@ -10,13 +10,12 @@ from otel_causal.cli import options
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import write_whole
-from otel_causal.cli.progress import Progress
 from otel_causal.latency import terminal, words
 from otel_causal.latency.analysis import latency_of
 from otel_causal.latency.data import as_json, for_a_page
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.report import clock_words, source_words
-from otel_causal.report.finding import Finding
+from otel_causal.report.headline import Headline
 from otel_causal.report.page import render_page
 from otel_causal.report.words import unnamed_clocks
 from otel_causal.settings import Settings
@@ -33,15 +32,14 @@ def latency(source: Input, output_format: str, html: Path | None, settings: Sett
     --since or --until is given.
     """
     source.check_target(html)
-    progress = Progress()
-    capture = load(source, Capture(settings, raw_times=True), progress)
-    findings = examine(capture, progress, source.scope)
+    capture = load(source, Capture(settings, raw_times=True))
+    findings = examine(capture, source.scope)
     found = latency_of(capture.processor.memory.rows(), findings.survey)
     summary, caveats = words.summary(found), _caveats(findings)
     if html:
-        finding = Finding("unknown" if summary.startswith("Cannot tell") else "answer", summary)
+        headline = Headline("unknown" if summary.startswith("Cannot tell") else "answer", summary)
         data = {"caveats": caveats, "latency": for_a_page(found, findings.link)}
-        write_whole(html, [render_page(finding, data, ["latency"])])
+        write_whole(html, [render_page(headline, data, ["latency"])])
     caveats += words.notes(found, terminal.shown(found))
     if output_format == "json":
         click.echo(json.dumps({"summary": summary, "caveats": caveats, **as_json(found)}))

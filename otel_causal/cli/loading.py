@@ -9,10 +9,9 @@ from typing import Any
 
 from otel_causal import library
 from otel_causal.basics import InputError
-from otel_causal.cli import surviving_closed_pipes
+from otel_causal.cli import progress, surviving_closed_pipes
 from otel_causal.cli.input import Input
 from otel_causal.cli.output import writing
-from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture, Findings
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.files import files_in
@@ -20,9 +19,9 @@ from otel_causal.sources.formats.saved import coverage_lines
 from otel_causal.sources.spans import Scope, read_backend, read_files
 
 
-def load(source: Input, capture: Capture, progress: Progress) -> Capture:
+def load(source: Input, capture: Capture) -> Capture:
     if source.backend:
-        _fetch(source, source.backend, capture, progress)
+        _fetch(source, source.backend, capture)
     gc.disable()  # spans form no cycles, and the collector's passes grow with their number
     files = files_in(source.paths)
     with progress.reading(files) as advance:
@@ -36,7 +35,7 @@ def load(source: Input, capture: Capture, progress: Progress) -> Capture:
     return capture
 
 
-def _fetch(source: Input, backend: Backend, capture: Capture, progress: Progress) -> None:
+def _fetch(source: Input, backend: Backend, capture: Capture) -> None:
     def on_trace(document: Any) -> None:
         if saved:
             saved.write(json.dumps(document, separators=(",", ":")) + "\n")
@@ -53,6 +52,6 @@ def _fetch(source: Input, backend: Backend, capture: Capture, progress: Progress
             saved.writelines(coverage_lines(capture.fetched))
 
 
-def examine(capture: Capture, progress: Progress, scope: Scope) -> Findings:
+def examine(capture: Capture, scope: Scope) -> Findings:
     with progress.over_spans("Judging", capture.spans) as advance:
         return library.examine(capture, scope, advance)

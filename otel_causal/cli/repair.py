@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from otel_causal.basics import InputError, printable
+from otel_causal.cli import progress
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import STANDARD_OUTPUT, write_whole
-from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture
 from otel_causal.processor.repair_capture import CaptureRepair, take_back
 from otel_causal.report.clock_words import verdict_sentence
@@ -55,8 +55,7 @@ def repair(source: Input, output: Path, output_format: str, undo: bool, settings
     if not source.backend and (since, until) != (None, None):
         raise InputError("--since and --until go with --from; files are repaired whole")
     source.check_target(output)
-    progress = Progress()
-    capture = load(source, Capture(settings, keep_bytes=True, raw_times=True), progress)
+    capture = load(source, Capture(settings, keep_bytes=True, raw_times=True))
     for fetched in capture.fetched:
         progress.tell(" ".join([what_was_read(fetched), *what_is_missing(fetched)]))
     if capture.other_signals and (trace or output_format in WRITERS):
@@ -73,12 +72,12 @@ def repair(source: Input, output: Path, output_format: str, undo: bool, settings
     else:
         if not capture.spans:
             raise InputError("there are only logs or metrics; give the files with their spans too")
-        findings = examine(capture, progress, Scope(trace=trace))
+        findings = examine(capture, Scope(trace=trace))
         with progress.over_spans("Repairing", capture.spans) as advance:
             done = CaptureRepair(capture, findings, advance)
         lines, left = list(_summary(findings.survey, done)), done.largest_left
         notes = _notes(findings.survey, done) if output_format in WRITERS else {}
-    requests = _requests(capture, trace, progress)
+    requests = _requests(capture, trace)
     if output_format in WRITERS:
         write_whole(output, WRITERS[output_format](requests, notes))
     else:
@@ -88,7 +87,7 @@ def repair(source: Input, output: Path, output_format: str, undo: bool, settings
     return 1 if left > settings.threshold else 0
 
 
-def _requests(capture: Capture, trace: str | None, progress: Progress) -> Iterator[bytes]:
+def _requests(capture: Capture, trace: str | None) -> Iterator[bytes]:
     with progress.over_spans("Writing", capture.spans + len(capture.bad_spans)) as advance:
         for data, spans in pack(chain.from_iterable(capture.requests(trace)), _LINE_BYTES):
             yield data

@@ -15,14 +15,13 @@ from otel_causal.cli import options
 from otel_causal.cli.input import Input, with_input
 from otel_causal.cli.loading import examine, load
 from otel_causal.cli.output import STANDARD_OUTPUT, write_whole
-from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture
 from otel_causal.replay import data as replay_data
 from otel_causal.replay import words as replay_words
 from otel_causal.replay.history import Replay, chosen_traces
 from otel_causal.replay.partial_order import Event
 from otel_causal.replay.properties import Result
-from otel_causal.report.finding import Finding
+from otel_causal.report.headline import Headline
 from otel_causal.report.page import render_page
 from otel_causal.report.words import counted
 from otel_causal.settings import Settings
@@ -41,9 +40,9 @@ class _Answer:
     failure: str | None = None  # what is wrong at the end of `shown`
 
     @property
-    def finding(self) -> Finding:
+    def headline(self) -> Headline:
         summary = self.lines[0].removesuffix(":")
-        return Finding(
+        return Headline(
             self.result.status if self.result else "answer", summary.removesuffix(".") + "."
         )
 
@@ -87,9 +86,8 @@ def replay(source: Input, html: Path | None, settings: Settings, **given: Any) -
     if sum(given[question] is not None for question in _QUESTIONS) > 1:
         raise InputError("ask one thing at a time: an order, a count, a relation or a property")
     source.check_target(html)
-    progress = Progress()
-    capture = load(source, Capture(settings, keep_bytes=True, raw_times=True), progress)
-    findings = examine(capture, progress, source.scope)
+    capture = load(source, Capture(settings, keep_bytes=True, raw_times=True))
+    findings = examine(capture, source.scope)
     history = Replay(
         chosen_traces(capture, source.scope.trace),
         findings,
@@ -111,7 +109,7 @@ def replay(source: Input, html: Path | None, settings: Settings, **given: Any) -
         _show(
             chain(answer.lines, replay_words.numbered(answer.shown) if answer.is_an_order else ())
         )
-    return answer.finding.exit_status
+    return answer.headline.exit_status
 
 
 def _show(lines: Iterable[str]) -> None:
@@ -227,6 +225,6 @@ def _page(history: Replay, answer: _Answer) -> str:
     view = history.page_view(answer.shown, answer.result.witnesses if answer.result else ())
     view |= {"asked": [event.index for event in answer.asked], "failure": answer.failure}
     view["failing"] = len(answer.shown) if answer.failure else 0
-    advice = [replay_words.DECLARE] * (answer.finding.status == "not-ruled-out")
+    advice = [replay_words.DECLARE] * (answer.headline.status == "not-ruled-out")
     data = {"caveats": [*advice, *history.caveats], "replay": view}
-    return render_page(answer.finding, data, ["replay"])
+    return render_page(answer.headline, data, ["replay"])

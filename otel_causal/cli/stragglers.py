@@ -7,11 +7,10 @@ from typing import Any
 import click
 
 from otel_causal.basics import InputError, printable
-from otel_causal.cli import options
+from otel_causal.cli import options, progress
 from otel_causal.cli.input import Input
 from otel_causal.cli.loading import load
 from otel_causal.cli.output import check_target, write_whole
-from otel_causal.cli.progress import Progress
 from otel_causal.processor.capture import Capture
 from otel_causal.report import words
 from otel_causal.report.page import render_page
@@ -85,7 +84,7 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     if any(map(is_dump, others)):
         if given["since"] or given["until"]:
             raise InputError("--since and --until do not apply to Flight Recorder dumps")
-        with Progress().reading(files) as advance:
+        with progress.reading(files) as advance:
             found = diagnose_dumps(files, advance, settings.slow_percent)
     else:
         found = _diagnose(others, profiles, settings, given)
@@ -95,8 +94,8 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
         _write_aligned(found, profiles, given["align"])
 
     place = attribute(found, rows, counters) if rows else Attribution()
-    finding = straggler_words.finding_of(found)
-    sentences = [told for told in straggler_words.findings(found) if told not in finding.summary]
+    headline = straggler_words.headline_of(found)
+    sentences = [told for told in straggler_words.findings(found) if told not in headline.summary]
     sentences += [*place.sentences, *straggler_words.pace(found)]
     report = straggler_data.job_report(found) | {"shared": place.places, "waste": None}
     is_costed = found.hang.lasted if found.hang else report["lost_ratio"] is not None
@@ -106,23 +105,23 @@ def stragglers(paths: tuple[Path, ...], html: Path | None, settings: Settings, *
     caveats = [*notes, *place.caveats]
     if html:
         data = {"caveats": caveats, "stragglers": straggler_data.heat_map(found, sentences)}
-        write_whole(html, [render_page(finding, data, ["stragglers"])])
+        write_whole(html, [render_page(headline, data, ["stragglers"])])
     if given["output_format"] == "json":
-        click.echo(json.dumps({"summary": finding.summary, "caveats": caveats, **report}))
+        click.echo(json.dumps({"summary": headline.summary, "caveats": caveats, **report}))
     else:
-        click.echo("\n".join(map(printable, [finding.summary, *sentences, *caveats])))
-    return finding.exit_status
+        click.echo("\n".join(map(printable, [headline.summary, *sentences, *caveats])))
+    return headline.exit_status
 
 
 def _diagnose(
     others: list[Path], profiles: list[Path], settings: Settings, given: dict[str, Any]
 ) -> Diagnosis:
-    progress, period = Progress(), (given["since"], given["until"])
+    period = given["since"], given["until"]
     with progress.reading(profiles) as advance:
         read = read_profiles(profiles, advance)
     capture = Capture(settings, raw_times=True)
     if others:
-        load(Input(others), capture, progress).narrow(*period)
+        load(Input(others), capture).narrow(*period)
     job, notes = chosen_job(capture, read, given["job"], period)
     del capture
     if {one.clock for one in settings.reference} - (hosts := set(job.hosts.values())):

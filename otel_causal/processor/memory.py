@@ -38,7 +38,7 @@ _TRACE = np.dtype([("began", "f8")])
 # How far up a late span's remembered ancestors are followed, to its process's root.
 _MOST_ANCESTORS = 32
 _MOST_LINKS = 4  # from trace to trace, that a sample keeps together
-SPANS_AT_ONCE = 2**14  # `serve` judges so many in well under a second, even if all violate
+SPANS_AT_ONCE = 2**14  # so that `serve` is never long away from its senders
 _MOST_WAITING = 2**17
 ROW_COST = SPAN.itemsize + 8
 
@@ -129,7 +129,7 @@ class Memory:
         if is_pending.sum() > SPANS_AT_ONCE:
             goes_in_parts = np.bincount(turns[is_pending], minlength=len(traces)) > SPANS_AT_ONCE
             is_pending &= ~goes_in_parts[turns] | (spans["serial"] < before)
-        found.write_back("marks", np.where(is_pending, spans["marks"] | JUDGED, spans["marks"]))
+        found.write_back("traits", np.where(is_pending, spans["traits"] | JUDGED, spans["traits"]))
         return self._in_turn(spans, turns, is_pending)
 
     def all_of(self, traces: Column) -> tuple[Records, Column]:
@@ -232,7 +232,7 @@ class Memory:
     def unjudge(self) -> None:
         self._waiting, self._traces = Shelf(REFERENCE), Shelf(_TRACE)
         for spans in self.spans.parts:
-            spans["marks"] &= ~np.uint16(JUDGED)
+            spans["traits"] &= ~np.uint16(JUDGED)
         for parts in self._rounds.parts:
             parts["follows"] = -1
 

@@ -1,4 +1,8 @@
-"""Records that are looked up by key and forgotten by age, at no more than their own size."""
+"""Records that are looked up by key and forgotten by age, at no more than their own size.
+
+It is a log-structured merge: each addition is a sorted run, a lookup searches every run, and
+forgetting drops the oldest run whole.
+"""
 
 from __future__ import annotations
 

@@ -90,6 +90,7 @@ class Window:
         self._total_budget = settings.max_memory * 11 // 8
         self.arriving = 0  # bytes of requests on their way in, for which the hold makes room
         self._settings, self._now, self._quiet_until = settings, 0.0, 0.0
+        self._spans_at_once = SPANS_AT_ONCE
         self._traces = np.zeros(0, np.uint64)  # the trace of each held span that has been scanned
         self._left: deque[tuple[float, int]] = deque()  # when the spans before a serial had left
         most, seconds = settings.max_memory // _BUDGET_AN_ENTRY + 1, self.remembering.wanted + 1
@@ -142,6 +143,8 @@ class Window:
             self.holding.note(self._now - self.processor.hold.requests[0].arrived, self._now)
         count = self.count_due(now, everything)
         release = self._release(count) if count else Release()
+        is_costly = len(release.violations) > SPANS_AT_ONCE // 8
+        self._spans_at_once = SPANS_AT_ONCE // 2 if is_costly else SPANS_AT_ONCE
         self._forget(min(self.budget, self._total_budget - self.cost - self.arriving - queued))
         return release
 
@@ -151,7 +154,7 @@ class Window:
         room, spans = min(self.budget // 16 + 1, _LARGEST_RELEASE), 0
         for count, request in enumerate(requests):
             spans += request.spans
-            if request.arrived > latest or room <= 0 or (count and spans > SPANS_AT_ONCE):
+            if request.arrived > latest or room <= 0 or (count and spans > self._spans_at_once):
                 return count
             room -= request.cost
         return len(requests)

@@ -1,4 +1,8 @@
-"""Choose a shift for each clock of one trace, so that its edges hold."""
+"""Choose a shift for each clock of one trace, so that its edges hold.
+
+Each edge bounds the difference of two shifts. Such a system is solved as shortest paths are: every
+clock has a range, and the edges narrow the ranges until nothing changes, or one is empty.
+"""
 
 from __future__ import annotations
 

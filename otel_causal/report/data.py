@@ -9,7 +9,7 @@ from typing import Any
 from otel_causal.processor.capture import Fetched, Findings
 from otel_causal.report import trace_words
 from otel_causal.report.clock_words import explanation
-from otel_causal.report.verdict import caveats, finding_of
+from otel_causal.report.verdict import caveats, headline_of
 from otel_causal.rules.habits import Habits
 from otel_causal.rules.tally import hop_of
 from otel_causal.rules.trace import Trace
@@ -21,7 +21,7 @@ _MOST_NAMED = 20
 
 def check_report(findings: Findings) -> dict[str, Any]:
     return {
-        "summary": finding_of(findings).summary,
+        "summary": headline_of(findings).summary,
         "caveats": list(caveats(findings)),
         "spans": findings.spans,
         "traces": findings.traces,

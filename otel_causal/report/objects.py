@@ -7,7 +7,7 @@ from typing import Literal
 
 from otel_causal.processor.capture import Findings
 from otel_causal.report.data import check_report
-from otel_causal.report.verdict import finding_of
+from otel_causal.report.verdict import headline_of
 from otel_causal.skew.survey import Basis, Event, Verdict
 
 
@@ -141,5 +141,5 @@ def report_of(findings: Findings) -> Report:
         clock["steps"] = [Step(**step) for step in clock["steps"]]
         clock["witnesses"] = [Witness(**witness) for witness in clock["witnesses"]]
     data["clocks"] = [Clock(**clock) for clock in data["clocks"]]
-    status = finding_of(findings).status
+    status = headline_of(findings).status
     return Report(status if status == "ok" or status == "problem" else "unknown", **data)

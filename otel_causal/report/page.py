@@ -12,7 +12,7 @@ from importlib.resources import files
 from typing import Any
 
 from otel_causal.basics import printable
-from otel_causal.report.finding import Finding
+from otel_causal.report.headline import Headline
 
 _SHARED = ("words.js", "elements.js", "axes.js", "lanes.js", "shell.js")
 _PAGE = """\
@@ -35,17 +35,19 @@ _PAGE = """\
 """
 
 
-def render_page(finding: Finding, data: dict[str, Any], views: Sequence[str] = ("report",)) -> str:
+def render_page(
+    headline: Headline, data: dict[str, Any], views: Sequence[str] = ("report",)
+) -> str:
     """`data` holds `caveats`, and whatever the views read.
 
     A view is named by its folder, in whose view/ one script calls `addView`.
     """
-    style, script, data = _asset("page.css"), script_of(views), data | finding.for_a_page()
+    style, script, data = _asset("page.css"), script_of(views), data | headline.for_a_page()
     return _PAGE.format(
         policy=_policy(style, script, live=bool(data.get("live"))),
         style=style,
         script=script,
-        summary=escape(printable(finding.summary)),
+        summary=escape(printable(headline.summary)),
         # With no "<", no name can end the element or open a comment in it.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )

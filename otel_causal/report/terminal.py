@@ -10,7 +10,7 @@ from otel_causal.basics import printable
 from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words, source_words, trace_words, words
 from otel_causal.report.concerns import concerns
-from otel_causal.report.verdict import caveats, finding_of
+from otel_causal.report.verdict import caveats, headline_of
 from otel_causal.report.words import counted
 from otel_causal.rules.tally import hop_of
 from otel_causal.skew.survey import Clock
@@ -21,7 +21,7 @@ _WIDE = 50  # thresholds between the bounds, as in another region
 
 
 def render(findings: Findings) -> str:
-    summary = finding_of(findings).summary
+    summary = headline_of(findings).summary
     lines = [
         *_asked(findings),
         summary,

@@ -11,7 +11,7 @@ import numpy as np
 from otel_causal.basics import SECOND
 from otel_causal.processor.capture import Findings
 from otel_causal.report import clock_words, source_words, words
-from otel_causal.report.finding import Finding
+from otel_causal.report.headline import Headline
 from otel_causal.report.history import true_times
 from otel_causal.report.words import counted
 from otel_causal.rules.rules import IMPLAUSIBLE_TIME
@@ -24,33 +24,33 @@ _DOUBTS = "unproven", "contradictory"
 _FAULTLESS = "ok", "fixed", "quiet", "waiting", "unknown"
 
 
-def finding_of(findings: Findings) -> Finding:
-    found = _finding_of(findings)
+def headline_of(findings: Findings) -> Headline:
+    found = _headline_of(findings)
     if findings.blind_spots and found.status in _FAULTLESS:
-        return Finding("unknown", findings.blind_spots[0])
+        return Headline("unknown", findings.blind_spots[0])
     return found
 
 
-def _finding_of(findings: Findings) -> Finding:
+def _headline_of(findings: Findings) -> Headline:
     """It is a problem only if the same traffic would page."""
     survey = findings.survey
     verdict, is_unexplained = clock_words.verdict_sentence(survey), _would_page(findings)
     if verdict and findings.was_repaired and _are_all_small(findings):
         left = "No violations" if not findings.tally.violations else "No violation over --threshold"
-        return Finding("ok", f"{left}, because these traces were repaired. {verdict}")
+        return Headline("ok", f"{left}, because these traces were repaired. {verdict}")
     if verdict:
         is_proven = any(clock.pages or clock.rivals for clock in survey.clocks.values())
-        return Finding("problem" if is_proven or is_unexplained else "likely", verdict)
+        return Headline("problem" if is_proven or is_unexplained else "likely", verdict)
     unseen = [one for one in survey.incidents if one.state == "out-of-sight"]
     if unseen and not is_unexplained:
         unseen.sort(key=lambda one: -one.end)
-        return Finding("out-of-sight", clock_words.out_of_sight(unseen))
+        return Headline("out-of-sight", clock_words.out_of_sight(unseen))
     if findings.is_live and (fixed := _lately_fixed(findings)):
-        return Finding("fixed", clock_words.fixed(fixed))
+        return Headline("fixed", clock_words.fixed(fixed))
     if findings.tally.violations:
         return _unblamed(findings, is_unexplained)
     if findings.waiting and not survey.clocks:
-        return Finding("waiting", findings.waiting)
+        return Headline("waiting", findings.waiting)
     return _clear(findings, "No violations")
 
 
@@ -95,44 +95,44 @@ def _are_all_small(findings: Findings) -> bool:
     )
 
 
-def _clear(findings: Findings, nothing: str) -> Finding:
+def _clear(findings: Findings, nothing: str) -> Headline:
     """`nothing` begins the sentence, with what was not found."""
     tally, sensitivity = findings.tally, clock_words.sensitivity(findings.survey)
     if not tally.hops and (agreeing := _agreeing(findings)) > 1:
         told = f"No edge joins two clocks, but {agreeing:,} agree in their exchanges of times."
-        return Finding("ok", told + sensitivity)
+        return Headline("ok", told + sensitivity)
     if not tally.hops:
-        return Finding("unknown", "Cannot tell: no edge joins two clocks.")
+        return Headline("unknown", "Cannot tell: no edge joins two clocks.")
     if findings.survey.ignored and not findings.survey.clocks:
-        return Finding("unknown", "Cannot tell: --ignore leaves no edge between two clocks.")
+        return Headline("unknown", "Cannot tell: --ignore leaves no edge between two clocks.")
     if not tally.sees_named_clocks:
-        return Finding(
+        return Headline(
             "unknown", f"Cannot tell: {_lower(nothing)}, but the clocks have no usable names."
         )
     if any(fetched.missing for fetched in findings.fetched):
         told = f"Cannot tell: {_lower(nothing)} in what was read, but some traces are missing."
-        return Finding("unknown", told)
+        return Headline("unknown", told)
     if hidden := _on_slow_hops(findings) or _all_unbounded(findings):
         names = words.listed([clock.label for clock in hidden])
-        return Finding(
+        return Headline(
             "unknown", f"{nothing}, but one-way hops could hide a wrong clock on {names}."
         )
     if doubted := [c for c in findings.survey.clocks.values() if c.basis in _DOUBTS]:
-        return Finding("unknown", f"{nothing}, but {clock_words.explanation(doubted[0])}")
+        return Headline("unknown", f"{nothing}, but {clock_words.explanation(doubted[0])}")
     where = " in this sample" * any(fetched.is_sample for fetched in findings.fetched)
     if findings.unnamed:
-        return Finding(
+        return Headline(
             "ok", f"{nothing}{where}, though some clocks have no usable names.{sensitivity}"
         )
     follows = "" if tally.violations else ": every effect follows its cause"
-    return Finding("ok", f"{nothing}{where}{follows}.{sensitivity}")
+    return Headline("ok", f"{nothing}{where}{follows}.{sensitivity}")
 
 
 def _lower(words: str) -> str:
     return words[0].lower() + words[1:]
 
 
-def _unblamed(findings: Findings, would_page: bool) -> Finding:
+def _unblamed(findings: Findings, would_page: bool) -> Headline:
     """Of violations for which no clock is blamed."""
     survey, violations = findings.survey, findings.violations
     total = counted(findings.tally.violations, "violation")
@@ -148,10 +148,10 @@ def _unblamed(findings: Findings, would_page: bool) -> Finding:
         )
     elif _is_calm(findings):
         told = f"{total} lately, but no hop is now inverted by over {limit}."
-        return Finding("quiet", told + clock_words.sensitivity(survey))
+        return Headline("quiet", told + clock_words.sensitivity(survey))
     else:
         told = f"{total}, with times at odds on {counted(broken, 'hop')}; no clock is blamed."
-    return Finding("problem" if would_page else "unknown", told)
+    return Headline("problem" if would_page else "unknown", told)
 
 
 def caveats(findings: Findings) -> Iterator[str]:

@@ -1,4 +1,10 @@
-"""Join each span to its causes, and hold every such edge to the rules."""
+"""Join each span to its causes, and hold every such edge to the rules.
+
+A span *claims* its causes: its parent, its links, and the senders of its stamps. A claim has one
+*candidate* for each span with those ids, since retries and Zipkin's halves share them. Each rule
+gives each candidate a *slack*, which is negative if the readings contradict the order. The
+candidate that fits best becomes the edge, so that a shared id is never taken for skew.
+"""
 
 from __future__ import annotations
 

@@ -107,7 +107,7 @@ class Graph:
         is_server = (self.spans["kind"][self.child] == SERVER) & ~self.is_copy[self.child]
         if len(shared := (np.bincount(self.parent[is_server]) > 1).nonzero()[0]):
             self.spans = self.spans.copy()
-            self.spans["marks"][shared] |= table.SHARED
+            self.spans["traits"][shared] |= table.SHARED
 
     def _resolutions(self) -> Column:
         """How far each span's times may be from what its clock read, in ns."""

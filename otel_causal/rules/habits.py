@@ -38,11 +38,11 @@ class Habits:
             (labels.values[origin].service, labels.values[name])
             for origin, name in spans[["origin", "name"]][firsts].tolist()
         ]
-        marks: Column = np.array([self._marks(operation) for operation in operations], np.uint16)
+        traits: Column = np.array([self._traits(operation) for operation in operations], np.uint16)
         spans = spans.copy()
-        spans["marks"] |= marks[kind]
+        spans["traits"] |= traits[kind]
         return spans
 
-    def _marks(self, operation: Operation) -> int:
+    def _traits(self, operation: Operation) -> int:
         is_backdated, is_queued = operation in self.backdated, operation in self.queued
         return is_backdated * table.BACKDATED | is_queued * table.UNANSWERED

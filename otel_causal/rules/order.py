@@ -1,4 +1,7 @@
-"""Causal order: parents and links decide, then the HLC, then wall time."""
+"""Causal order: parents and links decide, then the HLC, then wall time.
+
+This is Kahn's topological sort, in which a heap picks the earliest of the spans that are ready.
+"""
 
 from __future__ import annotations
 

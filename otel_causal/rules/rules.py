@@ -111,7 +111,7 @@ def is_call(client: Records, server: Records) -> Column:
         (server["kind"] == SERVER)
         & (client["kind"] == CLIENT)
         & (server["end"] >= server["start"])
-        & ((client["marks"] | server["marks"]) & table.UNANSWERED == 0)
+        & ((client["traits"] | server["traits"]) & table.UNANSWERED == 0)
     )
     return found
 

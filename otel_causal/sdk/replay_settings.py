@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 import socket
-from decimal import Decimal
 from typing import NamedTuple
 
+from otel_causal import units
 from otel_causal.clocks.replay import (
     MOST_EPS,
     MOST_PROCESSES,
@@ -18,9 +18,7 @@ from otel_causal.clocks.replay import (
 from otel_causal.sdk import faults
 from otel_causal.sdk.settings import Settings
 
-_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
-_DURATION = re.compile(r"(\d{1,12}\.?\d*|\.\d+)\s*(ns|us|ms|s|m|h)")
-_LONGEST_SKEW_NS = 24 * _NANOSECONDS["h"]
+_LONGEST_SKEW_NS = units.duration("24h")
 # Not the five random characters of a Deployment's pod, nor a node named ip-10-0-0-7.
 _STATEFUL_POD = re.compile(r"(?:.*-)?[a-z0-9]*[a-z][a-z0-9]*-(0|[1-9]\d{0,3})")
 
@@ -54,10 +52,12 @@ def _skew_and_epoch(settings: Settings) -> tuple[int, int]:
 
 
 def _duration(name: str, text: str) -> int:
-    match = _DURATION.fullmatch(text.lower())
-    if match is None:
-        raise ValueError(f"the {name} {text!r} is not a duration with its unit, such as 1ms")
-    return int(Decimal(match[1]) * _NANOSECONDS[match[2]])
+    try:
+        return units.duration(text)
+    except ValueError:
+        raise ValueError(
+            f"the {name} {text!r} is not a duration with its unit, such as 1ms"
+        ) from None
 
 
 def _process(given: str) -> int:

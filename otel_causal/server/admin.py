@@ -9,7 +9,7 @@ from aiohttp import web
 from prometheus_client.exposition import choose_encoder
 
 from otel_causal.report import data
-from otel_causal.report.verdict import caveats, finding_of
+from otel_causal.report.verdict import caveats, headline_of
 from otel_causal.server.live_report import LiveReport
 from otel_causal.server.metrics import Metrics
 from otel_causal.server.probes import Probes
@@ -54,7 +54,7 @@ class Admin:
         self._require_token(request)
         findings = self._live.findings()
         report: dict[str, object] = {
-            "summary": finding_of(findings).summary,
+            "summary": headline_of(findings).summary,
             "caveats": list(caveats(findings)),
         }
         report |= {"hops": data.hops(findings), **data.clocks_report(findings.survey)}

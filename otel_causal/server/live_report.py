@@ -13,7 +13,7 @@ from otel_causal.processor.window import Window
 from otel_causal.report.history import History
 from otel_causal.report.page import render_page
 from otel_causal.report.page_data import page_data
-from otel_causal.report.verdict import finding_of
+from otel_causal.report.verdict import headline_of
 from otel_causal.report.words import duration
 from otel_causal.rules.judgement import Judgement
 from otel_causal.rules.tally import Tally
@@ -90,11 +90,11 @@ class LiveReport:
         )
         rows = self._window.processor.memory.latest(_SPANS_TIMED)
         rows = rows._replace(labels=rows.labels.frozen())
-        finding = finding_of(findings)
+        headline = headline_of(findings)
 
         def page() -> str:
             data["latency"] = for_a_page(latency_of(rows, findings.survey), findings.link)
-            return render_page(finding, data, ["report", "latency"])
+            return render_page(headline, data, ["report", "latency"])
 
         return page
 

@@ -70,8 +70,8 @@ class Description:
         estimates = Estimates(self._episodes, steady, is_tracked)
         for number in estimates.fit(is_tracked.nonzero()[0].tolist()):
             if charges := self._blamed.get(number):
-                marks = estimates.marks_of(number, with_tracked=True)
-                estimates.follow(number, least_track(charges, hops, self._threshold), marks)
+                fences = estimates.fences_of(number, with_tracked=True)
+                estimates.follow(number, least_track(charges, hops, self._threshold), fences)
         return estimates
 
     def _give_steady_offsets(self) -> None:
@@ -110,18 +110,18 @@ class Description:
             self._follow(number, track.end[-1] if self._is_live else worst)
 
     def _describe_a_stage(self, number: int) -> None:
-        marks = self._estimates.marks_of(number, with_tracked=False)
-        if moved := moved_by_margins(marks, self._threshold):
-            track, marks, seen = moved
-            self._estimates.follow(number, track, marks)
+        fences = self._estimates.fences_of(number, with_tracked=False)
+        if moved := moved_by_margins(fences, self._threshold):
+            track, fences, seen = moved
+            self._estimates.follow(number, track, fences)
             self._blame(number, seen, "likely", lasts=True)
 
     def _blame(self, number: int, seen: Sightings, basis: Basis, lasts: bool) -> None:
         """A capture shows it at its worst, in the direction in which it was last wrong.
         `serve` shows it as it was last seen, and only while it is still wrong."""
         clock, track = self.clocks[number], self._estimates.tracks[number]
-        marks = self._estimates.marks[number]
-        clock.incidents = incidents_of(clock.id, seen, track, marks, self._threshold)
+        fences = self._estimates.fences[number]
+        clock.incidents = incidents_of(clock.id, seen, track, fences, self._threshold)
         if self._is_live and not (lasts and clock.incidents[-1].lasts):
             self._follow(number, track.end[-1])
             return
@@ -136,7 +136,7 @@ class Description:
         clock.is_steady = len(track.end) == 1 and not track.slope[0]
         if track.is_fitted:
             clock.drift = track.drift(time, self._threshold)
-            clock.steps = track.steps(self._estimates.marks[number], self._threshold)
+            clock.steps = track.steps(self._estimates.fences[number], self._threshold)
 
     def _show(self, number: int, charges: list[Charge]) -> None:
         clock, charges = self.clocks[number], self._witnesses.ranked(number, charges)

@@ -10,7 +10,7 @@ import numpy as np
 
 from otel_causal.skew.episodes import Episodes
 from otel_causal.skew.offsets import Offsets
-from otel_causal.skew.track import CEILING, FLOOR, Marks, Track, fit_track
+from otel_causal.skew.track import CEILING, FLOOR, Fences, Track, fit_track
 from otel_causal.spans.kernels import Column, grouped
 
 
@@ -20,7 +20,7 @@ class Estimates:
     def __init__(self, episodes: Episodes, steady: Offsets, is_accused: Column) -> None:
         self.steady, self._threshold, hops = steady, episodes.threshold, episodes.hops
         self.tracks: dict[int, Track] = {}
-        self.marks: dict[int, Marks] = {}  # to which each track was fitted
+        self.fences: dict[int, Fences] = {}  # to which each track was fitted
         self._bounds = bounds = hops.bounds._replace(gap=episodes.gaps)
         clock = np.append(bounds.first, bounds.second)
         self._readings = np.append(bounds.first_time, bounds.second_time)
@@ -38,25 +38,25 @@ class Estimates:
         return waiting
 
     def _fit(self, clock: int) -> bool:
-        marks = self.marks_of(clock, with_tracked=False)
-        track = fit_track(marks, self._threshold)
+        fences = self.fences_of(clock, with_tracked=False)
+        track = fit_track(fences, self._threshold)
         if not track or np.median(track.room) > self._threshold:
-            more = self.marks_of(clock, with_tracked=True)
-            closer = fit_track(more, self._threshold) if len(more.time) > len(marks.time) else None
+            more = self.fences_of(clock, with_tracked=True)
+            closer = fit_track(more, self._threshold) if len(more.time) > len(fences.time) else None
             if closer and (not track or np.median(closer.room) < np.median(track.room)):
-                track, marks = closer, more
+                track, fences = closer, more
         if track:
-            self.follow(clock, track, marks)
+            self.follow(clock, track, fences)
         return track is not None
 
-    def follow(self, clock: int, track: Track, marks: Marks) -> None:
-        self.tracks[clock], self.marks[clock], ends = track, marks, self._ends(clock)
-        # A steady clock is known beyond its marks, and others only within their pieces.
+    def follow(self, clock: int, track: Track, fences: Fences) -> None:
+        self.tracks[clock], self.fences[clock], ends = track, fences, self._ends(clock)
+        # A steady clock is known beyond its fences, and others only within their pieces.
         margin = np.inf if len(track.start) == 1 else self._threshold + track.room.max()
         piece, self._offset[ends] = track.read(self._readings[ends], min(margin, 2.0**62))
         self._doubt[ends], self._is_tracked[ends] = track.width[piece], True
 
-    def marks_of(self, clock: int, with_tracked: bool) -> Marks:
+    def fences_of(self, clock: int, with_tracked: bool) -> Fences:
         """What the known clocks say of this one."""
         count, bounds = len(self._bounds.gap), self._bounds
         peer = (self._ends(clock) + count) % (2 * count)
@@ -68,16 +68,16 @@ class Estimates:
         limit, trip = (
             of[row] + sign * self._offset[peer] for of in (bounds.likely_gap, bounds.trip)
         )
-        return Marks(times, sign, limit + self._doubt[peer], trip, bounds.kind[row])
+        return Fences(times, sign, limit + self._doubt[peer], trip, bounds.kind[row])
 
     def has_just_moved(self, clock: int) -> bool:
-        """Whether its latest marks are too few for a piece, and do not fit the last one."""
+        """Whether its latest fences are too few for a piece, and do not fit the last one."""
         track = self.tracks.get(clock)
         if not track or not track.is_fitted:
             return False
-        marks = self.marks[clock]
-        excess = marks.sign * track.at(marks.time) - marks.limit
-        return bool((excess[marks.time > track.end[-1]] > self._threshold).any())
+        fences = self.fences[clock]
+        excess = fences.sign * track.at(fences.time) - fences.limit
+        return bool((excess[fences.time > track.end[-1]] > self._threshold).any())
 
     def residual(self) -> Column:
         """The gaps once the tracks are taken off their clocks; infinite where one is unknown."""

@@ -15,7 +15,7 @@ from otel_causal.skew.bounds import some
 from otel_causal.skew.episodes import LEAST_WITNESSES, Episodes
 from otel_causal.skew.hops import Hops
 from otel_causal.skew.survey import Clock, Incident
-from otel_causal.skew.track import Marks, Track
+from otel_causal.skew.track import Fences, Track
 from otel_causal.skew.verdicts import AHEAD, Charge
 from otel_causal.spans.kernels import Column
 
@@ -95,13 +95,13 @@ def relapse(clock: Clock, number: int, episodes: Episodes) -> list[Incident]:
 
 
 def incidents_of(
-    name: str, seen: Sightings, track: Track, marks: Marks, threshold: float
+    name: str, seen: Sightings, track: Track, fences: Fences, threshold: float
 ) -> list[Incident]:
-    latest = (seen.time.searchsorted(marks.time, "right") - 1).clip(0)
+    latest = (seen.time.searchsorted(fences.time, "right") - 1).clip(0)
     was = track.at(seen.time)
-    is_right = (marks.time > seen.time[0]) & (marks.sign == np.sign(seen.least[latest]))
-    is_right &= marks.limit < np.maximum(np.abs(was[latest]) / 2, threshold)
-    is_right &= np.abs(track.at(marks.time)) <= threshold
+    is_right = (fences.time > seen.time[0]) & (fences.sign == np.sign(seen.least[latest]))
+    is_right &= fences.limit < np.maximum(np.abs(was[latest]) / 2, threshold)
+    is_right &= np.abs(track.at(fences.time)) <= threshold
     is_fixed = np.bincount(latest[is_right], minlength=len(was)) >= LEAST_WITNESSES
     found = []
     for rows in np.split(np.arange(len(was)), is_fixed[:-1].nonzero()[0] + 1):

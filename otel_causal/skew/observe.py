@@ -104,7 +104,7 @@ def _rows(judgement: Judgement, chosen: Column) -> Records:
     rows["edges"], rows["violations"] = judgement.is_counted[chosen], judgement.is_broken[chosen]
     rows["trace_high"], rows["trace_low"] = effects["trace_high"], effects["trace_low"]
     rows["has_reply_code"] = has(causes, table.REPLIED)
-    rows["is_shared"] = graph.spans["marks"][cause] & table.SHARED
+    rows["is_shared"] = graph.spans["traits"][cause] & table.SHARED
     rows["kind"] = np.select(
         [role >= table.FROM_ANCHOR, calls, is_child],
         [kinds.COLLECTIVE, kinds.CALL, kinds.MESSAGE],

@@ -1,10 +1,10 @@
 """A clock's offset over time: the fewest straight pieces that stay inside its bounds.
 
-Each bound between this clock and one whose offset is known is a *mark*: a ceiling or a floor on
-the offset at that moment. A piece grows, mark by mark, for as long as some line passes below all
+Each bound between this clock and one whose offset is known is a *fence*: a ceiling or a floor on
+the offset at that moment. A piece grows, fence by fence, for as long as some line passes below all
 its ceilings and above all its floors. Only the convex hulls of the two can limit that line's slope,
-so each mark is compared with a few others. A piece is flat unless a slope takes it clearly further.
-Within the piece, the quickest trips each way place the line.
+so each fence is compared with a few others. A piece is flat unless a slope takes it clearly
+further. Within the piece, the quickest trips each way place the line.
 
 So a track bends only where the bounds force it to. Drift, slews, steps and flapping are all just
 pieces, and a step or a drift is reported only if it is well beyond the width between the bounds.
@@ -23,16 +23,16 @@ from otel_causal.skew.offsets import QUICK_SHARE, Trips, estimate
 from otel_causal.spans.kernels import Column, least_in, least_of_each
 
 CEILING, FLOOR = 1, -1
-_LEAST_MARKS = 3  # on each side of a piece
-_MOST_UNEXPLAINED = 0.25  # of the marks
-_MOST_MARKS = 4000
+_LEAST_FENCES = 3  # on each side of a piece
+_MOST_UNEXPLAINED = 0.25  # of the fences
+_MOST_FENCES = 4000
 _WIDEST = 2.0**60
 _DRIFT_WIDTHS = 3  # a line that climbs less than so many widths could be a small step
 
-_Point = tuple[float, float, int]  # a mark's time, limit and sign
+_Point = tuple[float, float, int]  # a fence's time, limit and sign
 
 
-class Marks(NamedTuple):
+class Fences(NamedTuple):
     """In order of time. Each says that `sign` times the offset is at most its `limit`."""
 
     time: Column
@@ -91,14 +91,14 @@ class Track(NamedTuple):
         is_sure = climb > _DRIFT_WIDTHS * (self.width[piece] + threshold)
         return float(self.slope[piece]) if is_sure else 0
 
-    def steps(self, marks: Marks, threshold: float) -> list[Step]:
-        """The jumps between pieces that no mark shows to have been gradual."""
+    def steps(self, fences: Fences, threshold: float) -> list[Step]:
+        """The jumps between pieces that no fence shows to have been gradual."""
         found = []
         for before, after in pairwise(range(len(self.start))):
             end, start = self.end[before], self.start[after]
             jumps = [self.at(time, after) - self.at(time, before) for time in (end, start)]
             doubt = 2 * threshold + self.width[before] + self.width[after]
-            between = some(marks, np.arange(*marks.time.searchsorted([end + 1, start])))
+            between = some(fences, np.arange(*fences.time.searchsorted([end + 1, start])))
             is_gradual = _refutes(between, self, before, doubt) & _refutes(
                 between, self, after, doubt
             )
@@ -111,40 +111,40 @@ def flat(start: float, end: float, offset: float) -> Track:
     return Track(*np.array([[start], [end], [offset], [0], [0], [0]], float))
 
 
-def fit_track(marks: Marks, threshold: float) -> Track | None:
-    """None if too many marks are left that no piece explains, or if all are on one side."""
+def fit_track(fences: Fences, threshold: float) -> Track | None:
+    """None if too many fences are left that no piece explains, or if all are on one side."""
     # The other clocks are taken as right, and so each may be off by half the threshold.
     slack = threshold / 2
-    if _is_flat(marks, slack):
-        return _fitted(marks, marks.limit, slack, threshold)
-    closely = _fitted(marks, _by_the_trips(marks), slack / 2, threshold)
-    return closely or _fitted(marks, marks.limit, slack, threshold)
+    if _is_flat(fences, slack):
+        return _fitted(fences, fences.limit, slack, threshold)
+    closely = _fitted(fences, _by_the_trips(fences), slack / 2, threshold)
+    return closely or _fitted(fences, fences.limit, slack, threshold)
 
 
-def _by_the_trips(marks: Marks) -> Column:
+def _by_the_trips(fences: Fences) -> Column:
     """Tighter limits, for a clock that is known to move: each reply as its neighbours bear out."""
-    limits = marks.limit.copy()
+    limits = fences.limit.copy()
     for sign in (CEILING, FLOOR):
-        if len(rows := ((marks.sign == sign) & (marks.kind == REPLY)).nonzero()[0]):
-            around = marks.trip[rows].take(np.arange(len(rows))[:, None] + NEIGHBOURS, mode="clip")
-            usual = np.maximum(marks.trip[rows], np.median(around, axis=1))
+        if len(rows := ((fences.sign == sign) & (fences.kind == REPLY)).nonzero()[0]):
+            around = fences.trip[rows].take(np.arange(len(rows))[:, None] + NEIGHBOURS, mode="clip")
+            usual = np.maximum(fences.trip[rows], np.median(around, axis=1))
             limits[rows] = np.minimum(limits[rows], usual)
     return limits
 
 
-def _fitted(given: Marks, limits: Column, slack: float, threshold: float) -> Track | None:
-    marks = given._replace(limit=limits)
-    if len(marks.time) > _MOST_MARKS and not _is_flat(marks, slack):
-        block = np.arange(len(marks.time)) * _MOST_MARKS // (2 * len(marks.time))
-        marks = some(marks, np.sort(least_of_each(3 * block + marks.sign, marks.limit)))
-    runs = _runs(marks, slack)
+def _fitted(given: Fences, limits: Column, slack: float, threshold: float) -> Track | None:
+    fences = given._replace(limit=limits)
+    if len(fences.time) > _MOST_FENCES and not _is_flat(fences, slack):
+        block = np.arange(len(fences.time)) * _MOST_FENCES // (2 * len(fences.time))
+        fences = some(fences, np.sort(least_of_each(3 * block + fences.sign, fences.limit)))
+    runs = _runs(fences, slack)
     # A step that has only just happened is no contradiction.
     excused = len(runs[-1][0].time) if runs and not _is_supported(runs[-1][0]) else 0
     if 1 < len(kept := [run for run, _ in runs if _is_supported(run)]) < len(runs):
-        runs = _runs(Marks(*map(np.concatenate, zip(*kept, strict=True))), slack)
+        runs = _runs(Fences(*map(np.concatenate, zip(*kept, strict=True))), slack)
     runs = [(run, slope) for run, slope in runs if _is_supported(run)]
     explained = sum(len(run.time) for run, _ in runs)
-    if not runs or explained < (1 - _MOST_UNEXPLAINED) * (len(marks.time) - excused):
+    if not runs or explained < (1 - _MOST_UNEXPLAINED) * (len(fences.time) - excused):
         return None
     track = Track(*np.array([_piece(run, slope, threshold) for run, slope in runs]).T.copy())
     for piece, (run, _) in enumerate(runs[:-1]):
@@ -152,37 +152,37 @@ def _fitted(given: Marks, limits: Column, slack: float, threshold: float) -> Tra
     return track._replace(width=_widths(track, given))
 
 
-def _widths(track: Track, marks: Marks) -> Column:
-    piece = track.piece(marks.time)
-    is_own = (track.start[piece] <= marks.time) & (marks.time <= track.end[piece])
-    room = (marks.limit - marks.sign * track.at(marks.time))[is_own]
-    sides = least_in(2 * piece[is_own] + (marks.sign[is_own] == FLOOR), room, 2 * len(track.end))
+def _widths(track: Track, fences: Fences) -> Column:
+    piece = track.piece(fences.time)
+    is_own = (track.start[piece] <= fences.time) & (fences.time <= track.end[piece])
+    room = (fences.limit - fences.sign * track.at(fences.time))[is_own]
+    sides = least_in(2 * piece[is_own] + (fences.sign[is_own] == FLOOR), room, 2 * len(track.end))
     return sides.reshape(-1, 2).clip(0, _WIDEST).sum(axis=1)
 
 
-def _is_supported(run: Marks) -> bool:
-    return bool(min((run.sign == CEILING).sum(), (run.sign == FLOOR).sum()) >= _LEAST_MARKS)
+def _is_supported(run: Fences) -> bool:
+    return bool(min((run.sign == CEILING).sum(), (run.sign == FLOOR).sum()) >= _LEAST_FENCES)
 
 
-def _is_flat(marks: Marks, slack: float) -> bool:
-    least = (marks.limit[marks.sign == sign].min(initial=np.inf) for sign in (CEILING, FLOOR))
+def _is_flat(fences: Fences, slack: float) -> bool:
+    least = (fences.limit[fences.sign == sign].min(initial=np.inf) for sign in (CEILING, FLOOR))
     return bool(sum(least) + 2 * slack >= 0)
 
 
-def _refutes(marks: Marks, track: Track, piece: int, slack: float) -> Column:
-    return marks.sign * track.at(marks.time, piece) > marks.limit + slack
+def _refutes(fences: Fences, track: Track, piece: int, slack: float) -> Column:
+    return fences.sign * track.at(fences.time, piece) > fences.limit + slack
 
 
-def _runs(marks: Marks, slack: float) -> list[tuple[Marks, float]]:
-    """The marks in stretches, each with the slope of a line that passes between them."""
-    if _is_flat(marks, slack):
-        return [(marks, 0)]
-    columns = marks.time - marks.time[0], marks.limit + slack, marks.sign
+def _runs(fences: Fences, slack: float) -> list[tuple[Fences, float]]:
+    """The fences in stretches, each with the slope of a line that passes between them."""
+    if _is_flat(fences, slack):
+        return [(fences, 0)]
+    columns = fences.time - fences.time[0], fences.limit + slack, fences.sign
     points = list(zip(*(column.tolist() for column in columns), strict=True))
     runs, start = [], 0
     while start < len(points):
         end, slope = _longest_run(points, start)
-        runs.append((Marks(*(column[start:end] for column in marks)), slope))
+        runs.append((Fences(*(column[start:end] for column in fences)), slope))
         start = end
     return runs
 
@@ -204,7 +204,7 @@ def _longest_run(points: list[_Point], start: int) -> tuple[int, float]:
         flat_end = end if least <= 0 <= most else flat_end
     gained = end - flat_end
     is_clearly_further = end == len(points) or gained > _MOST_UNEXPLAINED * (flat_end - start)
-    if gained > 2 * _LEAST_MARKS and is_clearly_further:
+    if gained > 2 * _LEAST_FENCES and is_clearly_further:
         return end, (least + most) / 2
     return flat_end, 0
 
@@ -218,7 +218,7 @@ def _extend_hull(hull: list[tuple[float, float]], at: float, height: float) -> N
     hull.append((at, height))
 
 
-def _piece(run: Marks, slope: float, threshold: float) -> tuple[float, ...]:
+def _piece(run: Fences, slope: float, threshold: float) -> tuple[float, ...]:
     drifted = run.sign * slope * (run.time - run.time[-1])
     run = run._replace(limit=run.limit - drifted, trip=run.trip - drifted)
     ceilings, floors = some(run, run.sign == CEILING), some(run, run.sign == FLOOR)
@@ -235,7 +235,7 @@ def _piece(run: Marks, slope: float, threshold: float) -> tuple[float, ...]:
     return run.time[0], run.time[-1], float(offset), slope, 0, float(room)
 
 
-def _quickest(side: Marks) -> Trips:
+def _quickest(side: Fences) -> Trips:
     """A few servers always end after their replies, so those trips go by a percentile."""
     trips, is_reply = side.trip, side.kind == REPLY
     if is_reply.any():
@@ -244,8 +244,8 @@ def _quickest(side: Marks) -> Trips:
     return Trips(trips.min(), side.kind[trips.argmin()])
 
 
-def _join(track: Track, piece: int, run: Marks, slack: float) -> None:
-    """A run goes on past a change until some mark contradicts it. End it at its last mark that
+def _join(track: Track, piece: int, run: Fences, slack: float) -> None:
+    """A run goes on past a change until some fence contradicts it. End it at its last fence that
     rules out the next line, and if the two lines cross after that, let them meet there."""
     refuting = run.time[_refutes(run, track, piece + 1, slack)]
     end, start = refuting[-1] if len(refuting) else run.time[-1], track.start[piece + 1]

@@ -1,4 +1,9 @@
-"""The attributes of many spans at once, for the few keys that the rules need."""
+"""The attributes of many spans at once, for the few keys that the rules need.
+
+Most attributes are of no interest. Two bytes, a key's length and its first letter, rule those out
+without a comparison of texts. Of the rest, only the place of the value is kept. A value is decoded
+when it is asked for, and each different one only once.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Spans back into requests, without decoding any of them."""
+"""Spans back into requests, without decoding any of them.
+
+Traces, logs and metrics all nest as resource, scope and record, under the same field numbers. So a
+request of any signal is a list of *runs*: records, and the bytes of the resource and scope that
+they share. Only the lengths around them have to be written anew.
+"""
 
 from __future__ import annotations
 

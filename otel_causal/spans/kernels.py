@@ -1,4 +1,8 @@
-"""Short functions from columns to columns, which the scanner, the rules and the memory share."""
+"""Short functions from columns to columns, which the scanner, the rules and the memory share.
+
+They stand in for Python's dictionaries and loops. To group is to sort by a key, to look up is to
+search sorted keys, and several columns make one key by a 64-bit hash.
+"""
 
 from __future__ import annotations
 

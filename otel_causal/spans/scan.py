@@ -1,4 +1,9 @@
-"""Spans' bytes to the span table. This runs for every span, so it works on whole columns."""
+"""Spans' bytes to the span table. This runs for every span, so it works on whole columns.
+
+Requests are joined into one buffer, and each field is read for all spans in a few numpy calls.
+That assumes protobuf as programs write it: each field once, and none unknown. A span that is
+otherwise is noted as *odd*. The stock parser then rewrites it, and the scan is made again.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ import numpy as np
 from otel_causal import attributes as names
 from otel_causal.basics import MS
 from otel_causal.settings import Quirks
-from otel_causal.spans import marks, table
+from otel_causal.spans import table, traits
 from otel_causal.spans.attribute_columns import AttributeColumns
 from otel_causal.spans.kernels import Column, Records, factorize, hashed, joined, run_starts
 from otel_causal.spans.layout import Layout
@@ -107,7 +112,7 @@ class _Scan:
         self._scanner, self._piece, self._buffer = scanner, piece, piece.buffer
         self._count = len(piece.resource_of)
         self._fields = SpanColumns(piece.buffer, piece.spans)
-        self._attributes = AttributeColumns(piece.buffer, self._fields.attributes(), marks.KEYS)
+        self._attributes = AttributeColumns(piece.buffer, self._fields.attributes(), traits.KEYS)
         self._spans = np.zeros(self._count, SPAN)
 
     def table(self) -> Table:
@@ -120,21 +125,21 @@ class _Scan:
         origins, origin_of_row = self._read_origins()
         self._read_names(np.array([origin.device for origin in origins])[origin_of_row])
         statuses = fields.statuses()
-        self._mark(table.BACKDATED, marks.backdated(self._attributes, self._count))
-        self._mark(table.UNANSWERED, marks.unanswered(self._attributes, spans["kind"], statuses))
-        self._mark(table.REPLIED, marks.replied(self._attributes, self._count))
+        self._set(table.BACKDATED, traits.backdated(self._attributes, self._count))
+        self._set(table.UNANSWERED, traits.unanswered(self._attributes, spans["kind"], statuses))
+        self._set(table.REPLIED, traits.replied(self._attributes, self._count))
         stamps, bad_stamps = self._read_stamps()
         counts: Counter[Origin] = Counter()
         for origin, count in zip(origins, np.bincount(origin_of_row).tolist(), strict=True):
             counts[origin] += count
         leads = self._leads(stamps, origins, origin_of_row)
         references = self._owned(joined([self._read_links(), stamps]))
-        collectives, timings = self._collectives(statuses), marks.timings(self._attributes, spans)
+        collectives, timings = self._collectives(statuses), traits.timings(self._attributes, spans)
         reports = self._reports()
         return Table(spans, references, collectives, reports, timings, counts, bad_stamps, leads)
 
-    def _mark(self, mark: int, rows: Column) -> None:
-        self._spans["marks"][rows] |= mark
+    def _set(self, trait: int, rows: Column) -> None:
+        self._spans["traits"][rows] |= trait
 
     def _labels(self, keys: list[Any], cost: int) -> Column:
         until, number = self._piece.first_serial + self._count, self._scanner.labels.number
@@ -153,8 +158,8 @@ class _Scan:
         )
         self._spans["start"], self._spans["end"] = raw if self._scanner.raw_times else times
         self._spans["shift"] = times[0] - raw[0] if not self._scanner.raw_times else 0
-        self._mark(table.SHIFTED, is_shifted)
-        self._mark(table.ON_THE_GRID, raw[0] % MS == 0)
+        self._set(table.SHIFTED, is_shifted)
+        self._set(table.ON_THE_GRID, raw[0] % MS == 0)
 
     def _read_origins(self) -> tuple[list[Origin], Column]:
         """A span's own attributes may name its clock in place of its resource's."""
@@ -170,7 +175,7 @@ class _Scan:
         until, make = piece.first_serial + self._count, self._scanner.origins.make
         origins = [labels.number(key, until, _ORIGIN_COST + len(key[0]), make) for key in keys]
         self._spans["origin"] = np.array(origins)[origin_of_row]
-        hosts = marks.hosts_of_threads(self._attributes, self._spans)
+        hosts = traits.hosts_of_threads(self._attributes, self._spans)
         self._scanner.origins.note_hosts((labels.values[n].process, host) for n, host in hosts)
         return [labels.values[number] for number in origins], origin_of_row
 
@@ -181,9 +186,9 @@ class _Scan:
         backdated = self._scanner.quirks.backdated
         if backdated or is_device.any():
             texts = [name.decode(errors="replace") for name in raw]
-            is_page_load = np.array([text.lower() in marks.PAGE_LOADS for text in texts])
+            is_page_load = np.array([text.lower() in traits.PAGE_LOADS for text in texts])
             is_listed = np.array([text in backdated for text in texts])
-            self._mark(table.BACKDATED, is_listed[numbers] | is_page_load[numbers] & is_device)
+            self._set(table.BACKDATED, is_listed[numbers] | is_page_load[numbers] & is_device)
 
     def _read_links(self) -> Records:
         if not self._fields.has_links:
@@ -192,7 +197,7 @@ class _Scan:
         links = np.zeros(len(rows), REFERENCE)
         links["owner"], links["trace"], links["id"] = rows, hashed(high, low), ids
         links["role"] = table.LINK
-        self._mark(table.LINKED, rows)
+        self._set(table.LINKED, rows)
         return links
 
     def _read_stamps(self) -> tuple[Records, int]:
@@ -208,7 +213,7 @@ class _Scan:
         if len(states.row):
             texts = in_trace_state(self._buffer, states)
             found.append(stamps := self._stamps_in(texts))
-            self._mark(table.STAMP_MAY_BE_LOCAL, stamps["owner"][flags[stamps["owner"]] == 0])
+            self._set(table.STAMP_MAY_BE_LOCAL, stamps["owner"][flags[stamps["owner"]] == 0])
             bad += len(texts.row) - len(stamps)
         return joined(found), bad
 
@@ -229,7 +234,7 @@ class _Scan:
         # A moved span's stamps stay raw, so they can no longer be compared with its times.
         is_moved = table.has(self._spans, table.SHIFTED)[read.row] & (not self._scanner.raw_times)
         stamps["sent"] = np.where(is_moved, 0, read.sent)
-        self._mark(table.STAMPED, read.row)
+        self._set(table.STAMPED, read.row)
         return stamps
 
     def _owned(self, references: Records) -> Records:
@@ -256,7 +261,7 @@ class _Scan:
         if names.COLLECTIVE_JOB not in self._attributes:
             return np.zeros(0, table.COLLECTIVE)
         labelled = partial(self._labels, cost=_NAME_COST)
-        return marks.collectives(self._attributes, self._spans, statuses, labelled)
+        return traits.collectives(self._attributes, self._spans, statuses, labelled)
 
     def _reports(self) -> list[tuple[int, bytes]]:
         if names.RECORDER not in self._attributes:

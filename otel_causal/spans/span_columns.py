@@ -1,4 +1,8 @@
-"""The fields of OTLP's Span message, as columns. An absent field reads as zero."""
+"""The fields of OTLP's Span message, as columns. An absent field reads as zero.
+
+`wire` gives the tag and place of every field of every span. A column is then those with one tag,
+read at a fixed distance from their places and scattered to their spans' rows.
+"""
 
 from __future__ import annotations
 

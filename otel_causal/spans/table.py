@@ -1,4 +1,9 @@
-"""The span table: a row for each span, and one for each link or stamp that a span has."""
+"""The span table: a row for each span, and one for each link or stamp that a span has.
+
+A row holds only numbers. Names and origins are *labels*, which are numbers for values that many
+rows share. What is true or false of a span is a bit among its *traits*. Its *serial* counts the
+spans that came before it, and so leads back to its bytes and tells when it may be forgotten.
+"""
 
 from __future__ import annotations
 
@@ -31,12 +36,12 @@ SPAN = np.dtype(
         ("origin", "u4"),  # a label
         ("name", "u4"),  # a label
         ("shift", "f4"),  # what an earlier repair added to its times, to seven digits
-        ("marks", "u2"),
+        ("traits", "u2"),
         ("kind", "u1"),
     ],
     align=True,
 )
-# A span's marks.
+# A span's traits.
 BACKDATED = 1  # it may start before its cause
 UNANSWERED = 2  # it is an end of a call whose caller may not have waited
 ON_THE_GRID = 4  # its clock read a whole millisecond at its start
@@ -111,8 +116,8 @@ def key_ranges(traces: Column) -> tuple[Column, Column]:
     return traces & ~_SPAN_BITS, traces | _SPAN_BITS
 
 
-def has(spans: Records, mark: int) -> Column:
-    found: Column = spans["marks"] & mark != 0
+def has(spans: Records, trait: int) -> Column:
+    found: Column = spans["traits"] & trait != 0
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_causal.basics import SECOND, InputError
 from otel_causal.report.words import listed
-from otel_causal.stragglers.counters import DEFAULT_COUNTERS, CountersUnavailable, read_counters
+from otel_causal.stragglers.counters import DEFAULT_COUNTERS, read_counters
 from otel_causal.stragglers.diagnosis import Diagnosis
 from otel_causal.stragglers.locate import Element, Topology
 
@@ -70,7 +70,7 @@ def _read(
     labels = {counters.labels.get(column, column): value for column, value in element.labels}
     try:
         read = read_counters(counters.url or "", counters.metrics, labels, *found.period)
-    except CountersUnavailable as error:
+    except InputError as error:
         result.caveats.append(f"No counters for {element}: {error}")
         return []
     if moved := [

@@ -1,4 +1,9 @@
-"""What a fix would save: play the job's dependencies again, with other lengths for its work."""
+"""What a fix would save: play the job's dependencies again, with other lengths for its work.
+
+A rank enters a round after its own work, and leaves it a transfer after the last entry that it
+waited for. Played with one cause's lengths cut to those of sound ranks, the job ends sooner, and
+the difference is what that cause costs.
+"""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from otel_causal.attributes import RECV, SEND
-from otel_causal.report.finding import Finding
+from otel_causal.report.headline import Headline
 from otel_causal.report.words import counted, duration, listed, moment
 from otel_causal.stragglers.diagnosis import Diagnosis, Longer, Part, Rank
 from otel_causal.stragglers.hangs import Hang, Wait
@@ -23,14 +23,14 @@ _PARTS: dict[Part | None, str] = {
 _TO_LOOK_AT: dict[Part | None, str] = {"gpu": "GPU", "host": "host, and first at the data loader"}
 
 
-def finding_of(found: Diagnosis) -> Finding:
+def headline_of(found: Diagnosis) -> Headline:
     first = findings(found)[0]
     if found.hang or found.savings:
-        return Finding("problem", first)
+        return Headline("problem", first)
     if found.wrong_clocks:
         is_likely = all(rank.clock.basis == "likely" for rank in found.wrong_clocks)
-        return Finding("likely" if is_likely else "problem", f"{next(_clocks(found))} {first}")
-    return Finding("unknown" if cannot_tell(found) or not found.steps else "ok", first)
+        return Headline("likely" if is_likely else "problem", f"{next(_clocks(found))} {first}")
+    return Headline("unknown" if cannot_tell(found) or not found.steps else "ok", first)
 
 
 def cannot_tell(found: Diagnosis) -> bool:

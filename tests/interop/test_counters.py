@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 import pytest
 
+from otel_causal.basics import InputError
 from otel_causal.stragglers import counters
-from otel_causal.stragglers.counters import DEFAULT_COUNTERS, CountersUnavailable, read_counters
+from otel_causal.stragglers.counters import DEFAULT_COUNTERS, read_counters
 from tests.interop import programs
 from tests.interop.daemons import running
 from tests.support.jobs import Job
@@ -79,7 +80,7 @@ def changes(url, wanted, labels, seconds=PERIOD):
 
 
 def refusal(url, wanted=DEFAULT_COUNTERS, labels=None):
-    with pytest.raises(CountersUnavailable) as error:
+    with pytest.raises(InputError) as error:
         changes(url, wanted, labels or {})
     return str(error.value)
 
@@ -114,18 +115,17 @@ def test_a_bad_query_is_named(url):
     assert "not a metric's name" in refusal(url, {"x": "rate(drops[1m])"})
     assert "not a metric's name" in refusal(url, {"x": 'drops{a="b"} or up{a="b"}'})
     assert "not a label's name" in refusal(url, labels={"a-b": "c"})
-    assert "400 Bad Request: 1:" in refusal(url, {"x": "drops{queue}"})
+    assert "parse error" in refusal(url, {"x": "drops{queue}"})
 
 
 def test_a_failure_gives_its_cause_and_no_secret(url):
     address = url.removeprefix("http://")
     causes = {
-        f"http://me:s3cret@{free_address()}": "cannot reach Prometheus: Connection refused",
-        f"http://{address}/s3cret?token=s3cret": "Prometheus answered 404 Not Found",
-        f"https://me:s3cret@{address}": "cannot reach Prometheus: [SSL",
-        f"http://{address}/s3cret here": "the URL is not of the form",
-        "http://127.0.0.1:s3cret": "the URL is not of the form",
-        f"me:s3cret@{address}": "the URL is not of the form",
+        f"http://me:s3cret@{free_address()}": "cannot connect: Connection refused",
+        f"http://{address}/other?token=s3cret": "HTTP 404 from /other/",
+        f"https://me:s3cret@{address}": "TLS failed",
+        "http://127.0.0.1:s3cret": "expected a backend's address",
+        f"me:s3cret@{address}": "--prometheus: expected an address",
     }
     for bad, cause in causes.items():
         assert (text := refusal(bad)).startswith(cause)
@@ -133,16 +133,16 @@ def test_a_failure_gives_its_cause_and_no_secret(url):
 
 
 def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(counters, "TIMEOUT_S", 0.2)
+    monkeypatch.setattr(counters, "TIMEOUT", 2 * 10**8)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert "no answer in 0.2 s" in refusal(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        assert "no whole answer in 0.2 s" in refusal(f"http://127.0.0.1:{silent.getsockname()[1]}")
 
 
 def test_a_password_and_a_path_in_the_url_are_used(tmp_path):
     (web := tmp_path / "web.yaml").write_text(f"basic_auth_users: {{me: '{PASSWORD_HASH}'}}")
     flags = f"--web.config.file={web}", "--web.route-prefix=/prom"
     with prometheus_with(HISTORY, SINCE, tmp_path, *flags) as url:
-        assert refusal(f"{url}/prom") == "Prometheus answered 401 Unauthorized"
+        assert refusal(f"{url}/prom").startswith("HTTP 401")
         signed_in = url.replace("//", f"//me:{quote(PASSWORD, safe='')}@")
         found = changes(f"{signed_in}/prom/", {"x": "drops"}, {"switch": "leaf-1"})
     assert found == {"x": (2100, 2100, False)}

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from otel_causal.report.finding import Finding
+from otel_causal.report.headline import Headline
 from otel_causal.report.page import render_page
 from tests.interop.browser import chromium, faint_texts, nonsense, off_to_one_side, overflows, visit
 from tests.support.inference import Service
@@ -174,7 +174,7 @@ def test_names_stay_text(browser, tmp_path, name):
 
 
 def test_the_shell_needs_no_view(browser, tmp_path):
-    text = render_page(Finding("ok", "<b>Fine</b>"), {"caveats": ["One."]}, views=())
+    text = render_page(Headline("ok", "<b>Fine</b>"), {"caveats": ["One."]}, views=())
     (tmp_path / "page.html").write_text(text, encoding="utf-8")
     with visit(browser, (tmp_path / "page.html").as_uri()) as page:
         expect(page.locator("h1")).to_have_text("<b>Fine</b>")

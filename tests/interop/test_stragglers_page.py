@@ -5,7 +5,7 @@ import random
 import pytest
 from playwright.sync_api import expect
 
-from otel_causal.report.finding import Finding
+from otel_causal.report.headline import Headline
 from otel_causal.report.page import render_page
 from otel_causal.stragglers import data
 from otel_causal.stragglers.diagnose import diagnose
@@ -58,7 +58,7 @@ def job(ranks, steps, slow=None, absent=None, ahead=None):
 
 def written(folder, stragglers):
     content = {"caveats": [], "stragglers": stragglers}
-    text = render_page(Finding("problem", "A summary."), content, ["stragglers"])
+    text = render_page(Headline("problem", "A summary."), content, ["stragglers"])
     (file := folder / "page.html").write_text(text, encoding="utf-8")
     return file.as_uri()
 

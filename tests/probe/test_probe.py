@@ -12,7 +12,7 @@ import trustme
 from otel_causal.basics import MS, SECOND
 from otel_causal.probe import kernel
 from otel_causal.probe.protocol import Exchange, Question
-from otel_causal.report.verdict import finding_of
+from otel_causal.report.verdict import headline_of
 from otel_causal.server.probes import Probes
 from otel_causal.server.security import Security
 from tests.support.fleets import Fleet, linked
@@ -189,7 +189,7 @@ def test_a_probe_that_falls_silent_is_no_all_clear():
         for second in range(0, 90, 5):
             probes.exchange("a", "b", *["c"] * (second < 50))
             sidecar.advance(5, survey=True)
-            found[second] = finding_of(sidecar.pipeline.report.findings())
+            found[second] = headline_of(sidecar.pipeline.report.findings())
     assert (found[45].status, found[85].status) == ("ok", "unknown")
     assert "No probe of c has been heard since" in found[85].summary
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from otel_causal.report.concerns import concerns
-from otel_causal.report.verdict import caveats, finding_of
+from otel_causal.report.verdict import caveats, headline_of
 from otel_causal.report.words import duration
 from tests.support.spans import examined
 from tests.support.traffic import Traffic, steady, stepping
@@ -32,7 +32,7 @@ def calls(errors, *callees):
 )
 def test_the_headline_and_the_advice_agree_on_the_present(after, now, summary):
     found = shop({"cart-0": stepping(200, 60, after)})
-    assert re.match(summary, finding_of(found).summary)
+    assert re.match(summary, headline_of(found).summary)
     assert concerns(found)[0].what.startswith(f"cart-0 is {now}")
 
 
@@ -63,18 +63,18 @@ def test_a_doubt_says_whether_it_is_over(error, what, summary):
     found = calls({"db-0": error}, "db-0")
     (concern,) = concerns(found)
     assert (concern.when, what in concern.what) == ("In doubt", True)
-    assert summary in finding_of(found).summary
+    assert summary in headline_of(found).summary
     assert "--reference" in " ".join(concern.steps)
 
 
 def test_one_way_hops_that_could_hide_a_fault_are_no_all_clear():
     found = examined(*Traffic(1, {"store-0": steady(500)}).run(Traffic.pipeline, 300).requests())
-    assert (finding_of(found).status, finding_of(found).exit_status) == ("unknown", 0)
+    assert (headline_of(found).status, headline_of(found).exit_status) == ("unknown", 0)
 
 
 def test_healthy_thin_traffic_gets_no_warning():
     found = examined(*Traffic(2, replicas=15).run(Traffic.shop, 300).requests())
-    assert (finding_of(found).status, list(caveats(found)), concerns(found)) == ("ok", [], [])
+    assert (headline_of(found).status, list(caveats(found)), concerns(found)) == ("ok", [], [])
 
 
 def test_an_unnamed_clock_is_not_said_to_lack_evidence():

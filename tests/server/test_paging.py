@@ -6,7 +6,7 @@ import random
 import pytest
 
 from otel_causal.basics import MS, SECOND, US
-from otel_causal.report.verdict import finding_of
+from otel_causal.report.verdict import headline_of
 from otel_causal.rules.habits import Habits
 from otel_causal.skew.survey import Survey
 from tests.support.fleets import Fleet, linked, wandering
@@ -191,8 +191,8 @@ def test_a_damaged_list_of_incidents_does_not_stop_the_start(tmp_path, caplog, t
     assert "incidents.json is unreadable" in caplog.text
 
 
-def finding(sidecar):
-    return finding_of(sidecar.pipeline.report.findings())
+def headline(sidecar):
+    return headline_of(sidecar.pipeline.report.findings())
 
 
 def test_an_incident_stays_as_it_was_once_the_healthy_past_is_thinned():
@@ -216,8 +216,8 @@ def test_a_wrong_machine_that_goes_silent_is_out_of_sight_until_it_returns(retur
         for second in stream(sidecar, fleet, every=5, keep=heard):
             if 140 <= second <= 330:
                 assert incidents(sidecar) == [("x-0", 1, True)]
-                assert "when last seen, at 2027-01-15T08:00:5" in finding(sidecar).summary
-                assert finding(sidecar).status in ("problem", "out-of-sight")
+                assert "when last seen, at 2027-01-15T08:00:5" in headline(sidecar).summary
+                assert headline(sidecar).status in ("problem", "out-of-sight")
         assert [one.state for one in sidecar.pipeline.window.survey.incidents] == [state]
 
 

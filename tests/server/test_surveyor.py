@@ -2,7 +2,7 @@ import pytest
 
 import otel_causal
 from otel_causal.basics import MS, SECOND
-from otel_causal.report.verdict import finding_of
+from otel_causal.report.verdict import headline_of
 from otel_causal.skew.solve import solve
 from otel_causal.spans.model import CLIENT, SERVER
 from tests.support.running import GrpcBackend, Sidecar, eventually
@@ -181,11 +181,11 @@ def test_a_fix_does_not_hide_violations_that_come_after_it():
     traffic = Traffic(1, {"cart-1": stepping(-20, 40, 0)}).run(Traffic.shop, 600, seconds=100)
     with Stepped() as sidecar:
         finish(sidecar, traffic)
-        assert finding_of(sidecar.pipeline.report.findings()).status == "fixed"
+        assert headline_of(sidecar.pipeline.report.findings()).status == "fixed"
         call = (
             Sketch("call", 101_000, 101_009, "cart-1"),
             Sketch("work", 100_900, 100_902, "new", "call"),
         )
         sidecar.take(wire(*call))
         sidecar.advance(11, survey=True)
-        assert finding_of(sidecar.pipeline.report.findings()).status == "problem"
+        assert headline_of(sidecar.pipeline.report.findings()).status == "problem"

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from otel_causal.basics import MS, SECOND, US
-from otel_causal.report.verdict import caveats, finding_of
+from otel_causal.report.verdict import caveats, headline_of
 from tests.support.clocks import calls, clocks_of, shop, wrong
 from tests.support.spans import START, examined, findings
 from tests.support.traffic import Traffic, drifting, steady, stepping
@@ -62,7 +62,7 @@ def test_a_rack_that_is_wrong_together_is_named_together():
 def test_without_a_majority_both_sides_are_suspect_until_a_reference_is_named():
     sketches = list(calls(20, -5))
     assert wrong(findings(*sketches).survey.clocks) == {"a": "suspect", "b": "suspect"}
-    assert "--reference" in finding_of(findings(*sketches)).summary
+    assert "--reference" in headline_of(findings(*sketches)).summary
     clocks = findings(*sketches, reference="a").survey.clocks
     assert wrong(clocks) == {"b": "behind"}
     assert (clocks["b"].offset, clocks["b"].reference) == (-5 * MS, "a")
@@ -95,7 +95,7 @@ def test_a_hub_that_only_distant_peers_vouch_for_is_outvoted_by_its_near_ones():
 def test_a_brief_fault_is_pointed_out():
     blip = {"price-1": lambda true: 200 * MS * (60 < true / SECOND < 61.5)}
     found = examined(*shop(blip, traces=1500).requests())
-    assert "price-1" in finding_of(found).summary + "".join(caveats(found))
+    assert "price-1" in headline_of(found).summary + "".join(caveats(found))
 
 
 def test_one_way_traffic_proves_a_hop_but_not_an_end():

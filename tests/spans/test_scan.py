@@ -93,8 +93,8 @@ def _row(span, row, references, labels):
         "clock": span.origin.clock,
         "hlc": int(row["hlc"]),
         "backdated": span.backdated,
-        "unanswered": bool(row["marks"] & table.UNANSWERED),
-        "shifted": bool(row["marks"] & table.SHIFTED),
+        "unanswered": bool(row["traits"] & table.UNANSWERED),
+        "shifted": bool(row["traits"] & table.SHIFTED),
         "links": [id_ for role, id_, _, _ in named if role == table.LINK],
         "stamps": [
             (i, sent, labels.values[c]) for role, i, sent, c in named if role == table.STAMP

@@ -7,7 +7,7 @@ import pytest
 
 from otel_causal.basics import SECOND, InputError
 from otel_causal.stragglers.dumps import diagnose_dumps
-from otel_causal.stragglers.words import finding_of, findings
+from otel_causal.stragglers.words import findings, headline_of
 from tests.support.dumps import Recorder
 from tests.support.running import run
 from tests.support.spans import START
@@ -100,7 +100,7 @@ def test_a_gpu_that_never_finished_what_the_others_did_is_named(judged):
 
 
 def test_dumps_with_nothing_unfinished_are_no_all_clear(judged):
-    assert finding_of(judged(Recorder(4))[0]).summary.startswith("Cannot tell")
+    assert headline_of(judged(Recorder(4))[0]).summary.startswith("Cannot tell")
 
 
 @pytest.mark.parametrize("as_json", [False, True])

@@ -8,7 +8,7 @@ from otel_causal.basics import MS, SECOND, US
 from otel_causal.spans.model import Origin
 from otel_causal.stragglers.diagnose import diagnose
 from otel_causal.stragglers.locate import Topology
-from otel_causal.stragglers.words import caveats, finding_of, findings
+from otel_causal.stragglers.words import caveats, findings, headline_of
 from otel_causal.units import Reference
 from tests.support.jobs import Collective, Job, Span, job_of
 from tests.support.running import free_address, run
@@ -197,13 +197,13 @@ def test_two_stalls_that_wreck_the_job_are_named_with_their_steps(ranks):
         everyone(ranks, stall=lambda r, step: 5 * SECOND * (r == 1 and step in (20, 41)))
     )
     assert named(found) == ({1: "slow"}, set())
-    assert "works 5.00 s longer than its peers in steps 20, 41." in finding_of(found).summary
+    assert "works 5.00 s longer than its peers in steps 20, 41." in headline_of(found).summary
     assert found.lost == pytest.approx(0.62, abs=0.01)
 
 
 def test_stalls_that_strike_any_rank_or_the_fabric_are_no_all_clear():
     found = diagnosis(everyone(stall=lambda rank, step: SECOND * (step == 7 * rank + 3)))
-    assert (found.cause, named(found), finding_of(found).status) == (
+    assert (found.cause, named(found), headline_of(found).status) == (
         "uneven-work",
         ({}, set()),
         "problem",
@@ -220,7 +220,7 @@ def test_a_clock_that_jumps_is_named_and_slows_nothing(by, when):
 
     found = diagnosis(everyone(clock=clock))
     assert (named(found), found.cause) == (({}, set()), "none")
-    assert finding_of(found).summary.startswith("Rank 5 on node-5 has a wrong clock")
+    assert headline_of(found).summary.startswith("Rank 5 on node-5 has a wrong clock")
     assert found.ranks[5].clock.offset == pytest.approx(by, abs=MS)
     slowed = diagnosis(everyone(clock=clock, stall=lambda rank, step: 20 * MS * (rank == 2)))
     assert named(slowed) == ({2: "slow"}, set())
@@ -230,7 +230,7 @@ def test_a_clock_that_jumps_is_named_and_slows_nothing(by, when):
 def test_without_the_slow_ranks_data_there_is_no_all_clear(kept):
     spans = everyone(stall=lambda rank, step: 50 * MS * (rank == 7 and step >= kept))
     found = diagnosis([s for s in spans if s.collective.rank != 7 or s.collective.step < kept])
-    assert finding_of(found) == (
+    assert headline_of(found) == (
         "unknown",
         "Cannot tell: data is missing for rank 7. No other rank is slow, over 60 steps.",
     )

@@ -13,8 +13,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from otel_causal.connections import backoff
 from otel_causal.server.exporters.outcomes import Outcomes
-from otel_causal.server.exporters.retry import Refusal, Retrier, backoff
+from otel_causal.server.exporters.retry import Refusal, Retrier
 from otel_causal.server.exporters.sender import Batch, Declined, Rejected, TooLarge, Unsupported
 from otel_causal.server.tenants import Stream
 from otel_causal.settings import Settings

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import random
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from itertools import count
 
+from otel_causal.connections import backoff
 from otel_causal.server.exporters.outcomes import Outcomes
 from otel_causal.server.exporters.sender import (
     Batch,
@@ -24,10 +23,6 @@ Refusal = Rejected | Declined
 SMALLEST_BATCH = 2**16
 _RETRYING = 0.2, 5  # the first and the longest pause, in seconds
 _LONGEST_DELAY = 300
-
-
-def backoff(first: float, longest: float) -> Iterator[float]:
-    return (min(first * 2 ** min(n, 10), longest) * random.uniform(0.5, 1) for n in count())
 
 
 class Retrier:

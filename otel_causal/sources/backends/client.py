@@ -17,14 +17,22 @@ import aiohttp
 from yarl import URL
 
 from otel_causal.basics import SECOND, InputError, OverLimit
-from otel_causal.connections import login_in, proxy_for, redacted, seconds_to_wait, tls_context
+from otel_causal.connections import (
+    backoff,
+    login_in,
+    proxy_for,
+    redacted,
+    seconds_to_wait,
+    tls_context,
+)
 from otel_causal.sources.backends.backend import Backend
 from otel_causal.sources.formats.documents import loads
 
 _Result = TypeVar("_Result")
 
 AT_ONCE = 4
-_ATTEMPTS, _FIRST_PAUSE, _LONGEST_WAIT, _MOST_REDIRECTS = 4, 0.5, 300, 5
+_ATTEMPTS, _LONGEST_WAIT, _MOST_REDIRECTS = 4, 300, 5
+_RETRYING = 0.7, 10  # the first and the longest pause, in seconds
 _BUSY, _REDIRECTS = (429, 502, 503, 504), (301, 302, 303, 307, 308)
 _TO_HTTPS = ("http", 80), ("https", 443)
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[A-Za-z0-9._-]+"), re.compile(r"[ -~]+")
@@ -73,6 +81,7 @@ class Client:
     async def post(self, path: str, query: Mapping[str, Any] | None, sent: object) -> Any:
         """It may be repeated, so it must only read. With nothing to send, it is a GET."""
         url, waited, attempt = URL(self.root + path).with_query(query), 0.0, 0
+        pauses = backoff(*_RETRYING)
         async with self._places:
             while True:
                 while (delay := self._resume_at - time.monotonic()) > 0:
@@ -80,7 +89,7 @@ class Client:
                 try:
                     return await self._follow(url, sent)
                 except _Again as again:
-                    waited += (delay := max(again.delay, _FIRST_PAUSE * 2 ** min(attempt, 4)))
+                    waited += (delay := max(again.delay, next(pauses)))
                     self._pause(again, delay, attempt := attempt + 1, waited)
 
     def _pause(self, again: _Again, delay: float, attempts: int, waited: float) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from otel_causal.basics import SECOND, InputError
 from otel_causal.fields import at
@@ -23,6 +24,7 @@ _PODS = 'group by (pod, node, host_ip) (last_over_time(kube_pod_info{{node!=""}}
 _LEAST_LOOKBACK = 120  # seconds, which has a scrape in it
 
 Labels = dict[str, str]
+_Result = TypeVar("_Result")
 
 
 class Readings(NamedTuple):
@@ -38,12 +40,15 @@ class Prometheus:
         self.client = Client(Backend(url, ca_file=ca_file, timeout_ns=timeout), tell=id)
 
     def read_once(self, since: int, until: int) -> Readings:
-        async def read() -> Readings:
-            async with self.client:
-                return await self.read(since, until)
-
         with at(f"--prometheus {self.client.root}"):
-            return run_to_its_end(read())
+            return self.once(partial(self.read, since, until))
+
+    def once(self, job: Callable[[], Awaitable[_Result]]) -> _Result:
+        async def connected() -> _Result:
+            async with self.client:
+                return await job()
+
+        return run_to_its_end(connected())
 
     async def read(self, since: int, until: int) -> Readings:
         start, end = since // SECOND, until // SECOND
@@ -52,7 +57,7 @@ class Prometheus:
         grid = {"start": end - (end - start) // step * step, "end": end, "step": step}
         try:
             with expecting_its_shape():
-                errors = await self._ask("query_range", _ERRORS.format(seconds=step), **grid)
+                errors = await self.ask("query_range", _ERRORS.format(seconds=step), **grid)
                 hosts = await self._labels(_NAMES.format(seconds=seconds), end)
                 pods = await self._labels(_PODS.format(seconds=seconds), end)
                 claims = [*_claims(errors, hosts, pods, step)]
@@ -62,12 +67,12 @@ class Prometheus:
             raise InputError(f"{'this is not a Prometheus API: ' * is_another}{answer}") from None
         return Readings(claims, nodes, step * SECOND)
 
-    async def _ask(self, route: str, query: str, **parameters: int) -> Any:
+    async def ask(self, route: str, query: str, **parameters: int) -> Any:
         reply = await self.client.get(f"/api/v1/{route}", {"query": query, **parameters})
         return reply["data"]["result"]
 
     async def _labels(self, query: str, time: int) -> list[Labels]:
-        return [series["metric"] for series in await self._ask("query", query, time=time)]
+        return [series["metric"] for series in await self.ask("query", query, time=time)]
 
 
 def _claims(

@@ -36,7 +36,7 @@ _BADGES: dict[Status, tuple[str, str]] = {
 }
 
 
-class Finding(NamedTuple):
+class Headline(NamedTuple):
     status: Status
     summary: str
 
