@@ -103,6 +103,7 @@ class Builder:
         is_named = np.array([one.named for one in self._origins], bool)[origin]
         process = _numbered(self._processes)[origin]
         frame = np.where(is_named, process, len(self._origins) + self._local_roots()[span])
+        del process, span  # each takes memory for every event
         self.order.require_by_value(
             Times(frame, event, latest), Times(frame, event, time), "process"
         )
@@ -119,6 +120,7 @@ class Builder:
         machine = _numbered([one.clock for one in self._origins])[origin]
         ends = (Times(machine, event, values).where(on_a_machine) for values in (latest, time))
         self.order.require_by_value(next(ends), next(ends), "clock")
+        del frame, machine
         self._add_bounds(clocks, origin, event, time, latest)
 
     def _timed_events(

@@ -220,8 +220,9 @@ class PartialOrder:
 
 def _sorted_together(latest: Times, earliest: Times) -> tuple[Times, Times, Column]:
     """Both in order, less the earliest that follow nothing; and how many latest each is past."""
-    ranks = np.unique(np.append(latest.value, earliest.value), return_inverse=True)[1]
-    keys = np.append(latest.frame, earliest.frame) * len(ranks) + ranks
+    keys = np.append(latest.value, earliest.value)
+    keys = np.sort(keys).searchsorted(keys)  # their ranks, which leave room for the frame
+    keys += np.append(latest.frame, earliest.frame) * len(keys)
     ends, starts = np.split(keys, [len(latest.value)])
     by_end, by_start = ends.argsort(kind="stable"), starts.argsort(kind="stable")
     latest, earliest = latest.where(by_end), earliest.where(by_start)

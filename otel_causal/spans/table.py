@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from otel_causal.spans.kernels import Column, Records, distinct, hashed
+from otel_causal.spans.kernels import Column, Records, distinct, factorize, hashed
 from otel_causal.spans.model import Origin, Span
 
 # The year 2116. Later times are read as this, so that no difference of two can overflow.
@@ -92,7 +92,6 @@ TIMING = np.dtype([("serial", "i8"), ("ns", "f8"), ("kind", "u1")], align=True)
 # A first token counts from the start of its span, or from that of the span's parent.
 QUEUE, PREFILL, TRANSFER, DECODE, FIRST_TOKEN, FIRST_TOKEN_OF_PARENT = range(6)
 
-_IDS = "trace_high", "trace_low", "id", "parent"
 _NO_ID = bytes(8)
 _SPAN_BITS = np.uint64(2**24 - 1)
 
@@ -188,23 +187,29 @@ class Table:
         return found
 
 
-def objects(spans: Records, labels: Labels, *more: Column) -> list[Span]:
-    """Rows as objects, for the few that need it. `more` has their next fields."""
-    shared, (high, low, ids, parents) = labels.values, (_as_bytes(spans[name]) for name in _IDS)
+def objects(spans: Records, labels: Labels, resolutions: Column, turns: Column) -> list[Span]:
+    """Rows as objects, for the few that need it. A trace's spans share its id, to save memory."""
+    firsts, trace = factorize(keys := trace_keys(spans))
+    high, low = (_as_bytes(spans[name][firsts]) for name in ("trace_high", "trace_low"))
     columns = (
-        map(add, high, low),
-        ids,
-        [b"" if parent == _NO_ID else parent for parent in parents],
-        [shared[name] for name in spans["name"].tolist()],
+        _each([*map(add, high, low)], trace),
+        _as_bytes(spans["id"]),
+        [b"" if parent == _NO_ID else parent for parent in _as_bytes(spans["parent"])],
+        _each(labels.values, spans["name"]),
         *(spans[name].tolist() for name in ("kind", "start", "end")),
-        [shared[origin] for origin in spans["origin"].tolist()],
-        *(
-            column.tolist()
-            for column in (spans["serial"], trace_keys(spans), has(spans, BACKDATED))
-        ),
-        *(column.tolist() for column in (spans["shift"], *more)),
+        _each(labels.values, spans["origin"]),
+        spans["serial"].tolist(),
+        _each(keys[firsts].tolist(), trace),
+        has(spans, BACKDATED).tolist(),
+        [shift or 0 for shift in spans["shift"].tolist()],
+        resolutions.tolist(),
+        turns.tolist(),
     )
     return list(map(Span, *columns))
+
+
+def _each(values: list[Any], numbers: Column) -> list[Any]:
+    return [values[number] for number in numbers.tolist()]
 
 
 def is_among(labels: Labels, column: Column, texts: Collection[str]) -> Column:

@@ -1,19 +1,20 @@
-"""How the offset solver and `check` grow: python -m tests.bench.scale"""
+"""How the offset solver and the commands grow: python -m tests.bench.scale"""
 
 import gc
 import os
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 from otel_causal.basics import MS
 from otel_causal.skew.solve import solve
-from tests.bench.load import record
 from tests.support.running import COMMAND
 from tests.support.spans import captured
 from tests.support.traffic import Traffic, large_fleet, steady
+
+SPANS = 500_000
 
 
 def thousand_clocks():
@@ -31,10 +32,10 @@ def thousand_clocks():
     print(f"1,000 clocks: {min(seconds):.2f} CPU-s; {len(right)} of 30 named, {len(false)} falsely")
 
 
-def check(path):
+def cost(name, path):
     """CPU seconds and peak MiB. Read from /proc, since a forked child starts with our peak."""
-    command = [*COMMAND, "check", path, "--html", f"{path}.html"]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    command = [*COMMAND, name, path, *{"repair": ["-o", "-"]}.get(name, [])]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     peak = 0
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         status = Path(f"/proc/{process.pid}/status").read_text()
@@ -48,17 +49,34 @@ def _shop(spans):
     return Traffic(1, {"price-1": steady(5)}).run(Traffic.shop, traces, traces // 50).requests()
 
 
+def _as_protobuf(requests):
+    return b"".join(len(request).to_bytes(4) + request for request in requests)
+
+
+def _as(output_format, requests):
+    given = ["repair", "--undo", "-", "-o", "-", "--format", output_format]
+    done = subprocess.run([*COMMAND, *given], input=_as_protobuf(requests), capture_output=True)
+    assert done.stdout, done.stderr
+    return done.stdout
+
+
+# The format, how to write it, and the commands to run on it.
+FILES = [
+    ("protobuf", _as_protobuf, ["check", "latency", "repair", "replay"]),
+    *((name, partial(_as, name), ["check"]) for name in ("otlp", "jaeger", "zipkin")),
+]
+
+
 def growth(folder):
-    print("| Capture | CPU seconds | Peak MiB | Against a tenth |")
-    print("|---|---|---|---|")
-    for name, load in {"Plain": record, "Shop": _shop}.items():
-        paths = [Path(folder, str(spans)) for spans in (10**5, 10**6)]
-        for path in paths:
-            path.write_bytes(b"".join(len(r).to_bytes(4) + r for r in load(int(path.name))))
-        turns = [[*map(check, paths)] for _ in range(3)]
-        tenth, whole = (median(s for s, _ in side) for side in zip(*turns, strict=True))
-        peak = max(turn[1][1] for turn in turns)
-        print(f"| {name} | {whole:.1f} | {peak:.0f} | {whole / tenth:.1f} |")
+    print("| Command | Format | CPU seconds | Peak MiB | Against a tenth |")
+    print("|---|---|---|---|---|")
+    captures = {Path(folder, str(spans)): [*_shop(spans)] for spans in (SPANS // 10, SPANS)}
+    for name, write, commands in FILES:
+        for path, requests in captures.items():
+            path.write_bytes(write(requests))
+        for command in commands:
+            (tenth, _), (whole, peak) = (cost(command, path) for path in captures)
+            print(f"| `{command}` | {name} | {whole:.1f} | {peak:.0f} | {whole / tenth:.1f} |")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ python -m tests.bench.throughput [NAME_PART]...
 
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
@@ -44,7 +45,7 @@ def rotel(sink):
 
 
 @contextmanager
-def collector(sink, **processors):
+def collector(sink, storage=None, **processors):
     address = free_address()
     exporter = {"endpoint": sink.address, "tls": {"insecure": True}, "compression": "none"}
     exporter["sending_queue"] = {"block_on_overflow": True}
@@ -56,8 +57,22 @@ def collector(sink, **processors):
         "exporters": {"otlp_grpc": exporter},
         "service": {"pipelines": {"traces": pipeline}},
     }
+    if storage:
+        config["extensions"] = {"file_storage": {"directory": storage, "fsync": True}}
+        config["service"]["extensions"] = ["file_storage"]
+        exporter["sending_queue"]["storage"] = "file_storage"
     with running_collector(config) as process:
         yield process.pid, address
+
+
+@contextmanager
+def grouping_collector(sink):
+    """It does our job as nearly as it can: it groups by trace, and its queue is synced to disk."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        collector(sink, folder, groupbytrace={"wait_duration": HOLD}) as found,
+    ):
+        yield found
 
 
 def from_a_collector():
@@ -70,18 +85,23 @@ def from_a_collector():
 
 
 PLAIN, VIOLATING = partial(record, SPANS), partial(record, SPANS, 0.1)
-# Name: the requests, how they are sent, and the program that runs beside the Collector.
+SMALL = partial(record, SPANS // 10, batch=20)
+GZIP = {"compression": grpc.Compression.Gzip}
+ON_DISK = ours, grouping_collector
+REPAIRING = lambda sink: ours(sink, "--repair"), grouping_collector
+IN_MEMORY = lambda sink: ours(sink, "--no-spool"), collector
+# Name: the requests, how they are sent, and the two programs.
 CASES = {
-    "Plain": (PLAIN, {}, ours),
-    "Stamped": (partial(PLAIN, extra=stamped), {}, ours),
-    "Mixed": (partial(PLAIN, extra=mixed), {}, ours),
-    "Violating": (VIOLATING, {}, ours),
-    "Gzip from a Collector": (from_a_collector, {"compression": grpc.Compression.Gzip}, ours),
-    "Batches of 20": (partial(record, SPANS // 10, batch=20), {"spans_a_second": 3000}, ours),
-    "Plain, with `--no-spool`": (PLAIN, {}, lambda sink: ours(sink, "--no-spool")),
-    "Violating, with `--repair`": (VIOLATING, {}, lambda sink: ours(sink, "--repair")),
-    "Peer: groupbytrace": (PLAIN, {}, partial(collector, groupbytrace={"wait_duration": HOLD})),
-    "Peer: Rotel": (PLAIN, {}, rotel),
+    "Plain": (PLAIN, {}, ON_DISK),
+    "Violating": (VIOLATING, {}, ON_DISK),
+    "Violating, with `--repair`": (VIOLATING, {}, REPAIRING),
+    "Batches of 20": (SMALL, {"spans_a_second": 3000}, ON_DISK),
+    "Forwarding: plain": (PLAIN, {}, IN_MEMORY),
+    "Forwarding: stamped": (partial(PLAIN, extra=stamped), {}, IN_MEMORY),
+    "Forwarding: mixed": (partial(PLAIN, extra=mixed), {}, IN_MEMORY),
+    "Forwarding: violating": (VIOLATING, {}, IN_MEMORY),
+    "Forwarding: gzip from a Collector": (from_a_collector, GZIP, IN_MEMORY),
+    "Forwarding: Rotel in our place": (PLAIN, {}, (rotel, collector)),
 }
 
 
@@ -93,15 +113,12 @@ def _measured(start, requests, sending):
 def main(*wanted):
     print("| Load | Spans per CPU-second | The Collector's | Ratio | Its range | Peak MiB |")
     print("|---|---|---|---|---|---|")
-    for name, (load, sending, start) in CASES.items():
+    for name, (load, sending, programs) in CASES.items():
         if wanted and not any(word in name for word in wanted):
             continue
         requests = load()
         # In turns, so that a slow spell of the machine falls on both alike.
-        turns = [
-            [_measured(each, requests, sending) for each in (start, collector)]
-            for _ in range(ROUNDS)
-        ]
+        turns = [[_measured(each, requests, sending) for each in programs] for _ in range(ROUNDS)]
         ratios = [us.spans_per_cpu_second / them.spans_per_cpu_second for us, them in turns]
         sides = list(zip(*turns, strict=True))
         rates = [round(median(rate for rate, _ in side), -3) for side in sides]
