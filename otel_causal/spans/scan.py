@@ -1,8 +1,9 @@
 """Spans' bytes to the span table. This runs for every span, so it works on whole columns.
 
 Requests are joined into one buffer, and each field is read for all spans in a few numpy calls.
-That assumes protobuf as programs write it: each field once, and none unknown. A span that is
-otherwise is noted as *odd*. The stock parser then rewrites it, and the scan is made again.
+Fields may stand in any order, as the Collector writes them in reverse. But each must be there only
+once, and none unknown. A span that is otherwise is noted as *odd*. The stock parser rewrites it
+for a second scan, though what is forwarded is still the original.
 """
 
 from __future__ import annotations
