@@ -7,6 +7,7 @@ import pytest
 
 import otel_causal
 from otel_causal.basics import MS, SECOND, InputError
+from otel_causal.sources.files import HEAD
 from otel_causal.spans.model import CLIENT
 from tests.support import documents
 from tests.support.backends import Server
@@ -55,6 +56,13 @@ def test_every_schema_in_every_wrapping_gives_the_same_violation(tmp_path, write
     (found,) = otel_causal.check(saved(tmp_path, wrap(rows_of(writer, ASK, EARLY)))).violations
     (expected,) = otel_causal.check(wire(ASK, EARLY)).violations
     assert (found.clock, found.cause_clock, found.by_ns) == ("b", "a", expected.by_ns)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_long_file_of_rows_is_not_taken_for_a_log(tmp_path, writer):
+    path = saved(tmp_path, lines(rows_of(writer, ASK, EARLY)) * 500)
+    assert path.stat().st_size > HEAD
+    assert len(otel_causal.check(path).violations) == 1
 
 
 @pytest.mark.parametrize("writer", WRITERS)

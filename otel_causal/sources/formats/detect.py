@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_causal.basics import InputError
 from otel_causal.compression import decompressed
@@ -28,15 +28,23 @@ UNKNOWN_FORMAT = (
     " Elasticsearch as JSON, and a log of the Python SDK's console exporter; each plain, gzip or"
     " zstd. PyTorch profiles are for `stragglers`"
 )
-# The formats with an object for each span: how to know one, and how to read it.
-_FORMATS: list[tuple[Callable[[Record], bool], Callable[[Record], list[SpanRecord]]]] = [
-    (stored.COLLECTOR.has, stored.COLLECTOR.spans),
-    (stored.SIGNOZ.has, stored.SIGNOZ.spans),
-    (stored.DATA_PREPPER.has, stored.DATA_PREPPER.spans),
-    (stored.ELASTIC.has, stored.ELASTIC.spans),
-    (jaeger.is_jaeger_span, jaeger.stored_spans),
-    (console.is_console, console.console_spans),
-    (xray.is_segment, xray.segment_spans),
+
+
+class Format(NamedTuple):
+    """One that has an object for each span."""
+
+    key: str  # one that every such object has, which tells a file of them from a log
+    has: Callable[[Record], bool]
+    spans: Callable[[Record], list[SpanRecord]]
+
+
+_SCHEMAS = stored.COLLECTOR, stored.SIGNOZ, stored.DATA_PREPPER, stored.ELASTIC
+# The first that knows an object reads it.
+_FORMATS = [
+    *(Format(schema.trace_id, schema.has, schema.spans) for schema in _SCHEMAS),
+    Format("traceID", jaeger.is_jaeger_span, jaeger.stored_spans),
+    Format("trace_id", console.is_console, console.console_spans),
+    Format("trace_id", xray.is_segment, xray.segment_spans),
 ]
 _OTLP_KEYS = {"resourceSpans", "resource_spans", "batches"}
 _OTHER_SIGNALS: dict[str, Signal] = {
@@ -45,9 +53,12 @@ _OTHER_SIGNALS: dict[str, Signal] = {
     "resourceLogs": "logs",
     "resource_logs": "logs",
 }
-_KNOWN_KEY = re.compile(
-    r'"(resource(Spans|Metrics|Logs|_[a-z]+)|batches|processes|[tT]raceI[dD]|trace_id|Segments)"'
-)
+_KNOWN_KEYS = {
+    *(one.key for one in _FORMATS),
+    *_OTLP_KEYS,
+    *_OTHER_SIGNALS,
+    *("traceId", "processes", "Segments"),  # of Zipkin's spans, and Jaeger's and X-Ray's traces
+}
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")  # which protobuf has, and text seldom
 _SPANS_AT_ONCE = 1000
 _DEEPEST, _ITEMS_TRIED = 3, 3  # of lists within lists; and to know a list of Zipkin's spans
@@ -99,7 +110,8 @@ def _is_log(head: bytes) -> bool:
     is_protobuf = text.startswith("\n") and _CONTROL.search(text)
     if is_protobuf or not text.strip() or re.match(r"\s*\[\s*[{\[]", text):
         return False
-    is_other_json = text.lstrip("\ufeff \t\r\n").startswith("{") and _KNOWN_KEY.search(text)
+    has_known_key = any(f'"{key}"' in text for key in _KNOWN_KEYS)
+    is_other_json = has_known_key and text.lstrip("\ufeff \t\r\n").startswith("{")
     may_be_one = len(head) >= HEAD and not is_other_json and not _CONTROL.search(text[:256])
     return may_be_one or text.startswith(DOCKERS_OPENING) or bool(console.MARK.search(text))
 
@@ -229,9 +241,9 @@ def _unwrapped(document: Record) -> Any:
 
 
 def _from_object(document: Record) -> Iterator[Part]:
-    for is_of_it, read in _FORMATS:
-        if is_of_it(document):
-            yield read(document)
+    for known in _FORMATS:
+        if known.has(document):
+            yield known.spans(document)
             return
     if zipkin.is_zipkin(document):
         yield from zipkin.zipkin_traces([document])

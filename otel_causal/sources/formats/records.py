@@ -68,8 +68,12 @@ class Link:
 
 @dataclass(slots=True)
 class SpanRecord:
-    """Times are in ns, and 0 if unknown. Its kind, status, scope and trace state are among its
-    tags, under the names above, as Jaeger and Zipkin keep them."""
+    """One span, as any format's reader gives it.
+
+    A root's parent is empty. Times are in ns, and 0 if unknown. Its kind, status, scope and trace
+    state are among its tags, under the names above, as Jaeger and Zipkin keep them. Its resource
+    has `service.name`, and whatever names its clock, such as `host.name`.
+    """
 
     trace_id: bytes
     span_id: bytes
