@@ -38,7 +38,7 @@ def refusal(url, *flags, **options):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(client, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(client, "_RETRYING", (0, 0))
 
 
 ANSWERS = {

@@ -4,6 +4,7 @@ import os
 import random
 import re
 
+import numpy as np
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -76,7 +77,9 @@ def scanned(*requests):
     labels, rows = table.Labels(), []
     records = [read_request(data).layout for data in requests]
     for found in Scanner(Settings().quirks, labels).scan(records, 0):
-        for span, row in zip(table.objects(found.spans, labels), found.spans, strict=True):
+        unused = np.zeros(len(found.spans), int)
+        spans = table.objects(found.spans, labels, resolutions=unused, turns=unused)
+        for span, row in zip(spans, found.spans, strict=True):
             own = found.references[found.references["owner"] == span.serial]
             own = own[["role", "id", "sent", "clock"]].tolist()
             rows.append(_row(span, row, own, labels))
