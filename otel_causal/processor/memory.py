@@ -33,7 +33,7 @@ from otel_causal.spans.table import (
     trace_keys,
 )
 
-# When a trace's first span arrived; infinite if it is only awaited, by a link.
+# When a trace's first span arrived; infinite if none of its spans has been judged.
 _TRACE = np.dtype([("began", "f8")])
 # How far up a late span's remembered ancestors are followed, to its process's root.
 _MOST_ANCESTORS = 32
@@ -129,6 +129,9 @@ class Memory:
         if is_pending.sum() > SPANS_AT_ONCE:
             goes_in_parts = np.bincount(turns[is_pending], minlength=len(traces)) > SPANS_AT_ONCE
             is_pending &= ~goes_in_parts[turns] | (spans["serial"] < before)
+            # So that the first part, like any later one, looks for its parents among the rest.
+            awaited = np.full(goes_in_parts.sum(), np.inf).view(_TRACE)
+            self._traces.add(traces[goes_in_parts], awaited, self.first_held, before)
         found.write_back("traits", np.where(is_pending, spans["traits"] | JUDGED, spans["traits"]))
         return self._in_turn(spans, turns, is_pending)
 

@@ -66,7 +66,8 @@ def kept_time(survey: Survey, judgement: Judgement) -> Column:
     share a name: a server lies within its client, with room for under half of the correction."""
     graph, edges = judgement.graph, judgement.edges
     spans, by = graph.spans, np.zeros(len(graph.spans))
-    for origin, rows in zip(graph.origins, rows_by_group(graph.origin), strict=True):
+    members = rows_by_group(graph.origin, len(graph.origins))
+    for origin, rows in zip(graph.origins, members, strict=True):
         if (clock := survey.clock_of(origin)) and clock.incidents and clock.track:
             shift = spans["shift"][rows]
             by[rows] = -clock.track.at(spans["start"][rows] - shift) - shift

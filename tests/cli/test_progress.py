@@ -2,10 +2,11 @@ import itertools
 import os
 import pty
 import sys
-import time
+import termios
 import tty
 
 import pytest
+import tqdm
 
 from otel_causal.cli import commands
 from tests.support.traffic import Traffic, steady
@@ -20,6 +21,7 @@ def arguments(tmp_path, request):
 def on_a_terminal(arguments, monkeypatch):
     screen, device = pty.openpty()
     tty.setraw(device)
+    termios.tcsetwinsize(device, (24, 80))
     with open(device, "w") as terminal, open(screen, "rb", 0) as shown:
         monkeypatch.setattr(sys, "stderr", terminal)
         commands.main(arguments, standalone_mode=False)
@@ -32,16 +34,17 @@ def on_a_terminal(arguments, monkeypatch):
 
 @pytest.mark.parametrize("arguments", ["check", "repair"], indirect=True)
 def test_a_long_run_redraws_one_line_and_then_clears_it(arguments, monkeypatch):
-    monkeypatch.setattr(time, "monotonic", itertools.count().__next__)  # a second for each look
-    lines = on_a_terminal(arguments, monkeypatch).split("\r")
+    monkeypatch.setattr(tqdm.std, "time", itertools.count().__next__)  # a second for each look
+    *lines, cleared, said = on_a_terminal(arguments, monkeypatch).split("\r")
     stages = ["Reading", "Judging", *["Repairing", "Writing"] * (arguments[0] == "repair")]
-    finished = {line.split(":")[0]: None for line in lines if line.endswith("(100%)")}
+    finished = {line.split(":")[0]: None for line in lines if "100%" in line}
     assert list(finished) == stages
-    assert not any("\n" in line for line in lines[:-1])
-    assert lines[-1].startswith("\x1b[K")
+    assert not any("\n" in line for line in lines)
+    assert cleared.isspace()
+    assert said.endswith("the end\n")
 
 
 @pytest.mark.parametrize("arguments", ["check"], indirect=True)
 def test_a_quick_run_shows_none(arguments, monkeypatch):
-    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    monkeypatch.setattr(tqdm.std, "time", lambda: 0)
     assert on_a_terminal(arguments, monkeypatch) == "the end\n"

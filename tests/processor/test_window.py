@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import otel_causal
 from otel_causal.basics import MS, SECOND
-from otel_causal.processor.memory import Memory
+from otel_causal.processor.memory import SPANS_AT_ONCE, Memory
 from otel_causal.processor.window import Window
 from otel_causal.settings import Settings
 from otel_causal.spans.encode import runs_of
@@ -34,6 +34,10 @@ from tests.support.stepped import Stepped, verdicts
 from tests.support.traffic import Traffic, steady
 
 TIMELY = replace(EARLY, start=1)
+
+
+def flagged(sidecar):
+    return [span.name for span in sidecar.spans if "causal.violation" in attributes_of(span)]
 
 
 def test_a_healthy_trace_leaves_byte_for_byte_with_its_unknown_fields():
@@ -197,16 +201,30 @@ def _parts(spans):
     return [part for of_trace in parts.values() for part in of_trace]
 
 
-def test_a_trace_100_000_deep_is_ordinary():
+def chain_that_ends_early(depth):
     chain = [
-        Sketch(f"s{n}", n / 1000, 200, "ab"[n // 50_000], f"s{n - 1}" if n else None)
-        for n in range(100_000)
+        Sketch(f"s{n}", n / 1000, 200, "ab"[2 * n // depth], f"s{n - 1}" if n else None)
+        for n in range(depth)
     ]
     chain[-1].start = -5
+    return chain
+
+
+def test_the_deepest_trace_that_is_judged_at_once_leaves_in_order():
+    chain = chain_that_ends_early(SPANS_AT_ONCE)
     with Stepped() as sidecar:
         sidecar.take(wire(*reversed(chain)))
         sidecar.advance(10)
         assert [span.name for span in sidecar.spans] == [sketch.name for sketch in chain]
+
+
+def test_a_trace_100_000_deep_is_delivered_and_flagged():
+    chain = chain_that_ends_early(100_000)
+    with Stepped() as sidecar:
+        sidecar.take(wire(*reversed(chain)))
+        sidecar.advance(10)
+        assert sorted(span.name for span in sidecar.spans) == sorted(one.name for one in chain)
+        assert flagged(sidecar) == [chain[-1].name]
         assert max(map(len, sidecar.batches)) < 4 * 2**20
 
 
@@ -339,8 +357,7 @@ def test_a_trace_across_thousands_of_hosts_is_repaired(shape, clocks):
 
 
 def test_a_trace_too_large_to_judge_at_once_is_judged_in_parts(monkeypatch):
-    monkeypatch.setattr("otel_causal.processor.memory._MOST_PENDING", 50)
-    monkeypatch.setattr("otel_causal.processor.memory._MOST_LATE", 10)
+    monkeypatch.setattr("otel_causal.processor.memory.SPANS_AT_ONCE", 10)
     children = [replace(EARLY, name=f"child {number}") for number in range(100)]
     with Stepped() as sidecar:
         for sketches in (children[:20], children[20:70], [*children[70:], ASK]):
@@ -348,7 +365,7 @@ def test_a_trace_too_large_to_judge_at_once_is_judged_in_parts(monkeypatch):
             sidecar.advance(1)
         left = [sidecar.advance(seconds) or len(sidecar.spans) for seconds in (7, 1, 1)]
         assert left == [20, 70, 101]
-        assert sidecar.total("causal_violations_total") == 100
+        assert sidecar.total("causal_violations_total") == len(flagged(sidecar)) == 100
 
 
 @pytest.mark.parametrize("spans", [3, 300, 12_000])
