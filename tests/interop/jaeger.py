@@ -129,15 +129,15 @@ def _span(span):
 
 @contextmanager
 def running_old_jaeger(max_adjustment="0s"):
-    jaeger, agent = OldJaeger(), free_address()
+    jaeger, agent = OldJaeger(), free_address(for_udp=True)
     listeners = ["admin.http", "collector.http-server", "http-server", "query.grpc-server"]
     flags = {f"{name}.host-port": free_address() for name in listeners} | {
         "collector.grpc-server.host-port": jaeger.otlp,
         "reporter.grpc.host-port": jaeger.otlp,
         "query.http-server.host-port": jaeger.api,
         "processor.jaeger-compact.server-host-port": agent,
-        "processor.jaeger-binary.server-host-port": free_address(),
-        "processor.zipkin-compact.server-host-port": free_address(),
+        "processor.jaeger-binary.server-host-port": free_address(for_udp=True),
+        "processor.zipkin-compact.server-host-port": free_address(for_udp=True),
         "collector.queue-size": 1_000_000,
         "query.max-clock-skew-adjustment": max_adjustment,
     }

@@ -138,7 +138,7 @@ def test_an_outage_pushes_back_through_both_collectors_and_loses_nothing(transpo
     down, sent = True, []
     with (
         GrpcBackend(answer) as backend,
-        chain(transport, backend, "--max-memory", "1MiB") as (send, sidecar),
+        chain(transport, backend, "--max-memory", "1MiB", "--no-spool") as (send, sidecar),
     ):
 
         def refused_after_one_more():

@@ -27,10 +27,11 @@ _STATE = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.environ["XDG_STATE_HOME"] = _STATE.name  # default spools must not land in the user's own
 
 
-def free_address():
+def free_address(for_udp=False):
     """Below the ports that the system hands out, one of which any connection could take first.
 
-    Its UDP twin is held for a while, so that no test in another process picks it too.
+    Its UDP twin is held for a while, so that no test in another process picks it too, unless
+    it is the one that is wanted.
     """
     while True:
         address = "127.0.0.1", 20_000 + secrets.randbelow(12_000)
@@ -39,6 +40,8 @@ def free_address():
             _reserved.pop(0).close()
         with suppress(OSError), socket.create_server(address):
             twin.bind(address)
+            if for_udp:
+                twin.close()
             return "{}:{}".format(*address)
 
 
