@@ -223,8 +223,10 @@ def _length(episodes: Episodes, hop: Column, periods: _Periods, period: Column) 
 
     Either clock of the episode may have the true time, so the hop must hold in the period as each
     of them read it. Only a period that lies quite outside the hop's life is passed over.
+    Hops that were in use one after the other make no path, so each must be in use at the middle.
     """
     hops, lengths = episodes.hops, np.full(len(hop), np.nan)
+    is_in_use, middles = np.zeros(len(hop), bool), (periods.starts + periods.ends) / 2
     shift, duration = np.ptp(periods.starts, axis=0), periods.ends[0] - periods.starts[0]
     is_another = shift > duration * _SAME_PERIOD
     for clock, rows in enumerate((np.arange(len(hop)), is_another[period].nonzero()[0])):
@@ -235,7 +237,8 @@ def _length(episodes: Episodes, hop: Column, periods: _Periods, period: Column) 
         is_silent = np.isnan(gap) & hops.was_alive(*during)
         gap[is_in_conflict | is_long_one_way | is_silent] = np.inf
         lengths[rows] = np.fmax(lengths[rows], gap)
-    return lengths
+        is_in_use[rows] |= hops.was_in_use(hop[rows], middles[clock, period[rows]])
+    return np.where(is_in_use, lengths, np.inf)
 
 
 def _kept_inside(episodes: Episodes, hop: Column, start: Column, end: Column) -> Kept:

@@ -19,6 +19,7 @@ from otel_causal.spans.kernels import Column, factorize, grouped, least_in, plac
 
 PARTS, _MOST_PARTS, _BOUNDS_A_PART = 3, 32, 6
 _PAUSE = 30 * SECOND  # a hop that is silent for less has not ceased
+_LONGEST_LULL = 10  # nor has one that is silent for so many of its usual spacings
 
 
 class Kept(NamedTuple):
@@ -72,6 +73,15 @@ class Hops:
         born, gone = self.time[self.starts[hops]], self.time[self.starts[hops + 1] - 1]
         is_seen = (start <= self._times[-1]) & (self._times[0] <= end)
         return is_seen & (born - _PAUSE <= start) & (end <= gone + _PAUSE)
+
+    def was_in_use(self, hops: Column, moment: Column) -> Column:
+        """Whether each hop had its usual traffic at its moment, as far as its bounds can show."""
+        first, last = self.starts[hops], self.starts[hops + 1] - 1
+        after = self.during(hops, moment, moment)[0].clip(first, last)
+        lull = self.time[after] - self.time[(after - 1).clip(first)]
+        spacing = (self.time[last] - self.time[first]) / (last - first).clip(1)
+        is_within = (self.time[first] - spacing <= moment) & (moment <= self.time[last] + spacing)
+        return is_within & (lull <= np.maximum(_PAUSE, _LONGEST_LULL * spacing))
 
     def kept(self, gaps: Column, hops: Column, start: Column, end: Column) -> Kept:
         """The tightest bound that each hop can be said to have held from `start` to `end`."""

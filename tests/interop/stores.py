@@ -83,7 +83,8 @@ class OpenSearch:
     def wait_for(self, indices, count):
         def has_them_all():
             self.ask("POST", "_refresh")
-            return self.ask("GET", f"{indices}/_count")["count"] == count
+            reply = requests.get(f"{self.url}/{indices}/_count", timeout=120)
+            return reply.ok and reply.json()["count"] == count  # 503 while an index is being made
 
         eventually(has_them_all, 120)
 

@@ -103,7 +103,7 @@ def test_what_cannot_be_read_is_named(request, store):
 
 def test_an_index_that_is_named_and_absent_is_not_passed_over(opensearch):
     done = run("check", "--from", opensearch.url, "--table", "jaeger-span-*,absent", *PERIOD)
-    assert (done.returncode, "absent" in done.stderr) == (2, True)
+    assert (done.returncode, "absent" in done.stderr) == (2, True), done.stderr
 
 
 def recent(seconds_ago, *sketches):

@@ -12,7 +12,7 @@ from tests.support.clocks import calls, clocks_of, wrong
 from tests.support.fleets import Fleet, curve, linked
 from tests.support.running import run
 from tests.support.spans import START, findings
-from tests.support.traffic import steady, stepping
+from tests.support.traffic import Traffic, steady, stepping
 
 
 def judged(links, reference=None, **ahead_ms):
@@ -380,3 +380,16 @@ def test_peers_that_contradict_each_other_do_not_outvote_clocks_that_agree(apps,
     clocks = judged(links, **ahead_ms)
     accused = {name for name, clock in clocks.items() if clock.is_wrong}
     assert accused == {f"{app}-0" for app in ahead_ms}
+
+
+def test_hops_that_were_in_use_one_after_the_other_make_no_path():
+    """The gateway is as wrong as orders while they talk, and is mended before it talks to web."""
+    traffic = Traffic(1, {"orders-0": steady(30), "gateway-0": stepping(30, 110, 0)})
+    always = "web orders", "web catalog", "orders payments", "orders stock", "catalog stock"
+    seconds = dict.fromkeys(always, range(300))
+    seconds |= {"orders gateway": range(50, 100), "web gateway": range(200, 250)}
+    for hop, own in seconds.items():
+        for second in own:
+            traffic.call(*(f"{name}-0" for name in hop.split()), second * SECOND)
+    blamed = {name for name, clock in clocks_of(traffic).items() if clock.is_blamed}
+    assert blamed - {"gateway-0"} == {"orders-0"}

@@ -49,12 +49,16 @@ async def detect(
             with expecting_its_shape():
                 if isinstance(api, Store):
                     await api.find_table()
-                services = await api.services(start, end)
+                else:
+                    services = await api.services(start, end)
         except Unexpected as failure:
             # Any server has a page at the address that ClickHouse is asked at.
             if not (isinstance(api, ClickHouse) and failure.status == 200 and failures):
                 failures.append(failure)
             continue
+        if isinstance(api, Store):  # it has its table, so what fails from here on is the cause
+            with expecting_its_shape():
+                return api, await api.services(start, end)
         if isinstance(api, JaegerV3) and not await api.gives_raw_times():
             last_resort = api, services
         elif isinstance(api, JaegerV1) or not last_resort:

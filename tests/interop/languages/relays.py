@@ -32,7 +32,8 @@ def _relay(command, name, otlp_address, ahead_ms, **env):
 
 
 def python_relay(name, otlp_address):
-    return _relay([sys.executable, HERE / "relay.py"], name, otlp_address, 0)
+    in_stamps = {"OTEL_CAUSAL_CLOCK": name}  # for sidecars that never see this service's spans
+    return _relay([sys.executable, HERE / "relay.py"], name, otlp_address, 0, **in_stamps)
 
 
 @contextmanager
