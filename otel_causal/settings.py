@@ -67,7 +67,11 @@ class Settings:
         "127.0.0.1:9464",
     )
     from_: str | None = _setting(
-        str, "URL", "The Jaeger, Zipkin or Tempo to read traces from.", used_by="serve proxy"
+        str,
+        "URL",
+        "The backend to read traces from. `serve` then receives only probes, on --http, and exports"
+        " nothing.",
+        used_by="serve proxy",
     )
     listen: Address = _setting(
         units.address, "HOST:PORT", "The proxy's listener.", "127.0.0.1:16680", used_by="proxy"

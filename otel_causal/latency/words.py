@@ -82,7 +82,7 @@ def reported(figure: Figure) -> str:
 
 def _range(figure: Figure) -> str:
     if figure.high is None:
-        return f"{duration(figure.low)} or more" if figure.low else "unknown"
+        return f"{duration(figure.low)} or more" if figure.low else "has no bounds"
     return f"from {duration(figure.low)} to {duration(figure.high)}"
 
 

@@ -17,10 +17,10 @@ from otel_causal.settings import Settings
 
 _TIMEOUT = 3 * SECOND
 _HTTP_PORT = 4318
-_WRONG_PORT = "give the address of a `serve`'s OTLP/HTTP listener, which is usually on port 4318"
+_WRONG_PORT = "give the address that `serve` has as --http, which is usually on port 4318"
 _MEANINGS: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "it wants its token, in --token-file or OTEL_CAUSAL_TOKEN",
-    HTTPStatus.NOT_FOUND: f"it takes no probes: upgrade it, or {_WRONG_PORT}",
+    HTTPStatus.NOT_FOUND: f"it takes no probes: {_WRONG_PORT}. Or upgrade it",
 }
 
 
