@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-PAGES := $(wildcard tests/interop/test_*page.py) tests/interop/test_firefox.py
 BACKEND ?= gloo
 # More than there are cores, since many tests mostly wait.
 WORKERS ?= 4
@@ -15,7 +14,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Hundreds of tests start the command, and each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo training test oldest interop servers pages jaeger lint bench experiment lock
+.PHONY: install demo training test oldest programs interop jaeger lint bench experiment lock
 
 install: $(READY)
 
@@ -44,17 +43,14 @@ oldest:
 	$(OLDEST)/bin/pip install --quiet --no-deps .
 	$(OLDEST)/bin/python examples/decorator.py > /dev/null
 	$(OLDEST)/bin/pip install --quiet -r $(OLDEST)/pins $(OLDEST_TOOLS)
-	$(OLDEST)/bin/python -m pytest -q $(OLDEST_TESTS)
+	SCAN_SEEDS=10 $(OLDEST)/bin/python -m pytest -q $(OLDEST_TESTS)
 
-# Real programs on loopback; deploy/README.md says what they need.
-interop: servers pages
-
-servers: $(READY)
+programs: $(READY)
 	$(BIN)/python -m tests.interop.programs
-	$(BIN)/pytest -q $(filter-out $(PAGES),$(sort $(wildcard tests/interop/test_*.py)))
 
-pages: $(READY)
-	$(BIN)/pytest -q $(PAGES)
+# Real programs on loopback; docs/development.md says what they need. A file's tests share them.
+interop: programs
+	$(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadfile tests/interop
 
 # Jaeger's adjuster beside our repair. Needs Go.
 jaeger: $(READY)
