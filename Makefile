@@ -5,6 +5,8 @@ BACKEND ?= gloo
 # More than there are cores, since many tests mostly wait.
 WORKERS ?= 4
 PYTORCH ?= $$($(BIN)/python -c 'from tests.interop import programs; print(programs.pytorch())')
+# These wait for minutes on real alerts, so they start first.
+WAITING := tests/interop/test_prometheus.py tests/interop/test_watching.py
 OLDEST := .cache/oldest
 OLDEST_TOOLS := pytest pytest-timeout requests trustme zstandard opentelemetry-exporter-otlp-proto-common
 OLDEST_TESTS := tests/released tests/sources tests/spans tests/sdk/test_spans.py tests/cli/test_from.py \
@@ -50,7 +52,8 @@ programs: $(READY)
 
 # Real programs on loopback; docs/development.md says what they need. A file's tests share them.
 interop: programs
-	$(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadfile tests/interop
+	$(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder \
+		$(WAITING) $(filter-out $(WAITING),$(sort $(wildcard tests/interop/test_*.py)))
 
 # Jaeger's adjuster beside our repair. Needs Go.
 jaeger: $(READY)

@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 CACHE = ROOT / ".cache" / "programs"
 _BUILDER = "go.opentelemetry.io/collector/cmd/builder@v0.165.0"
-_HASTY_GO = os.environ | {"GOGC": "400"}  # its compiler then spends less time collecting garbage
+_GO_FLAGS = os.environ.get("GOFLAGS", "")  # so that a hasty build is never a benchmark's peer
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>local</groupId><artifactId>jars</artifactId><version>0</version>
@@ -104,9 +104,10 @@ def collector():
     def install(folder):
         folder.mkdir()
         go = _on_path("go", "it builds the Collector")
-        output_of(go, "run", _BUILDER, "--config", recipe, cwd=folder, env=_HASTY_GO)
+        output_of(go, "run", _BUILDER, "--config", recipe, cwd=folder)
 
-    return _installed("otelcol", _BUILDER + recipe.read_text(), install) / "out" / "otelcol"
+    folder = _installed("otelcol", _BUILDER + recipe.read_text() + _GO_FLAGS, install)
+    return folder / "out" / "otelcol"
 
 
 def jaeger():
@@ -119,10 +120,9 @@ def jaeger():
         # Not `go install`, which refuses a module with a `replace` line.
         output_of(go, "mod", "init", "build", cwd=folder)
         output_of(go, "get", "-tool", f"{package}@{version}", cwd=folder)
-        no_symbols = "-gcflags=all=-dwarf=false", "-ldflags=-s -w"
-        output_of(go, "build", *no_symbols, "-o", "jaeger", package, cwd=folder, env=_HASTY_GO)
+        output_of(go, "build", "-o", "jaeger", package, cwd=folder)
 
-    return _installed("jaeger", version, install) / "jaeger"
+    return _installed("jaeger", version + _GO_FLAGS, install) / "jaeger"
 
 
 def jaeger_1():
