@@ -164,18 +164,18 @@ def _span_json(
 ) -> str:
     span = OwnParts.FromString(record)
     trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_id
-    start, end, attributes = span.start, span.end, [*map(attribute, span.attributes[:])]
+    start, end, attributes = span.start, span.end, ",".join(map(attribute, span.attributes[:]))
     if not (trace_id and span_id and start and end):
         return f"{{{members_of(_SPAN, record)}}}"
     for field in _OWN_PARTS:
         span.ClearField(field)
     parent = f',"parentSpanId":"{parent_id.hex()}"' if parent_id else ""
     rest = members(_SPAN, span.SerializeToString())
-    own = (
-        f'"traceId":"{trace_id.hex()}","spanId":"{span_id.hex()}"{parent}{rest and ","}{rest},'
-        f'"startTimeUnixNano":"{start}","endTimeUnixNano":"{end}"'
+    listed = f',"attributes":[{attributes}]' if attributes else ""
+    return (
+        f'{{"traceId":"{trace_id.hex()}","spanId":"{span_id.hex()}"{parent}{rest and ","}{rest},'
+        f'"startTimeUnixNano":"{start}","endTimeUnixNano":"{end}"{listed}}}'
     )
-    return _object(own, "attributes", attributes)
 
 
 def _attribute_json(data: bytes) -> str:

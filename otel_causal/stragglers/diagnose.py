@@ -61,7 +61,7 @@ def diagnose(
         hang_in(parts, names, threshold),
         is_unfit | parts["failed"] | parts["pending"],
     )
-    doubted = joined([parts[is_doubted], holes])
+    doubted = joined([parts.compress(is_doubted), holes])
     parts = parts.compress(~is_doubted & (parts["step"] != NO_STEP))
     if _fills_a_table(parts):
         parts = parts.take(np.lexsort((parts["entry"], parts["round"])))
@@ -97,7 +97,7 @@ def _find_missing(found: Diagnosis, parts: Records, members: dict[int, set[int]]
     seen, holes = set(found.ranks), [parts[:0]]
     found.unseen = set().union(*members.values()) - seen
     for rows in rows_by_group(factorize(parts["channel"])[1]):
-        own, ranks = parts[rows], members[parts["channel"][rows[0]]]
+        own, ranks = parts.take(rows), members[parts["channel"][rows[0]]]
         found.missing_ranks = max(
             found.missing_ranks, len(found.unseen), int(own["size"][0]) - len(ranks)
         )
