@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from otel_causal.spans.encode import LARGEST_REQUEST
 from otel_causal.spans.json_format import fields_of, members_of, to_json
 from otel_causal.spans.schema import STOCK, KeyValue, OpaqueRequest, OwnParts, Signal
 from otel_causal.spans.wire import DELIMITED, FIXED64, tag
@@ -139,7 +140,7 @@ def _attribute(text: bytes) -> bytes:
 
 
 def to_usual_json(signal: Signal, request: bytes) -> str:
-    if signal != "traces":
+    if signal != "traces" or len(request) > LARGEST_REQUEST:  # which would be copied many times
         return to_json(signal, request)
     members, attribute = lru_cache(_MOST_KEPT)(members_of), lru_cache(_MOST_KEPT)(_attribute_json)
     groups = []

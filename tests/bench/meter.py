@@ -14,6 +14,9 @@ from otel_causal.spans.schema import GRPC_SERVICES
 from tests.support.running import GrpcBackend, eventually, run
 
 
+_ENOUGH = 0.999
+
+
 class Figures(NamedTuple):
     spans_per_cpu_second: float
     peak_mib: float
@@ -74,10 +77,11 @@ def _accepted(export, data):
 
 
 def measure(pid, address, sink, requests, spans_a_second=30_000, compression=None):
-    """From the first request until the sink has every span."""
+    """From the first request until the sink has every span. A peer may drop one in a thousand,
+    as the Collector's groupbytrace does with a span that comes just as its trace leaves."""
     spans = sum(map(count_records, requests))
     push(address, [b""], spans_a_second)  # returns once it listens
     before = cpu_seconds(pid)
     push(address, requests, spans_a_second, compression)
-    eventually(lambda: sink.count >= spans, 120)
+    eventually(lambda: sink.count >= spans * _ENOUGH, 120)
     return Figures(spans / (cpu_seconds(pid) - before), memory_mib(pid))
