@@ -78,7 +78,7 @@ def _accepted(export, data):
 
 def measure(pid, address, sink, requests, spans_a_second=30_000, compression=None):
     """From the first request until the sink has every span. A peer may drop one in a thousand,
-    as the Collector's groupbytrace does with a span that comes just as its trace leaves."""
+    since the grouping Collector does not always deliver the very last of them."""
     spans = sum(map(count_records, requests))
     push(address, [b""], spans_a_second)  # returns once it listens
     before = cpu_seconds(pid)
