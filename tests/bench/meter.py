@@ -13,7 +13,6 @@ from otel_causal.spans.encode import count_records
 from otel_causal.spans.schema import GRPC_SERVICES
 from tests.support.running import GrpcBackend, eventually, run
 
-
 _ENOUGH = 0.999
 
 
